@@ -27,8 +27,8 @@ PROMPTS = [
         "before the final examinations begin in June."
     ),
     (
-        "translate English to German: We planted twelve apple trees behind the house, but only five "
-        "of them survived the long and dry summer."
+        "translate English to German: We planted twelve apple trees behind the house, but only "
+        "five of them survived the long and dry summer."
     ),
     (
         "translate English to French: The engineers tested the new engine for three months before "
