@@ -1,0 +1,1 @@
+"""Read-only questions about a program: shapes, constants, side effects, calls and variables."""

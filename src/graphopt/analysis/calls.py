@@ -1,0 +1,158 @@
+"""Who calls which function, and how often."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+
+from graphopt.analysis import op_kinds
+from graphopt.errors import InputError
+from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir.traversal import ancestors, post_order, reachable
+from graphopt.limits import MAX_NESTING
+
+MUST_COMPILE = "_XlaMustCompile"
+_SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
+
+
+def callee(program: Program, node: Node) -> Graph | None:
+    """The function that a plain call runs; None for any other node."""
+    return program.functions.get(node.attr("f") if node.op in op_kinds.CALLS else node.op)
+
+
+def bodies(program: Program, node: Node) -> list[Graph]:
+    """The functions of a call, a branch or a loop (condition, then body), if all are known."""
+    if node.op in op_kinds.LOOPS:
+        names = [node.attr("cond"), node.attr("body")]
+    elif node.op in op_kinds.BRANCHES:
+        names = node.attr("branches") or [node.attr("then_branch"), node.attr("else_branch")]
+    else:
+        names = [node.attr("f") if node.op in op_kinds.CALLS else node.op]
+    found = [program.functions[name] for name in names if name in program.functions]
+    if len(found) != len(names):
+        return []
+    count = len(operands(node))
+    return found if all(len(function.arguments) == count for function in found) else []
+
+
+def operands(node: Node) -> list[Value]:
+    """The inputs that become the arguments of the node's bodies."""
+    return node.inputs[1:] if node.op in op_kinds.BRANCHES else node.inputs
+
+
+def call_sites(program: Program, graph: Graph) -> list[Node]:
+    """The nodes of `graph` that may name a function."""
+    return graph.find(*(op for op in graph.op_types if _may_name_function(program, op)))
+
+
+def _may_name_function(program: Program, op: str) -> bool:
+    if op in program.functions or op in program.opaque_functions:
+        return True
+    op_def = program.op_def(op)
+    return not op.startswith("_") if op_def is None else any("func" in a.type for a in op_def.attr)
+
+
+def header_flag(function: Graph, name: str) -> bool:
+    header = function.header
+    return header is not None and name in header.attr and bool(header.attr[name].b)
+
+
+def must_compile(program: Program, node: Node) -> bool:
+    """Whether the call, or the function that it calls, asks for XLA."""
+    function = callee(program, node)
+    return bool(node.attr(MUST_COMPILE)) or bool(function and header_flag(function, MUST_COMPILE))
+
+
+def is_selected_by_attribute(function: Graph) -> bool:
+    """Whether TensorFlow or a converter looks the function up by what it says it implements."""
+    header = function.header
+    return header is not None and any(name in header.attr for name in _SELECTED_BY_ATTRIBUTE)
+
+
+def has_custom_gradient(node: Node) -> bool:
+    # Calls carry the attribute too, but name a gradient that TensorFlow derives from the body.
+    name = node.attr("_gradient_op_type") if "_gradient_op_type" in node.attrs else None
+    return name is not None and not name.startswith("PartitionedCall")
+
+
+class CallGraph:
+    """A snapshot. Make a new one after adding or removing calls."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.callers: dict[Graph, list[Node]] = {graph: [] for graph in program.graphs}
+        self.callees: dict[Graph, list[Graph]] = {graph: [] for graph in program.graphs}
+        for graph in program.graphs:
+            for node in call_sites(program, graph):
+                for function in self.referenced(node):
+                    self.callers[function].append(node)
+                    self.callees[graph].append(function)
+
+    def referenced(self, node: Node) -> list[Graph]:
+        functions = self.program.functions
+        return [functions[n] for n in self.program.referenced_functions(node) if n in functions]
+
+    @cached_property
+    def bottom_up(self) -> list[Graph]:
+        """Every graph, after the functions that it calls."""
+        return post_order(self.program.graphs, self.callees.__getitem__)
+
+    @cached_property
+    def recursive(self) -> set[Graph]:
+        """The functions that call themselves, directly or not."""
+        position = {graph: index for index, graph in enumerate(self.bottom_up)}
+        if all(position[c] < position[g] for g, called in self.callees.items() for c in called):
+            return set()
+        return {g for g, called in self.callees.items() if g in self.below(called)}
+
+    @cached_property
+    def exposed(self) -> set[Graph]:
+        """The functions that something other than a node of this program may call."""
+        program, library = self.program, self.program.meta.graph_def.library
+        names = set(program.meta.object_graph_def.concrete_functions)
+        names.update(name for g in library.gradient for name in (g.function_name, g.gradient_func))
+        names.update(gradient.gradient_func for gradient in library.registered_gradients)
+        for function in program.functions.values():
+            if function.header is not None and is_selected_by_attribute(function):
+                names.add(function.name)
+                partner = function.header.attr.get("backward_function_name")
+                names.add(partner.s.decode() if partner is not None else "")
+        for template in program.opaque_functions.values():
+            names.update(node.op for node in template.node_def)
+            names.update(a.func.name for node in template.node_def for a in node.attr.values())
+        return {program.functions[name] for name in names if name in program.functions}
+
+    def below(self, graphs: Iterable[Graph]) -> dict[Graph, None]:
+        """The graphs and every function that they lead to."""
+        return reachable(graphs, self.callees.__getitem__)
+
+    def functions_of(self, nodes: Iterable[Node]) -> dict[Graph, None]:
+        """Every function that running `nodes` may run."""
+        return self.below(function for node in nodes for function in self.referenced(node))
+
+    def signature_nodes(self, signature: Signature) -> dict[Node, None]:
+        """The nodes of the main graph that a call of the signature runs."""
+        outputs = self.program.main_nodes(*(ref.tensor for ref in signature.outputs.values()))
+        return ancestors(outputs, stop_at={ref.node_name for ref in signature.inputs.values()})
+
+    def counts(self, signature: Signature) -> Counter[Graph]:
+        """How many places run each graph in one call of the signature. A loop is one place."""
+        main = self.program.main
+        live = self.signature_nodes(signature)
+        counts = Counter({main: 1})
+        for graph in reversed(self.bottom_up):
+            for node in self.callers[graph]:
+                if node.graph is not main or node in live:
+                    counts[graph] += counts[node.graph]
+        return counts
+
+
+def check_nesting(program: Program) -> None:
+    calls = CallGraph(program)
+    depth: Counter[Graph] = Counter()
+    for graph in calls.bottom_up:
+        depth[graph] = max((depth[inner] + 1 for inner in calls.callees[graph]), default=0)
+        if depth[graph] > MAX_NESTING:
+            raise InputError(
+                f"Calls, branches and loops nest more than {MAX_NESTING} levels deep in "
+                f"{graph.name or 'the main graph'}. Export the model with fewer nested functions."
+            )

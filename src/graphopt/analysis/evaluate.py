@@ -1,0 +1,37 @@
+"""Runs a node's kernel on arrays."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Node
+from graphopt.tfapi.kernels import run_kernel
+from graphopt.tfapi.lazy import Proto
+
+
+def evaluate(node: Node, arrays: Sequence[np.ndarray], **attrs: Any) -> list[np.ndarray] | None:
+    """The node's outputs, or None if it cannot run. `attrs` replace the node's own."""
+    op_def, dtypes = node.op_def, node.output_dtypes
+    if op_def is None or dtypes is None:
+        return None
+    for declared in op_def.attr:
+        if declared.name in node.attrs and declared.name not in attrs:
+            attrs[declared.name] = _eager_attr(node, declared)
+    return run_kernel(node.op, arrays, attrs, len(dtypes))
+
+
+def _eager_attr(node: Node, declared: Proto) -> Any:
+    proto = node.attrs[declared.name]
+    if declared.type == "type":
+        return proto.type
+    return list(proto.list.type) if declared.type == "list(type)" else node.attr(declared.name)
+
+
+def attr_key(node: Node) -> tuple[Hashable, ...]:
+    """Equal for two nodes of one op whose attributes make them compute the same."""
+    return tuple(
+        (name, node.attrs[name].SerializeToString(deterministic=True))
+        for name in sorted(node.attrs)
+        if not name.startswith("_")
+    )

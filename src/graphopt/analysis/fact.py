@@ -1,0 +1,164 @@
+"""What is known about one tensor without running the model."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphopt.ir import Shape, Value, attrs, types
+from graphopt.tfapi.lazy import Proto
+
+SMALL = 64
+"""Elements up to which a tensor's values are tracked through arithmetic."""
+
+
+class Dim(NamedTuple):
+    """The run-time size of an axis. Two equal Dims are the same number."""
+
+    value: Value
+    axis: int
+
+
+Entry: TypeAlias = int | Dim | None
+
+
+class Constant:
+    """A known value. A stored one is decoded only when somebody looks."""
+
+    def __init__(self, source: np.ndarray | Proto) -> None:
+        self._source = source
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        source = self._source
+        return source if isinstance(source, np.ndarray) else attrs.decode_tensor(source)
+
+    @cached_property
+    def size(self) -> int:
+        if isinstance(self._source, np.ndarray):
+            return int(self._source.size)
+        return types.element_count(types.shape_from_proto(self._source.tensor_shape)) or 0
+
+    @cached_property
+    def _key(self) -> Hashable:
+        if self.size > SMALL or self.array.dtype == object:
+            return id(self._source)
+        return self.array.dtype, self.array.shape, self.array.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+@dataclass(frozen=True)
+class Handle:
+    """What a variable or a TensorList holds."""
+
+    shape: Shape
+    variable: str | None = None
+    """The checkpoint key."""
+    length: int | None = None
+    is_unwritten: bool = False
+    """A list that holds nothing yet, so that its first item decides the shape."""
+
+    def join(self, other: Handle) -> Handle:
+        if self.is_unwritten != other.is_unwritten:
+            shape = other.shape if self.is_unwritten else self.shape
+        else:
+            shape = types.common_shape(self.shape, other.shape)
+        return Handle(
+            shape,
+            self.variable if self.variable == other.variable else None,
+            self.length if self.length == other.length else None,
+            self.is_unwritten and other.is_unwritten,
+        )
+
+
+@dataclass(frozen=True)
+class Fact:
+    shape: Shape = None
+    constant: Constant | None = None
+    handle: Handle | None = None
+    dims: tuple[Entry, ...] | None = None
+    """`shape`, with a Dim for each unknown size that is known to equal another."""
+    entries: tuple[Entry, ...] | None = None
+    """The elements of a short integer vector or scalar, when only some are known."""
+
+    @classmethod
+    def of_array(cls, array: np.ndarray) -> Fact:
+        return cls(array.shape, Constant(array))
+
+    @classmethod
+    def of_dims(cls, dims: tuple[Entry, ...] | None) -> Fact:
+        if dims is None:
+            return UNKNOWN
+        shape = tuple(dim if isinstance(dim, int) else None for dim in dims)
+        return cls(shape, dims=dims if None in shape else None)
+
+    @classmethod
+    def of_entries(cls, entries: tuple[Entry, ...], shape: tuple[int, ...], dtype: str) -> Fact:
+        if all(isinstance(entry, int) for entry in entries):
+            return cls.of_array(np.array(entries, np.int64).astype(dtype).reshape(shape))
+        return cls(shape, entries=entries)
+
+    @property
+    def sizes(self) -> tuple[Entry, ...] | None:
+        return self.dims or self.shape
+
+    @property
+    def small(self) -> np.ndarray | None:
+        known = self.constant
+        return known.array if known is not None and known.size <= SMALL else None
+
+    @property
+    def elements(self) -> tuple[Entry, ...] | None:
+        """As much as is known of each element of an integer vector or scalar."""
+        count = types.element_count(self.shape)
+        if count is None or count > SMALL or len(self.shape or ()) > 1:
+            return None
+        if (array := self.small) is not None:
+            return tuple(array.ravel().tolist()) if array.dtype.kind == "i" else None
+        return self.entries or (None,) * count
+
+    def labelled(self, value: Value) -> Fact:
+        """Name each nameless unknown size after `value`."""
+        sizes = self.sizes
+        if sizes is None or None not in sizes:
+            return self
+        dims = tuple(Dim(value, axis) if s is None else s for axis, s in enumerate(sizes))
+        return Fact(self.shape, self.constant, self.handle, dims, self.entries)
+
+    def detached(self) -> Fact:
+        """Without Dims, which mean nothing in another graph or another iteration."""
+        if self.dims is None and self.entries is None:
+            return self
+        entries = self.entries and tuple(e if isinstance(e, int) else None for e in self.entries)
+        return replace(self, dims=None, entries=entries)
+
+    def without_value(self) -> Fact:
+        return Fact(self.shape, handle=self.handle, dims=self.dims)
+
+    def join(self, other: Fact) -> Fact:
+        """What holds whichever of the two it is."""
+        if self == other:
+            return self
+        handle = self.handle.join(other.handle) if self.handle and other.handle else None
+        return Fact(types.common_shape(self.shape, other.shape), handle=handle)
+
+
+UNKNOWN = Fact()
+
+
+def merged_shape(first: Shape, second: Shape) -> Shape:
+    """Combine two true descriptions of one tensor; the first wins a contradiction."""
+    if first is None or second is None:
+        return second if first is None else first
+    if not types.shapes_compatible(first, second):
+        return first
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))

@@ -1,0 +1,45 @@
+"""Families of ops that several analyses and passes treat alike."""
+
+
+def ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+PLACEHOLDERS = ops("Placeholder PlaceholderV2 PlaceholderWithDefault")
+CALLS = ops("PartitionedCall StatefulPartitionedCall")
+LOOPS = ops("While StatelessWhile")
+BRANCHES = ops("If StatelessIf Case StatelessCase")
+V1_CONTROL_FLOW = ops(
+    "Switch RefSwitch _SwitchN Merge RefMerge Enter RefEnter Exit RefExit NextIteration "
+    "RefNextIteration LoopCond ControlTrigger"
+)
+VARIABLES = ops("VarHandleOp VariableV2 Variable")
+
+UNARY = ops(
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Digamma Elu Erf Erfc Erfinv Exp "
+    "Expm1 Floor Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p LogicalNot Neg "
+    "Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt "
+    "Square Tan Tanh"
+)
+"""Elementwise, with one input."""
+
+BINARY = ops(
+    "Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan FloorDiv FloorMod Greater "
+    "GreaterEqual LeftShift Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan "
+    "Pow RealDiv RightShift SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy "
+    "Equal NotEqual"
+)
+"""Elementwise, with two inputs that broadcast."""
+
+ELEMENTWISE = UNARY | BINARY | ops("SelectV2")
+REDUCTIONS = ops("All Any EuclideanNorm Max Mean Min Prod Sum")
+RESHAPES = ops("Reshape Squeeze ExpandDims")
+BATCH_MATMULS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3")
+RANDOM = ops(
+    "Multinomial ParameterizedTruncatedNormal RandomGamma RandomPoisson RandomPoissonV2 "
+    "RandomShuffle RandomStandardNormal RandomUniform RandomUniformInt TruncatedNormal"
+)
+VARIABLE_READS = ops(
+    "ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp "
+    "IsVariableInitialized"
+)

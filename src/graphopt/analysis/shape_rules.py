@@ -1,0 +1,230 @@
+"""Inference rules for what TensorFlow's own lack: equal sizes, shape vectors and handles.
+
+A rule returns None to leave the op to TensorFlow.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import zip_longest
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.fact import UNKNOWN, Constant, Dim, Entry, Fact, Handle, merged_shape
+from graphopt.ir import Node, Shape, types
+
+ShapeRule = Callable[[Node, list[Fact]], list[Fact] | None]
+RULES: dict[str, ShapeRule] = {}
+
+
+def _rule(ops: str | Iterable[str]) -> Callable[[ShapeRule], ShapeRule]:
+    def register(rule: ShapeRule) -> ShapeRule:
+        RULES.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, rule))
+        return rule
+
+    return register
+
+
+@_rule("Const")
+def _const(node: Node, _: list[Fact]) -> list[Fact]:
+    if "value" not in node.attrs:
+        return [UNKNOWN]
+    tensor = node.attrs["value"].tensor
+    shape = types.shape_from_proto(tensor.tensor_shape)
+    is_plain = types.dtype_name(tensor.dtype) not in {*types.HANDLES, "invalid"}
+    return [Fact(shape, Constant(tensor) if is_plain else None)]
+
+
+@_rule("Identity IdentityN Snapshot StopGradient")
+def _same_value(_: Node, inputs: list[Fact]) -> list[Fact]:
+    return inputs
+
+
+@_rule("Enter RefEnter Exit RefExit NextIteration RefNextIteration")
+def _same_value_in_another_frame(_: Node, inputs: list[Fact]) -> list[Fact]:
+    return [inputs[0].detached()]
+
+
+@_rule("Switch RefSwitch")
+def _switch(_: Node, inputs: list[Fact]) -> list[Fact]:
+    return [inputs[0], inputs[0]]
+
+
+@_rule([*op_kinds.UNARY, "BiasAdd", "Softmax", "LogSoftmax", "ZerosLike", "OnesLike", "Cumsum"])
+def _same_shape(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    first = inputs[0]
+    if node.op == "BiasAdd" and (not first.shape or first.shape[-1] is None):
+        return None
+    is_index_cast = node.op == "Cast" and node.attr("DstT") in types.INDEX_TYPES
+    return [Fact(first.shape, dims=first.dims, entries=first.entries if is_index_cast else None)]
+
+
+@_rule([*op_kinds.BINARY, "SelectV2"])
+def _broadcast(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    if "incompatible_shape_error" in node.attrs and not node.attr("incompatible_shape_error"):
+        return None
+    return [Fact.of_dims(broadcast_sizes([fact.sizes for fact in inputs]))]
+
+
+def broadcast_sizes(operands: list[tuple[Entry, ...] | None]) -> tuple[Entry, ...] | None:
+    if None in operands:
+        return None
+    result: list[Entry] = []
+    for sizes in zip_longest(*(reversed(o or ()) for o in operands), fillvalue=1):
+        others = set(sizes) - {1}
+        static = [size for size in others if isinstance(size, int)]
+        if len(others) <= 1:
+            result.append(others.pop() if others else 1)
+        else:
+            result.append(static[0] if len(static) == 1 else None)
+    return tuple(reversed(result))
+
+
+@_rule("Shape ShapeN VariableShape")
+def _shape(node: Node, inputs: list[Fact]) -> list[Fact]:
+    if node.op == "VariableShape":
+        inputs = _read_variable(node, inputs)
+    return [
+        Fact((None,))
+        if fact.sizes is None
+        else Fact.of_entries(fact.sizes, (len(fact.sizes),), node.attr("out_type"))
+        for fact in inputs
+    ]
+
+
+@_rule("Rank Size")
+def _count(node: Node, inputs: list[Fact]) -> list[Fact]:
+    shape = inputs[0].shape
+    rank = None if shape is None else len(shape)
+    count = rank if node.op == "Rank" else types.element_count(shape)
+    return [Fact.of_entries((count,), (), node.attr("out_type", "int32"))]
+
+
+@_rule("Reshape")
+def _reshape(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+    target, before = inputs[1].elements, inputs[0].sizes
+    if target is None:
+        return None
+    if any(isinstance(size, int) and size < -1 for size in target):
+        return [UNKNOWN]
+    # An unknown element may be -1 as well, so both kinds are what the others leave over.
+    open_axes = [axis for axis, size in enumerate(target) if size in (-1, None)]
+    rest = [size for size in target if size not in (-1, None)]
+    left_over = _quotient(before, rest) if len(open_axes) == 1 and before is not None else None
+    return [Fact.of_dims(tuple(left_over if size in (-1, None) else size for size in target))]
+
+
+def _quotient(whole: tuple[Entry, ...], parts: list[Entry]) -> Entry:
+    if None in whole:
+        return None
+    symbols = Counter(size for size in whole if isinstance(size, Dim))
+    symbols.subtract(size for size in parts if isinstance(size, Dim))
+    top, bottom = (math.prod(s for s in side if isinstance(s, int)) for side in (whole, parts))
+    if bottom == 0 or top % bottom or -symbols:
+        return None
+    remaining = list(symbols.elements())
+    if not remaining:
+        return top // bottom
+    return remaining[0] if len(remaining) == 1 and top == bottom else None
+
+
+@_rule("Fill BroadcastTo")
+def _shaped_by_vector(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    target = inputs[node.op == "BroadcastTo"].elements
+    if target is None or any(isinstance(size, int) and size < 0 for size in target):
+        return None
+    return [Fact.of_dims(target)]
+
+
+@_rule("Transpose")
+def _transpose(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+    sizes, order = inputs[0].sizes, inputs[1].small
+    if sizes is None or order is None or sorted(order.flat) != list(range(len(sizes))):
+        return None
+    return [Fact.of_dims(tuple(sizes[axis] for axis in order.flat))]
+
+
+@_rule(op_kinds.REDUCTIONS)
+def _reduce(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    sizes, axes = inputs[0].sizes, inputs[1].small
+    if not sizes or axes is None or any(not -len(sizes) <= a < len(sizes) for a in axes.flat):
+        return None
+    reduced, keeps = {axis % len(sizes) for axis in axes.flat}, node.attr("keep_dims")
+    kept = [1 if a in reduced else s for a, s in enumerate(sizes) if keeps or a not in reduced]
+    return [Fact.of_dims(tuple(kept))]
+
+
+@_rule([*op_kinds.BATCH_MATMULS, "MatMul"])
+def _product(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    left, right = inputs[0].sizes, inputs[1].sizes
+    if left is None or right is None or min(len(left), len(right)) < 2:
+        return None
+    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    rows, columns = left[-1 if node.attr(flags[0]) else -2], right[-2 if node.attr(flags[1]) else -1]
+    return [Fact.of_dims((*(broadcast_sizes([left[:-2], right[:-2]]) or ()), rows, columns))]
+
+
+@_rule("EnsureShape")
+def _ensure_shape(node: Node, inputs: list[Fact]) -> list[Fact]:
+    shape = merged_shape(node.attr("shape"), inputs[0].shape)
+    return [inputs[0].without_value() if shape == inputs[0].shape else Fact(shape)]
+
+
+@_rule("XlaDynamicUpdateSlice XlaSharding")
+def _updated_in_place(_: Node, inputs: list[Fact]) -> list[Fact]:
+    return [inputs[0].without_value()]
+
+
+@_rule("ReadVariableOp")
+def _read_variable(_: Node, inputs: list[Fact]) -> list[Fact]:
+    return [Fact(inputs[0].handle.shape if inputs[0].handle else None)]
+
+
+@_rule("ResourceGather")
+def _gather_from_variable(node: Node, inputs: list[Fact]) -> list[Fact]:
+    table, indices = _read_variable(node, inputs)[0].shape, inputs[1].sizes
+    if not table or indices is None:
+        return [UNKNOWN]
+    return [Fact.of_dims((*indices, *table[1 + node.attr("batch_dims") :]))]
+
+
+def _declared_item_shape(fact: Fact) -> Shape:
+    if not fact.shape or fact.elements is None:
+        return None
+    return tuple(size if isinstance(size, int) and size >= 0 else None for size in fact.elements)
+
+
+def _scalar(fact: Fact) -> int | None:
+    return None if fact.small is None or fact.small.size != 1 else int(fact.small.item())
+
+
+@_rule("TensorListReserve EmptyTensorList")
+def _new_list(node: Node, inputs: list[Fact]) -> list[Fact]:
+    length = _scalar(inputs[1]) if node.op == "TensorListReserve" else 0
+    is_static = inputs[0].small is not None
+    handle = Handle(_declared_item_shape(inputs[0]), length=length, is_unwritten=is_static)
+    return [Fact((), handle=handle)]
+
+
+@_rule("TensorListFromTensor")
+def _list_of_rows(_: Node, inputs: list[Fact]) -> list[Fact]:
+    shape = inputs[0].shape
+    return [Fact((), handle=Handle(shape[1:], length=shape[0]) if shape else Handle(None))]
+
+
+@_rule("TensorListSetItem TensorListPushBack")
+def _written_list(node: Node, inputs: list[Fact]) -> list[Fact]:
+    before = inputs[0].handle or Handle(None)
+    grows = node.op == "TensorListPushBack" or node.attr("resize_if_index_out_of_bounds")
+    after = before.join(Handle(inputs[-1].shape))
+    return [Fact((), handle=replace(after, length=None if grows else before.length))]
+
+
+@_rule("TensorListGetItem TensorListStack")
+def _read_list(node: Node, inputs: list[Fact]) -> list[Fact]:
+    handle = inputs[0].handle or Handle(None)
+    item = merged_shape(_declared_item_shape(inputs[-1]), handle.shape)
+    if node.op == "TensorListGetItem" or item is None:
+        return [Fact(item)]
+    count = node.attr("num_elements")
+    return [Fact((count if count >= 0 else handle.length, *item))]

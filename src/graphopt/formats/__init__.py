@@ -1,0 +1,1 @@
+"""Reads and writes SavedModels, GraphDefs and MetaGraphDefs."""

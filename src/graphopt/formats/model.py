@@ -1,0 +1,93 @@
+"""A loaded model: its programs, and where and in what format it was stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import networkx as nx
+
+from graphopt.errors import InputError
+from graphopt.formats import atomic, writer
+from graphopt.formats.detect import Format
+from graphopt.ir import Program, Signature, Weights
+from graphopt.ir.text import to_text
+
+
+@dataclass(repr=False)
+class Model:
+    """A SavedModel, GraphDef or MetaGraphDef in memory. Get one from `graphopt.load`."""
+
+    format: Format
+    is_text: bool
+    source: Path
+    """The file or SavedModel folder. Weights and side files are read from it on demand."""
+    given_path: Path
+    """`source`, or the Serving folder that holds it."""
+    programs: list[Program]
+    selected: int = 0
+    only_selected: bool = False
+    """Whether passes leave the other MetaGraphs alone."""
+
+    def __repr__(self) -> str:
+        return f"<Model {self.format.value} from {self.source}>"
+
+    @property
+    def program(self) -> Program:
+        """The MetaGraph that `tags` chose."""
+        return self.programs[self.selected]
+
+    @property
+    def graph(self) -> nx.MultiDiGraph:
+        """The main graph."""
+        return self.program.main.nx
+
+    @property
+    def functions(self) -> dict[str, nx.MultiDiGraph]:
+        return {name: function.nx for name, function in self.program.functions.items()}
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return self.program.signatures
+
+    @property
+    def weights(self) -> Weights:
+        return self.program.weights
+
+    @property
+    def has_keras_metadata(self) -> bool:
+        """Whether Keras' own loader would rebuild the layers and ignore the graph."""
+        if self.format is not Format.SAVED_MODEL:
+            return False
+        objects = self.program.meta.object_graph_def.nodes
+        return (self.source / "keras_metadata.pb").exists() or any(
+            node.user_object.metadata for node in objects
+        )
+
+    def to_text(self) -> str:
+        return "\n\n".join(to_text(graph) for graph in self.program.graphs)
+
+    def copy(self) -> Model:
+        """An independent copy, which shares the stored weights."""
+        weights = self.weights.copy()
+        return dataclasses.replace(self, programs=[p.copy(weights) for p in self.programs])
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write the model in its own format, whole or not at all. `force` replaces a model."""
+        output = Path(path)
+        atomic.check_output(output, [self.source, self.given_path], force)
+        with atomic.staged(output) as draft:
+            write_model(self, draft)
+        return output
+
+
+def write_model(model: Model, path: Path, link_side_files: bool = False) -> None:
+    """Write to a fresh path, with none of the checks of `Model.save`."""
+    if model.format is not Format.SAVED_MODEL:
+        writer.write_graph_file(model.program, model.format, model.is_text, path)
+    elif not any((model.source / name).exists() for name in writer.SAVED_MODEL_FILES):
+        raise InputError(f"{model.source} is gone, and its weights with it. Load the model again.")
+    else:
+        writer.write_saved_model(model.programs, model.source, path, link_side_files)

@@ -1,0 +1,110 @@
+"""One MetaGraph: a main graph, its functions and the metadata that names their parts."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from graphopt.ir import attrs
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node
+from graphopt.ir.signature import Signature
+from graphopt.ir.weights import Weights
+from graphopt.tfapi.lazy import Proto
+from graphopt.tfapi.op_registry import registered_op
+
+_INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+class Program:
+    def __init__(self, meta: Proto, weights: Weights) -> None:
+        # The MetaGraphDef without its nodes and functions. All else in it passes through.
+        self.meta = meta
+        self.weights = weights
+        self.main = Graph("", self.op_def)
+        self.functions: dict[str, Graph] = {}
+        # FunctionDefs that are templates over types or counts. They are kept as they came.
+        self.opaque_functions: dict[str, Proto] = {}
+        # What the user fetches from a graph without signatures; empty for "every leaf".
+        self.requested_outputs: tuple[str, ...] = ()
+        self.requested_inputs: tuple[str, ...] = ()
+        self._declared_ops = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
+
+    def op_def(self, op: str) -> Proto | None:
+        """Ops are registered, called functions, or described by the file that uses them."""
+        if op in self.functions:
+            header = self.functions[op].header
+            return header.signature if header else None
+        if op in self.opaque_functions:
+            return self.opaque_functions[op].signature
+        return registered_op(op) or self._declared_ops.get(op)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self.meta.meta_info_def.tags)
+
+    @property
+    def producer(self) -> int:
+        return int(self.meta.graph_def.versions.producer)
+
+    @property
+    def object_graph(self) -> Proto | None:
+        """What `tf.saved_model.load` rebuilds a TF2 model from."""
+        return self.meta.object_graph_def if self.meta.HasField("object_graph_def") else None
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.main, *self.functions.values()]
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return {
+            name: Signature.from_proto(name, self.meta.signature_def[name])
+            for name in sorted(self.meta.signature_def)
+            if name not in _INTERNAL_SIGNATURES
+        }
+
+    @property
+    def init_nodes(self) -> list[Node]:
+        """What a loader runs after restoring the variables."""
+        names: list[str] = []
+        if _INTERNAL_SIGNATURES[0] in self.meta.signature_def:
+            outputs = self.meta.signature_def[_INTERNAL_SIGNATURES[0]].outputs
+            names += [info.name for info in outputs.values()]
+        for key in _INIT_COLLECTIONS:
+            if key in self.meta.collection_def:
+                names += self.meta.collection_def[key].node_list.value
+        return self.main_nodes(*names)
+
+    def main_nodes(self, *tensor_names: str) -> list[Node]:
+        names = (tensor.partition(":")[0] for tensor in tensor_names)
+        return [self.main[name] for name in names if name in self.main]
+
+    def referenced_functions(self, node: Node) -> Iterator[str]:
+        if node.op in self.functions or node.op in self.opaque_functions:
+            yield node.op
+        for attr in node.attrs.values():
+            yield from attrs.function_names(attr)
+
+    def clone_function(self, function: Graph) -> Graph:
+        """Add a copy under a new name, for a caller that needs a body of its own."""
+        # TensorFlow's loader expects a name to end in a number.
+        stem = re.sub(r"_\d+$", "", function.name)
+        names = (f"{stem}_copy_{number}" for number in itertools.count(len(self.functions)))
+        clone = function.copy()
+        clone.name = next(name for name in names if self.op_def(name) is None)
+        self.functions[clone.name] = clone
+        return clone
+
+    def copy(self, weights: Weights | None = None) -> Program:
+        meta = type(self.meta)()
+        meta.CopyFrom(self.meta)
+        clone = Program(meta, weights or self.weights.copy())
+        clone.main = self.main.copy(clone.op_def)
+        clone.functions = {name: f.copy(clone.op_def) for name, f in self.functions.items()}
+        clone.opaque_functions = dict(self.opaque_functions)
+        clone.requested_outputs = self.requested_outputs
+        clone.requested_inputs = self.requested_inputs
+        return clone

@@ -1,0 +1,18 @@
+"""Bounds that keep a broken or enormous model from exhausting the machine."""
+
+MIB = 1 << 20
+
+MAX_NESTING = 100
+"""Levels of calls, branches and loops inside one another."""
+
+MAX_CONSTANT_BYTES = 2048 * MIB
+"""Size of one constant once its repeated value is written out."""
+
+MAX_FOLDED_BYTES = 256 * MIB
+"""Size of a constant that folding may read or create."""
+
+MAX_INLINED_NODES = 1_000_000
+"""Nodes that one call may expand to."""
+
+MAX_PROTO_BYTES = 2048 * MIB - 1
+"""Size of a serialised graph; protobuf cannot go beyond it."""

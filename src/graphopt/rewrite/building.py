@@ -1,0 +1,89 @@
+"""Adds nodes to a graph in the way that one writes a formula."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphopt.errors import PassError
+from graphopt.ir import Graph, Node, Value, types
+
+Operand: TypeAlias = Value | Sequence[Value]
+
+_INHERITED = ("_XlaCompile", "_XlaScope", "_XlaSeparateCompiledGradients", "_XlaCluster")
+
+
+class Builder:
+    """New nodes are named after `near`, and take its device and its XLA tags."""
+
+    def __init__(self, near: Node, graph: Graph | None = None) -> None:
+        self.graph = near.graph if graph is None else graph
+        self.added: list[Node] = []
+        self._near = near
+
+    def node(self, op: str, *operands: Operand, **attrs: Any) -> Node:
+        """Type and count attributes follow from the operands. A list input is one operand."""
+        op_def = self.graph.op_def(op)
+        if op_def is None or len(operands) != len(op_def.input_arg):
+            raise PassError(f"{op} is not a registered op with {len(operands)} input(s).")
+        inputs: list[Value] = []
+        for arg, operand in zip(op_def.input_arg, operands, strict=True):
+            values = [operand] if isinstance(operand, Value) else list(operand)
+            dtypes = [(value.dtype or "invalid").removesuffix("_ref") for value in values]
+            if arg.number_attr:
+                attrs.setdefault(arg.number_attr, len(values))
+            if arg.type_list_attr:
+                attrs.setdefault(arg.type_list_attr, dtypes)
+            elif arg.type_attr and dtypes:
+                attrs.setdefault(arg.type_attr, dtypes[0])
+            inputs += values
+        return self._add(op, inputs, attrs)
+
+    def op(self, op: str, *operands: Operand, **attrs: Any) -> Value:
+        """The first output of a new node."""
+        return self.node(op, *operands, **attrs).output()
+
+    def like(self, original: Node, inputs: Sequence[Value] | None = None, **attrs: Any) -> Node:
+        """A copy of `original`, with other inputs or attributes."""
+        kept = {name: a for name, a in original.attrs.items() if not name.startswith("_")}
+        inputs = original.inputs if inputs is None else inputs
+        return self._add(original.op, inputs, {**kept, **attrs})
+
+    def const(self, value: Any, dtype: str | None = None) -> Value:
+        """Python integers become int32, and Python floats float32."""
+        array = np.asarray(value)
+        if dtype is None and not isinstance(value, np.ndarray | np.generic):
+            is_integer = array.dtype.kind == "i" or array.size == 0
+            dtype = "int32" if is_integer else "float32" if array.dtype.kind == "f" else None
+        if dtype is not None:
+            array = array.astype(types.numpy_dtype(dtype))
+        return self._add("Const", [], {"value": array, "dtype": types.dtype_of(array)}).output()
+
+    def vector(self, elements: Sequence[int | Value]) -> Value:
+        """An int32 vector of numbers and int32 scalars."""
+        if not any(isinstance(element, Value) for element in elements):
+            return self.const(elements, "int32")
+        return self.op("Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements])
+
+    def size_of(self, value: Value, axis: int) -> Value:
+        """The run-time size of an axis, as an int32 scalar."""
+        begin, end = self.const([axis]), self.const([axis + 1])
+        shape = self.op("Shape", value)
+        return self.op("StridedSlice", shape, begin, end, self.const([1]), shrink_axis_mask=1)
+
+    def reshape(self, value: Value, shape: Sequence[int | Value]) -> Value:
+        return self.op("Reshape", value, self.vector(shape))
+
+    def transpose(self, value: Value, order: Sequence[int]) -> Value:
+        return self.op("Transpose", value, self.const(order, "int32"))
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
+
+    def _add(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Node:
+        near = self._near
+        tags = {name: near.attrs[name] for name in _INHERITED if name in near.attrs}
+        name = f"{near.name.replace(' ', '_')}/{op}"
+        node = self.graph.add(op, name, inputs, {**tags, **attrs}, device=near.device)
+        self.added.append(node)
+        return node

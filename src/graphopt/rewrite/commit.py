@@ -1,0 +1,132 @@
+"""Wires a rule's staged nodes in, and removes what they replace."""
+
+from graphopt.analysis.effects import Effect
+from graphopt.ir import RESULT, Node, Value
+from graphopt.ir.graph import CONTROL
+from graphopt.ir.traversal import reachable
+from graphopt.rewrite.building import Builder
+from graphopt.rewrite.rewriter import Rewriter
+
+_SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
+
+
+def drop_unused(rw: Rewriter) -> None:
+    kept = {value.node for outputs in rw.replacements.values() for value in outputs}
+    for node in reversed(rw.added):
+        if node not in kept and not rw.graph.successor_count(node):
+            rw.graph.remove(node)
+    rw.added = [node for node in rw.added if node in rw.graph]
+
+
+def waitable(value: Value) -> Node:
+    """A node to hang a control edge on. A Switch itself finishes whichever way it goes."""
+    if value.node.op in _SWITCHES and value.port != CONTROL:
+        return Builder(value.node).node("Identity", value)
+    return value.node
+
+
+def changes_nothing(rw: Rewriter, doomed: dict[Node, None]) -> bool:
+    """Whether an Identity would give way to just such an Identity."""
+    root = rw.root
+    if root.op not in ("Identity", "IdentityN") or rw.replacements != {root: root.inputs}:
+        return False
+    return _needs_own_node(rw, root, bool(_lost_waits(rw, root, doomed)))
+
+
+def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
+    """Returns the nodes at which a rule may match now."""
+    graph, ordering = rw.graph, rw.context.ordering(rw.graph)
+    sources = {p for node in doomed for p in graph.predecessors(node) if p not in doomed}
+    staged = list(rw.added)
+    for node in rw.replacements:
+        waits = [waitable(value) for value in _lost_waits(rw, node, doomed)]
+        if ordering.is_gated(node):
+            _anchor_in_frame(rw, staged, waits)
+        if _needs_own_node(rw, node, bool(waits)):
+            rw.replacements[node] = _identity(rw, rw.replacements[node]).outputs
+        impure = [n for n in staged if rw.context.facts.effects.of(n) is not Effect.NONE]
+        for waiting in {*impure, *(value.node for value in rw.replacements[node])}:
+            for before in waits:
+                graph.add_control(before, waiting)
+        ordering.inherit(rw.added, node)
+    readers = [r for node, outputs in rw.replacements.items() for r in _rewire(node, outputs)]
+    for node in doomed:
+        graph.remove(node)
+    for node, outputs in rw.replacements.items():
+        _take_name(rw, node, outputs)
+    # A node whose last rival reader went may be absorbed now.
+    freed = [r for s in sources if graph.successor_count(s) == 1 for r in graph.successors(s)]
+    return [*rw.added, *readers, *freed]
+
+
+def _lost_waits(rw: Rewriter, node: Node, doomed: dict[Node, None]) -> list[Value]:
+    """What `node` had to wait for and its replacement would not."""
+    graph, staged = rw.graph, set(rw.added)
+    ordering = rw.context.ordering(graph)
+    outputs = rw.replacements[node]
+    new = reachable(outputs, lambda value: value.node.inputs if value.node in staged else ())
+    still_waited_for = {v.node for v in new if v.node.op not in _SWITCHES}
+    waits: dict[Value, None] = {}
+    for old in reachable([node], lambda n: (p for p in graph.predecessors(n) if p in doomed)):
+        waits.update((c.output(CONTROL), None) for c in old.control_inputs if c not in doomed)
+        waits.update(
+            (value, None)
+            for value in old.inputs
+            if value.node not in doomed and value not in new
+            if ordering.must_wait(node, value.node)
+        )
+    return [value for value in waits if value.node not in still_waited_for]
+
+
+def _anchor_in_frame(rw: Rewriter, staged: list[Node], waits: list[Node]) -> None:
+    """Inside a v1 loop, a node without inputs needs an edge that places it in the loop."""
+    ordering = rw.context.ordering(rw.graph)
+    loose = [node for node in staged if not rw.graph.predecessors(node)]
+    read = [v for node in staged for v in node.inputs if v.node not in staged]
+    gated = [value for value in read if ordering.is_gated(value.node)]
+    if loose:
+        anchors = [waitable(gated[0])] if gated else [n for n in waits if ordering.is_gated(n)]
+        for node in loose:
+            for anchor in anchors[:1]:
+                rw.graph.add_control(anchor, node)
+
+
+def _needs_own_node(rw: Rewriter, node: Node, has_waits: bool) -> bool:
+    graph, outputs = rw.graph, rw.replacements[node]
+    if node.name in graph.pinned and not _is_whole_new_node(rw, node, outputs):
+        return True
+    if all(value.node in rw.added for value in outputs):
+        return False
+    if has_waits or any(reader.op == RESULT for _, reader, _ in graph.data_edges(node)):
+        return True
+    return any(v.node.op in _SWITCHES for v in outputs) and bool(graph.control_outputs(node))
+
+
+def _is_whole_new_node(rw: Rewriter, node: Node, outputs: list[Value]) -> bool:
+    if not outputs or outputs[0].node not in rw.added or outputs != outputs[0].node.outputs:
+        return False
+    new = outputs[0].node
+    return not any(v.node is new for n, vs in rw.replacements.items() if n is not node for v in vs)
+
+
+def _identity(rw: Rewriter, values: list[Value]) -> Node:
+    return rw.node("Identity", values[0]) if len(values) == 1 else rw.node("IdentityN", values)
+
+
+def _rewire(node: Node, outputs: list[Value]) -> list[Node]:
+    graph = node.graph
+    edges = graph.data_edges(node)
+    for port, reader, slot in edges:
+        graph.reconnect(reader, slot, node.output(port), outputs[port])
+    for after in graph.control_outputs(node):
+        for value in outputs:
+            graph.add_control(value.node, after)
+    return [reader for _, reader, _ in edges]
+
+
+def _take_name(rw: Rewriter, node: Node, outputs: list[Value]) -> None:
+    if _is_whole_new_node(rw, node, outputs):
+        new = outputs[0].node
+        rw.graph.rename(new, node.name)
+        if "_output_shapes" in node.attrs and len(outputs) == len(node.outputs):
+            new.attrs["_output_shapes"] = node.attrs["_output_shapes"]

@@ -1,0 +1,95 @@
+"""What a pass works with."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.ordering import Ordering
+from graphopt.analysis.weight_values import WeightValues
+from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir.traversal import ancestors
+from graphopt.rewrite.results import PassReport, Site
+
+Observer = Callable[[Program, Sequence[Value]], list[list[np.ndarray]]]
+"""Runs the program on the user's inputs. Gives each value once for each place that runs it."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user said about the whole rewrite."""
+
+    signature: str | None = None
+    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    observe: Observer | None = None
+    """None without inputs."""
+    shares_weights: bool = False
+    """Whether other MetaGraphs read the same checkpoint."""
+    records_regions: bool = True
+
+
+class PassContext:
+    def __init__(self, program: Program, settings: Settings, report: PassReport) -> None:
+        self.program = program
+        self.settings = settings
+        self.report = report
+        self._declined: dict[Node, Site] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Forget every analysis. Call it after an edit that changes calls, shapes or values."""
+        self.facts = Facts(self.program)
+        self.weights = WeightValues(self.facts)
+        self._orderings: dict[Graph, Ordering] = {}
+        self._counts: Counter[Graph] | None = None
+
+    @cached_property
+    def signature(self) -> Signature:
+        name = self.settings.signature
+        return select_signature(self.program, name if name in self.program.signatures else None)
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """The graphs that compute, callees first. Saving and restoring are left as they are."""
+        program, calls = self.program, self.facts.calls
+        if program.object_graph is None:
+            return list(calls.bottom_up)
+        saver = program.meta.saver_def
+        saving = ancestors(program.main_nodes(saver.save_tensor_name, saver.restore_op_name))
+        skipped = {program.main, *calls.functions_of(saving)}
+        return [graph for graph in calls.bottom_up if graph not in skipped]
+
+    def ordering(self, graph: Graph) -> Ordering:
+        if graph not in self._orderings:
+            self._orderings[graph] = Ordering(graph, self.facts.effects)
+        return self._orderings[graph]
+
+    def calls_of(self, graph: Graph) -> int:
+        """How many places of the signature run the graph."""
+        if self._counts is None:
+            has_functions = bool(self.program.functions)
+            self._counts = self.facts.calls.counts(self.signature) if has_functions else Counter()
+        return self._counts[graph] if graph.is_function else 1
+
+    def site(self, node: Node, detail: str) -> Site:
+        return Site(node.graph.name, node.name, detail, self.calls_of(node.graph))
+
+    def applied(self, node: Node, what: str) -> None:
+        self._declined.pop(node, None)
+        self.report.applied_sites.append(self.site(node, what))
+
+    def declined(self, node: Node, reason: str) -> None:
+        self._declined[node] = self.site(node, reason)
+
+    def note(self, text: str) -> None:
+        if text not in self.report.notes:
+            self.report.notes.append(text)
+
+    def standing_declines(self) -> list[Site]:
+        """Leaves out the nodes that a later edit removed after all."""
+        graphs = set(self.program.graphs)
+        return [s for n, s in self._declined.items() if n in n.graph and n.graph in graphs]

@@ -1,0 +1,153 @@
+"""Replaces a call with a copy of the function's body."""
+
+from collections.abc import Sequence
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.ordering import After
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Value
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import ancestors, topological_order
+from graphopt.limits import MAX_INLINED_NODES
+from graphopt.rewrite.building import Builder
+from graphopt.rewrite.context import PassContext
+
+
+def why_keep_call(context: PassContext, call: Node, function: Graph) -> str | None:
+    """Why the author or TensorFlow wants this call to stay one, though inlining is possible."""
+    gradients = context.program.meta.graph_def.library.gradient
+    if calls.must_compile(context.program, call) or calls.header_flag(function, calls.MUST_COMPILE):
+        return "the function is compiled with XLA"
+    if call.attr("_noinline") or calls.header_flag(function, "_noinline"):
+        return "the function is marked _noinline"
+    if calls.is_selected_by_attribute(function):
+        return "TensorFlow or a converter may swap the function for another implementation"
+    if calls.has_custom_gradient(call) or any(g.function_name == function.name for g in gradients):
+        return "the function has a custom gradient"
+    return None
+
+
+def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str | None:
+    """Why inlining would change what the model does."""
+    graph, effects = call.graph, context.facts.effects
+    if function in context.facts.calls.recursive:
+        return "the function is recursive"
+    if call.name in graph.fed:
+        return "the call's result can be fed by the caller"
+    if (len(function.arguments), len(function.results)) != (
+        len(calls.operands(call)),
+        len(call.outputs),
+    ):
+        return "the call does not fit the function's signature"
+    if context.ordering(graph).is_gated(call) or function.find(*op_kinds.V1_CONTROL_FLOW):
+        return "it involves v1 control flow"
+    if len(graph) + len(function) > MAX_INLINED_NODES:
+        return f"the graph would exceed {MAX_INLINED_NODES:,} nodes"
+    for op in function.op_types:
+        op_def = function.op_def(op)
+        if op_def is None and op not in INTERFACE_OPS:
+            return f"the function holds the unregistered op {op}"
+        if op_def is not None and any(attr.name == "shared_name" for attr in op_def.attr):
+            return f"the function creates a resource ({op}) that belongs to its node"
+    if effects.of_function(function) is Effect.WRITES:
+        live = _live_nodes(function)
+        if any(node not in live and effects.of(node) is Effect.WRITES for node in function):
+            return "the function has a side effect that none of its results waits for"
+    return None
+
+
+def inline_call(context: PassContext, call: Node, function: Graph) -> dict[Value, Value]:
+    """Inline a call, or the taken branch of an If or Case. Maps inner values to outer ones."""
+    graph, build = call.graph, Builder(call)
+    start = _start_gate(context, call, build)
+    twins = _copy_body(call, function, build)
+    impure = [
+        twins[node.output()].node
+        for node in _live_nodes(function)
+        if context.facts.effects.of(node) is not Effect.NONE
+    ]
+    outputs = [build.node("Identity", twins[result.inputs[0]]) for result in function.results]
+    for gate in start:
+        for node in (*impure, *outputs):
+            graph.add_control(gate, node)
+
+    waiting = graph.control_outputs(call)
+    has_writes = context.facts.effects.of_function(function) is Effect.WRITES
+    if has_writes and not (waiting and graph.is_function):
+        waiting += outputs  # Nothing else would make the side effects run.
+    if call.name in graph.pinned:
+        values = [node.output() for node in outputs]
+        stand_in = build.node("IdentityN", values) if values else build.node("NoOp")
+        waiting.append(stand_in)
+    if waiting:
+        done = build.node("NoOp")
+        for node in (*start, *impure):
+            graph.add_control(node, done)
+        for node in waiting:
+            graph.add_control(done, node)
+    for port, reader, slot in graph.data_edges(call):
+        graph.reconnect(reader, slot, call.output(port), outputs[port].output())
+    context.ordering(graph).inherit([*build.added, *(v.node for v in twins.values())], call)
+    graph.remove(call)
+    if call.name in graph.pinned:
+        graph.rename(stand_in, call.name)
+    return twins
+
+
+def _live_nodes(function: Graph) -> dict[Node, None]:
+    return ancestors([*function.results, *function.find(CONTROL_RESULT)])
+
+
+def _start_gate(context: PassContext, call: Node, build: Builder) -> Sequence[Node]:
+    ordering = context.ordering(call.graph)
+    waits = call.control_inputs + [
+        value.node
+        for value in call.inputs
+        if ordering.must_wait(call, value.node)
+        and (After.WRITE in ordering.after(value.node) or not call.graph.is_function)
+    ]
+    if not waits:
+        return []
+    gate = build.node("NoOp")
+    for node in waits:
+        call.graph.add_control(node, gate)
+    return [gate]
+
+
+def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value]:
+    graph, live = call.graph, _live_nodes(function)
+    twins = {
+        argument.output(): build.op("Identity", value) if "_ref" in (value.dtype or "") else value
+        for argument, value in zip(function.arguments, calls.operands(call), strict=True)
+    }
+    for node in topological_order(function):
+        if node.op in INTERFACE_OPS or node not in live:
+            continue
+        twin = graph.add_copy(node, f"{call.name}/{node.name}")
+        twin.device = twin.device or call.device
+        twin.attrs.pop("_class", None)
+        for slot, value in enumerate(node.inputs):
+            graph.connect(twins[value], twin, slot)
+        for before in node.control_inputs:
+            graph.add_control(twins[before.output()].node, twin)
+        for port in range(max(len(node.outputs), 1)):
+            twins[node.output(port)] = twin.output(port)
+    return twins
+
+
+def inline_all_calls(context: PassContext, graph: Graph) -> int:
+    """Inline each plain call of `graph` that may be, and record why the others stay."""
+    count = 0
+    if not calls.call_sites(context.program, graph):
+        return 0
+    for node in topological_order(graph):
+        if (function := calls.callee(context.program, node)) is None:
+            continue
+        reason = why_keep_call(context, node, function) or why_cannot_inline(context, node, function)
+        if reason is None:
+            context.applied(node, "inline call")
+            inline_call(context, node, function)
+            count += 1
+        else:
+            context.declined(node, reason)
+    return count

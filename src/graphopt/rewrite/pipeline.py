@@ -1,0 +1,52 @@
+"""Runs one pass over a program, and tidies up after it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from graphopt.analysis.calls import CallGraph
+from graphopt.errors import InputError, PassError
+from graphopt.ir import Graph, Program
+from graphopt.ir.traversal import reachable
+from graphopt.ir.validate import validate
+from graphopt.rewrite.context import PassContext, Settings
+from graphopt.rewrite.registry import Pass
+from graphopt.rewrite.results import PassReport
+
+
+def run_pass(
+    program: Program, definition: Pass, options: Mapping[str, Any], settings: Settings
+) -> PassReport:
+    """Edits `program` in place."""
+    report = PassReport(definition.name, dict(options), definition.fidelity, definition.use)
+    context = PassContext(program, settings, report)
+    # A function that came without callers may be there for somebody who calls it by name.
+    uncalled = set(program.functions.values()) - _in_use(program, ()).keys()
+    definition.run(context, **options)
+    if report.applied_sites:
+        in_use = _in_use(program, uncalled)
+        program.functions = {name: f for name, f in program.functions.items() if f in in_use}
+        _check(program, definition.name)
+    report.declined_sites = context.standing_declines()
+    return report
+
+
+def _in_use(program: Program, kept: Iterable[Graph]) -> dict[Graph, None]:
+    functions = program.functions
+    if not functions:
+        return {}
+
+    def named_in(graph: Graph) -> Iterable[Graph]:
+        names = {name for node in graph for name in program.referenced_functions(node)}
+        return [functions[name] for name in names if name in functions]
+
+    return reachable([program.main, *CallGraph(program).exposed, *kept], named_in)
+
+
+def _check(program: Program, pass_name: str) -> None:
+    for graph in program.graphs:
+        try:
+            validate(graph)
+        except InputError as error:
+            raise PassError(f"The pass {pass_name} left a broken graph. {error}") from error
+        if lost := [name for name in graph.pinned if name not in graph]:
+            raise PassError(f"The pass {pass_name} removed {lost[0]}, which is fetched by name.")

@@ -1,0 +1,85 @@
+"""Cuts a rewritten piece and its original out of the graph, for verification to compare."""
+
+from collections.abc import Hashable
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.evaluate import attr_key
+from graphopt.ir import ARGUMENT, Graph, Node, Value, types
+from graphopt.ir.traversal import post_order
+from graphopt.rewrite.results import Region, RegionInput
+from graphopt.rewrite.rewriter import Rewriter
+
+_MAX_REGIONS_PER_RULE = 48
+_MAX_NODES = 400
+_FEEDABLE = types.FLOATS | types.INDEX_TYPES | {"bool", "uint8", "int8", "int16"}
+_BOUNDARIES = op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {ARGUMENT}
+
+
+class RegionRecorder:
+    """Keeps one region for each kind of site, since a model repeats its layers."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, set[Hashable]] = {}
+
+    def record(self, rw: Rewriter, rule_name: str) -> None:
+        kinds = self._kinds.setdefault(rule_name, set())
+        if len(kinds) >= _MAX_REGIONS_PER_RULE:
+            return
+        kind = (
+            tuple((n.op, attr_key(n), *map(rw.shape, n.inputs)) for n in rw.matched if n.inputs),
+            tuple(node.op for node in rw.added),
+        )
+        if kind not in kinds:
+            kinds.add(kind)
+            if (region := _cut_out(rw, rule_name)) is not None:
+                rw.context.report.regions.append(region)
+
+
+def _cut_out(rw: Rewriter, rule_name: str) -> Region | None:
+    pairs = [
+        (old, new)
+        for node, outputs in rw.replacements.items()
+        for old, new in zip(node.outputs, outputs, strict=False)
+    ]
+    staged = set(rw.added)
+
+    def is_inside(value: Value) -> bool:
+        node, fact = value.node, rw.fact(value)
+        if node.op in _BOUNDARIES or node.name in rw.graph.fed or value in rw.weights_read:
+            return False
+        if rw.context.facts.effects.of(node) is not Effect.NONE:
+            return False
+        if any(rw.context.program.referenced_functions(node)):
+            return False
+        # A random shape vector would be meaningless, so the way it is computed comes along.
+        is_shape = value.dtype in types.INDEX_TYPES and fact.elements is not None
+        return node in staged or node in rw.matched or (is_shape and fact.constant is None)
+
+    ends = [value for pair in pairs for value in pair]
+    values = post_order(ends, lambda value: value.node.inputs if is_inside(value) else ())
+    if len(values) > _MAX_NODES or any(value.dtype not in _FEEDABLE for value in values):
+        return None
+    if not all(is_inside(old) for old, _ in pairs):
+        return None
+    graph, inputs = Graph(), {}
+    twins: dict[Value, Value] = {}
+    copies: dict[Node, Node] = {}
+    for value in values:
+        if not is_inside(value):
+            fact, dtype = rw.fact(value), value.dtype or ""
+            attrs = {"dtype": dtype, "shape": fact.shape}
+            source = graph.add("Placeholder", f"input_{len(inputs)}", attrs=attrs)
+            inputs[source.name] = RegionInput(dtype, fact.detached(), rw.weights_read.get(value))
+            twins[value] = source.output()
+            continue
+        if value.node not in copies:
+            copies[value.node] = _copy(value.node, graph, [twins[v] for v in value.node.inputs])
+        twins[value] = copies[value.node].output(value.port)
+    before, after = ([twins[pair[side]] for pair in pairs] for side in (0, 1))
+    return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after)
+
+
+def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:
+    attrs = {name: attr for name, attr in node.attrs.items() if not name.startswith("_")}
+    return graph.add(node.op, f"{node.op}_{len(graph)}".lstrip("_"), inputs, attrs)

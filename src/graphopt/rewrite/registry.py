@@ -1,0 +1,76 @@
+"""The passes that can be named."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, TypeVar, get_args
+
+from graphopt.errors import InputError, PassError
+from graphopt.rewrite.options import Option, declared_options
+from graphopt.rewrite.results import Fidelity, Use
+
+PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    fidelity: Fidelity
+    use: Use
+    summary: str
+    options: dict[str, Option]
+    run: Callable[..., None]
+
+    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Check and convert the options. A pass with `**others` gets the unknown ones as text."""
+        takes_others = inspect.getfullargspec(self.run).varkw is not None
+        bound = {}
+        for key, value in given.items():
+            option = self.options.get(key.replace("-", "_"))
+            if option is not None:
+                bound[option.name] = option.convert(value)
+            elif takes_others:
+                bound[key] = str(value)
+            else:
+                known = f"It takes: {', '.join(self.options)}." if self.options else "It takes none."
+                raise InputError(f"The pass {self.name} has no option {key}. {known}")
+        for option in self.options.values():
+            if option.required and option.name not in bound:
+                raise InputError(
+                    f"The pass {self.name} needs an option. Write "
+                    f"{self.name}:{option.name}={option.placeholder}."
+                )
+        return bound
+
+
+REGISTERED: dict[str, Pass] = {}
+
+
+def register_pass(
+    name: str, fidelity: Fidelity = "exact", use: Use = "trainable"
+) -> Callable[[PassFunction], PassFunction]:
+    """Register `function(context, *, option=default, ...)`. Its docstring is its summary."""
+    if fidelity not in get_args(Fidelity) or use not in get_args(Use):
+        raise PassError(
+            f"The pass {name} needs a fidelity from {get_args(Fidelity)} and a use from "
+            f"{get_args(Use)}."
+        )
+
+    def register(function: PassFunction) -> PassFunction:
+        earlier = REGISTERED.get(name)
+        if earlier is not None and earlier.run.__module__ != function.__module__:
+            raise PassError(f"{earlier.run.__module__} has a pass named {name}. Choose another name.")
+        summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+        REGISTERED[name] = Pass(name, fidelity, use, summary, declared_options(function), function)
+        return function
+
+    return register
+
+
+def lookup(name: str) -> Pass:
+    if name not in REGISTERED:
+        close = get_close_matches(name, REGISTERED, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise InputError(f"There is no pass named {name}. {hint}`graphopt passes` lists them all.")
+    return REGISTERED[name]

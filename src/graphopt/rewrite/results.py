@@ -1,0 +1,66 @@
+"""What a pass did and did not do."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphopt.analysis.fact import Fact
+from graphopt.ir import Graph, Value
+
+Fidelity: TypeAlias = Literal["exact", "approximate", "changes-model"]
+Use: TypeAlias = Literal["trainable", "inference"]
+
+
+@dataclass(frozen=True)
+class Site:
+    function: str
+    """Empty for the main graph."""
+    node: str
+    detail: str
+    """What was done, or why it was not."""
+    calls: int
+    """How many places of the signature run it; 0 when only other entry points do."""
+
+
+class RegionInput(NamedTuple):
+    dtype: str
+    fact: Fact
+    array: np.ndarray | None
+    """The value that the rule relied on."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A rewritten piece and its original, side by side on the same placeholders."""
+
+    site: Site
+    graph: Graph
+    inputs: dict[str, RegionInput]
+    before: list[Value]
+    after: list[Value]
+
+
+@dataclass
+class PassReport:
+    name: str
+    options: dict[str, Any]
+    fidelity: Fidelity
+    use: Use
+    applied_sites: list[Site] = field(default_factory=list)
+    declined_sites: list[Site] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list, repr=False)
+
+    @property
+    def applied(self) -> int:
+        return count_sites(self.applied_sites)
+
+    @property
+    def declined(self) -> int:
+        return count_sites(self.declined_sites)
+
+
+def count_sites(sites: list[Site]) -> int:
+    """An export holds several traces of one layer, so count what the signature runs."""
+    return sum(site.calls for site in sites) or len(sites)

@@ -1,0 +1,108 @@
+"""A rule's view of the graph: questions about values, and staged edits."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from graphopt.analysis.fact import Dim, Entry, Fact
+from graphopt.errors import PassError
+from graphopt.ir import Node, Shape, Value, types
+from graphopt.rewrite.building import Builder
+from graphopt.rewrite.context import PassContext
+from graphopt.rewrite.patterns import Match
+
+
+class DeclinedError(Exception):
+    """The match is the rule's business, but cannot be rewritten. The message says why."""
+
+
+class Rewriter(Builder):
+    """New nodes are staged: they stay only if the rule returns and every guard agrees."""
+
+    def __init__(self, context: PassContext, root: Node, match: Match) -> None:
+        super().__init__(root)
+        self.context = context
+        self.root = root
+        self.matched = dict.fromkeys(match.nodes)
+        self.exclusive = [node for node in match.nodes if node not in match.shared]
+        self.replacements: dict[Node, list[Value]] = {}
+        self.weights_read: dict[Value, np.ndarray] = {}
+        self._scope = context.facts.scope(root.graph)
+
+    def decline(self, reason: str) -> NoReturn:
+        raise DeclinedError(reason)
+
+    def require(self, condition: object, reason: str) -> None:
+        if not condition:
+            self.decline(reason)
+
+    def absorb(self, *nodes: Node, shared: bool = False) -> None:
+        """Declare nodes that the rule found by itself, so that the guards cover them too."""
+        self.matched.update(dict.fromkeys(nodes))
+        if not shared:
+            self.exclusive += nodes
+
+    def replace(self, node: Node, outputs: Value | Sequence[Value]) -> None:
+        """Replace another node along with the root."""
+        self.matched[node] = None
+        self.replacements[node] = [outputs] if isinstance(outputs, Value) else list(outputs)
+
+    def fact(self, value: Value) -> Fact:
+        return self._scope.of(value)
+
+    def shape(self, value: Value) -> Shape:
+        return self.fact(value).shape
+
+    def rank(self, value: Value) -> int:
+        shape = self.shape(value)
+        if shape is None:
+            self.decline(f"the rank of {value.name} is not known")
+        return len(shape)
+
+    def static_dim(self, value: Value, axis: int) -> int:
+        size = (self.shape(value) or ())[axis] if -self.rank(value) <= axis < self.rank(value) else None
+        if size is None:
+            self.decline(f"axis {axis} of {value.name} has no fixed size")
+        return size
+
+    def static_shape(self, value: Value) -> tuple[int, ...]:
+        shape = self.shape(value)
+        if shape is None or None in shape:
+            self.decline(f"{value.name} has no fixed shape: {types.format_shape(shape)}")
+        return tuple(size for size in shape if size is not None)
+
+    def sizes(self, value: Value) -> list[int | Value]:
+        """Each size as a number where it is fixed, and as an int32 scalar where it is not."""
+        self.rank(value)
+        return [
+            size if isinstance(size, int) else self._dynamic_size(size, value, axis)
+            for axis, size in enumerate(self.fact(value).sizes or ())
+        ]
+
+    def _dynamic_size(self, size: Entry, value: Value, axis: int) -> Value:
+        # Asking the earliest tensor of that size leaves later ones free to be fused or removed.
+        if isinstance(size, Dim) and size.value.node in self.graph:
+            origin = size.value.node
+            if origin not in self.matched and not self.context.ordering(self.graph).is_gated(value.node):
+                return self.size_of(size.value, size.axis)
+        return self.size_of(value, axis)
+
+    def constant(self, value: Value) -> np.ndarray | None:
+        """The value, if the graph alone decides it."""
+        known = self.fact(value).constant
+        return None if known is None else known.array
+
+    def weight(self, value: Value) -> np.ndarray | None:
+        """The value of a constant, or of a variable that serving never writes."""
+        if self.context.report.use != "inference":
+            raise PassError("Only a pass whose use is `inference` may bake in a variable's value.")
+        array = self.context.weights.of(value)
+        if array is not None:
+            self.weights_read[value] = array
+        return array
+
+    def roll_back(self) -> None:
+        for node in self.added:
+            if node in self.graph:
+                self.graph.remove(node)

@@ -1,0 +1,53 @@
+"""Gives the callers of a shared function bodies of their own."""
+
+from collections.abc import Iterable
+
+from graphopt.analysis import calls
+from graphopt.ir import Graph, Node, Program
+from graphopt.ir.traversal import reachable
+from graphopt.limits import MAX_INLINED_NODES
+from graphopt.rewrite.context import PassContext
+
+_FUNCTION_ATTRIBUTES = ("f", "cond", "body", "then_branch", "else_branch")
+
+
+def retarget(node: Node, old: Graph, new: Graph) -> None:
+    """Make `node` run `new` in place of `old`."""
+    if node.op == old.name:
+        node.graph.change_op(node, new.name)
+    for name in _FUNCTION_ATTRIBUTES:
+        if name in node.attrs and node.attr(name) == old.name:
+            node.set_attr(name, new.name, "func")
+    if "branches" in node.attrs:
+        node.set_attr("branches", [new.name if b == old.name else b for b in node.attr("branches")])
+
+
+def own_copy(program: Program, node: Node, function: Graph) -> Graph:
+    """A copy of `function` that only `node` runs."""
+    clone = program.clone_function(function)
+    retarget(node, function, clone)
+    return clone
+
+
+def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
+    """Copy the functions, and those that lead to them, until each copy has one caller."""
+    program, graph = context.program, context.facts.calls
+    with_gradient = {g.function_name for g in program.meta.graph_def.library.gradient}
+    leading = reachable(functions, lambda f: (site.graph for site in graph.callers[f]))
+    sites = {function: list(graph.callers[function]) for function in leading}
+    budget = MAX_INLINED_NODES
+    for function in reversed(graph.bottom_up):
+        if function not in sites or function in graph.recursive or function.name in with_gradient:
+            continue
+        if calls.is_selected_by_attribute(function):
+            continue
+        for site in sites[function][function not in graph.exposed :]:
+            if budget < len(function) or function not in calls.bodies(program, site):
+                continue
+            budget -= len(function)
+            for inner in calls.call_sites(program, own_copy(program, site, function)):
+                for called in graph.referenced(inner):
+                    sites.get(called, []).append(inner)
+    if budget < MAX_INLINED_NODES:
+        context.refresh()
+    return budget < MAX_INLINED_NODES

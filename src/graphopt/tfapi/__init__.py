@@ -1,0 +1,1 @@
+"""The only package that imports TensorFlow's private modules, one small module for each use."""
