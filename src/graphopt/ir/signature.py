@@ -1,11 +1,15 @@
 """What a model takes and gives."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from graphopt.errors import InputError
 from graphopt.ir import types
 from graphopt.ir.types import Shape
 from graphopt.tfapi.lazy import Proto
+
+_ANY_SIZE = ("?", "-1", "None")
 
 
 @dataclass(frozen=True)
@@ -52,3 +56,23 @@ def _components(key: str, info: Proto) -> Iterator[tuple[str, TensorRef]]:
             yield from _components(f"{key}/{index}", component)
     else:
         yield key, TensorRef(info.name, dtype, shape)
+
+
+def find_input(signature: Signature, name: str) -> str:
+    """The key of the input that `name` means: the key itself, or the tensor's or node's name."""
+    if name in signature.inputs:
+        return name
+    for key, ref in signature.inputs.items():
+        if name in (ref.tensor, ref.tensor.removesuffix(":0"), f"{ref.tensor}:0", f"{key}:0"):
+            return key
+    listed = ", ".join(signature.inputs) or "(none)"
+    raise InputError(f"The model has no input named {name}. Its inputs are: {listed}.")
+
+
+def parse_shape(text: str) -> tuple[int | None, ...]:
+    """Reads `1,224,224,3` or `1x224x224x3`. `?`, `-1` and `None` stand for any size."""
+    listed = text.strip("[]() ")
+    sizes = [size.strip() for size in re.split("[,x]", listed.rstrip(","))] if listed else []
+    if not all(size in _ANY_SIZE or size.isdecimal() for size in sizes):
+        raise InputError(f"Cannot read the shape {text}. Write it like 1,224,224,3 or ?,128.")
+    return tuple(None if size in _ANY_SIZE else int(size) for size in sizes)

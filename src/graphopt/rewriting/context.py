@@ -13,7 +13,7 @@ from graphopt.analysis.ordering import Ordering
 from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Graph, Node, Program, Signature, Value
 from graphopt.ir.traversal import ancestors
-from graphopt.rewrite.results import PassReport, Site
+from graphopt.rewriting.results import PassReport, Site
 
 Observer = Callable[[Program, Sequence[Value]], list[list[np.ndarray]]]
 """Runs the program on the user's inputs. Gives each value once for each place that runs it."""
@@ -54,14 +54,27 @@ class PassContext:
 
     @property
     def graphs(self) -> list[Graph]:
-        """The graphs that compute, callees first. Saving and restoring are left as they are."""
+        """The graphs that compute, callees first. Saving and restoring are left as they are.
+
+        An `inference` pass gets only what the signatures run, so that a model's training
+        functions keep reading their variables.
+        """
         program, calls = self.program, self.facts.calls
         if program.object_graph is None:
             return list(calls.bottom_up)
+        if self.report.use == "inference" and program.signatures:
+            served = calls.functions_of(self.served_nodes)
+            return [graph for graph in calls.bottom_up if graph in served]
         saver = program.meta.saver_def
         saving = ancestors(program.main_nodes(saver.save_tensor_name, saver.restore_op_name))
         skipped = {program.main, *calls.functions_of(saving)}
         return [graph for graph in calls.bottom_up if graph not in skipped]
+
+    @property
+    def served_nodes(self) -> dict[Node, None]:
+        """The nodes of the main graph that any signature runs."""
+        signatures = self.program.signatures.values() or [self.signature]
+        return {node: None for s in signatures for node in self.facts.calls.signature_nodes(s)}
 
     def ordering(self, graph: Graph) -> Ordering:
         if graph not in self._orderings:

@@ -7,8 +7,8 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import attr_key
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
 from graphopt.ir.traversal import post_order
-from graphopt.rewrite.results import Region, RegionInput
-from graphopt.rewrite.rewriter import Rewriter
+from graphopt.rewriting.results import Region, RegionInput
+from graphopt.rewriting.rewriter import Rewriter
 
 _MAX_REGIONS_PER_RULE = 48
 _MAX_NODES = 400

@@ -6,7 +6,7 @@ from graphopt.analysis import calls
 from graphopt.ir import Graph, Node, Program
 from graphopt.ir.traversal import reachable
 from graphopt.limits import MAX_INLINED_NODES
-from graphopt.rewrite.context import PassContext
+from graphopt.rewriting.context import PassContext
 
 _FUNCTION_ATTRIBUTES = ("f", "cond", "body", "then_branch", "else_branch")
 

@@ -4,8 +4,8 @@ from graphopt.analysis.effects import Effect
 from graphopt.ir import RESULT, Node, Value
 from graphopt.ir.graph import CONTROL
 from graphopt.ir.traversal import reachable
-from graphopt.rewrite.building import Builder
-from graphopt.rewrite.rewriter import Rewriter
+from graphopt.rewriting.building import Builder
+from graphopt.rewriting.rewriter import Rewriter
 
 _SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 

@@ -8,8 +8,8 @@ from graphopt.errors import PassError
 from graphopt.ir import Node, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
-from graphopt.rewrite.context import PassContext
-from graphopt.rewrite.rewriter import Rewriter
+from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.rewriter import Rewriter
 
 _STRUCTURAL = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | op_kinds.VARIABLES
 

@@ -8,9 +8,9 @@ from graphopt.errors import InputError, PassError
 from graphopt.ir import Graph, Program
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
-from graphopt.rewrite.context import PassContext, Settings
-from graphopt.rewrite.registry import Pass
-from graphopt.rewrite.results import PassReport
+from graphopt.rewriting.context import PassContext, Settings
+from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.results import PassReport
 
 
 def run_pass(

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node
 from graphopt.ir.traversal import topological_order
-from graphopt.rewrite import commit, guards
-from graphopt.rewrite.context import PassContext
-from graphopt.rewrite.patterns import Match, Rule
-from graphopt.rewrite.regions import RegionRecorder
-from graphopt.rewrite.rewriter import DeclinedError, Rewriter
+from graphopt.rewriting import cleanup, commit, guards
+from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.patterns import Match, Rule
+from graphopt.rewriting.regions import RegionRecorder
+from graphopt.rewriting.rewriter import DeclinedError, Rewriter
 
 _REWRITES_PER_NODE = 50
 
@@ -49,6 +49,8 @@ def _rewrite_graph(
             if neighbour.op in by_op and neighbour not in queued:
                 queued.add(neighbour)
                 pending.appendleft(neighbour)
+    if count:
+        cleanup.drop_unread_reads(context, graph)
     return count
 
 

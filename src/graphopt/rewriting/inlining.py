@@ -9,8 +9,8 @@ from graphopt.ir import CONTROL_RESULT, Graph, Node, Value
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.limits import MAX_INLINED_NODES
-from graphopt.rewrite.building import Builder
-from graphopt.rewrite.context import PassContext
+from graphopt.rewriting.building import Builder
+from graphopt.rewriting.context import PassContext
 
 
 def why_keep_call(context: PassContext, call: Node, function: Graph) -> str | None:

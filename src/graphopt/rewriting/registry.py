@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from graphopt.errors import InputError, PassError
-from graphopt.rewrite.options import Option, declared_options
-from graphopt.rewrite.results import Fidelity, Use
+from graphopt.rewriting.options import Option, declared_options
+from graphopt.rewriting.results import Fidelity, Use
 
 PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
 

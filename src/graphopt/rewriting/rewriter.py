@@ -8,9 +8,9 @@ import numpy as np
 from graphopt.analysis.fact import Dim, Entry, Fact
 from graphopt.errors import PassError
 from graphopt.ir import Node, Shape, Value, types
-from graphopt.rewrite.building import Builder
-from graphopt.rewrite.context import PassContext
-from graphopt.rewrite.patterns import Match
+from graphopt.rewriting.building import Builder
+from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.patterns import Match
 
 
 class DeclinedError(Exception):

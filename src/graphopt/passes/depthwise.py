@@ -1,0 +1,138 @@
+"""Grouped convolutions with one channel in each group, on the kernel made for them."""
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.convolution import ConvLayout
+from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.specialising import specialise
+
+_DEPTHWISE = "DepthwiseConv2dNative"
+_GLUE = (
+    INTERFACE_OPS
+    | op_kinds.RESHAPES
+    | op_kinds.ops("Const Identity NoOp ReadVariableOp SpaceToBatchND BatchToSpaceND Pad Cast")
+    | op_kinds.ops("Transpose")
+)
+
+
+@register_pass("depthwise")
+def depthwise(context: PassContext) -> None:
+    """Run each convolution whose groups equal its channels as DepthwiseConv2dNative, without
+    the XLA wrapper that Keras puts around it."""
+    specialise(context, [g for g in context.graphs if g.is_function and _needs_caller(context, g)])
+    graphs = context.graphs
+    apply_rules(context, [grouped_to_depthwise, volumetric], graphs)
+    changed = {site.function for site in context.report.applied_sites}
+    for function in graphs:
+        if function.is_function and function.name in changed and _only_convolves(function):
+            _unwrap(context, function, graphs)
+
+
+@rule(Op("Conv2D", Any("x"), Any("kernel"), name="conv"))
+def grouped_to_depthwise(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> Value | None:
+    layout = ConvLayout.of(conv)
+    if not _may_be_grouped(rw, x, kernel, layout.channel_axis):
+        return None
+    height, width, per_group, filters = rw.static_shape(kernel)
+    channels = rw.static_dim(x, layout.channel_axis)
+    rw.require(per_group == 1, f"each group reads {per_group} channels")
+    rw.require(channels and filters % channels == 0, "the filters do not divide into the groups")
+    rw.require(layout.channels_last, "the CPU has no depthwise kernel for NCHW")
+    rw.require(x.dtype in types.FLOATS, f"there is no depthwise kernel for {x.dtype}")
+    weights = rw.reshape(kernel, [height, width, channels, filters // channels])
+    stride = _common_stride(rw, x, layout, (height, width))
+    if layout.dilations != (1, 1):
+        rw.require(stride == 1, "the depthwise kernel cannot combine a stride with dilation")
+        return _dilated(rw, x, weights, layout, (height, width))
+    padding = conv.pick("padding", "explicit_paddings")
+    return rw.op(_DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
+
+
+@rule(Op("Conv3D", Any("x"), Any("kernel"), name="conv"))
+def volumetric(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> None:
+    if _may_be_grouped(rw, x, kernel, 4 if conv.attr("data_format") == "NDHWC" else 1):
+        rw.decline("TensorFlow has no three-dimensional depthwise kernel")
+
+
+def _may_be_grouped(rw: Rewriter, x: Value, kernel: Value, channel_axis: int) -> bool:
+    x_shape, kernel_shape = rw.shape(x), rw.shape(kernel)
+    channels = x_shape[channel_axis] if x_shape and len(x_shape) > channel_axis else None
+    per_group = kernel_shape[-2] if kernel_shape and len(kernel_shape) > 3 else None
+    return per_group in (None, 1) if channels is None else per_group != channels
+
+
+def _common_stride(rw: Rewriter, x: Value, layout: ConvLayout, window: tuple[int, int]) -> int:
+    """The kernel takes one stride. An axis of one element, as in Conv1D, accepts any."""
+    sizes = (rw.shape(x) or ())[1:3]
+    strides = {
+        stride
+        for stride, size, extent, pads in zip(
+            layout.strides, sizes, window, layout.explicit, strict=True
+        )
+        if (size, extent, pads) != (1, 1, (0, 0))
+    }
+    rw.require(len(strides) <= 1, "the depthwise kernel needs equal strides")
+    return strides.pop() if strides else 1
+
+
+def _dilated(
+    rw: Rewriter, x: Value, weights: Value, layout: ConvLayout, window: tuple[int, int]
+) -> Value:
+    """The CPU kernels refuse `dilations` or get its gradient wrong, so space goes to batch."""
+    pads: list[int | Value] = []
+    crops: list[int | Value] = []
+    for axis, (size, rate) in enumerate(zip(rw.sizes(x)[1:3], layout.dilations, strict=True)):
+        before, after = layout.pads(axis, window[axis]) or (0, 0)
+        if isinstance(size, int):
+            fill = -(size + before + after) % rate
+            pads += [before, after + fill]
+            crops += [0, fill]
+        else:
+            rest = rw.op("FloorMod", rw.op("Sub", rw.const(-before - after), size), rw.const(rate))
+            pads += [before, rw.op("AddV2", rest, rw.const(after))]
+            crops += [0, rest]
+    block = rw.const(layout.dilations)
+    tiles = rw.op("SpaceToBatchND", x, block, rw.reshape(rw.vector(pads), [2, 2]))
+    result = rw.op(_DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")
+    return rw.op("BatchToSpaceND", result, block, rw.reshape(rw.vector(crops), [2, 2]))
+
+
+def _needs_caller(context: PassContext, function: Graph) -> bool:
+    """Whether the function's callers disagree about a convolution's channels or kernel."""
+    for conv in function.find("Conv2D"):
+        x, kernel = (context.facts.of(value).shape for value in conv.inputs)
+        if not kernel or None in kernel:
+            return True
+        if kernel[-2:-1] == (1,) and (not x or x[ConvLayout.of(conv).channel_axis] is None):
+            return True
+    return False
+
+
+def _only_convolves(function: Graph) -> bool:
+    return len(function.find(_DEPTHWISE)) == 1 and all(
+        node.op in _GLUE
+        or node.op == _DEPTHWISE
+        or (node.outputs and all(value.dtype in types.INDEX_TYPES for value in node.outputs))
+        for node in function
+    )
+
+
+def _unwrap(context: PassContext, function: Graph, editable: list[Graph]) -> None:
+    """XLA ran the grouped form, and is several times slower than the depthwise kernel."""
+    program = context.program
+    sites = [n for n in context.facts.calls.callers[function] if calls.callee(program, n)]
+    wrapped = [call for call in sites if calls.must_compile(program, call)]
+    if function.header is not None and calls.header_flag(function, calls.MUST_COMPILE):
+        del function.header.attr[calls.MUST_COMPILE]
+        function.header.attr.pop("_noinline", None)
+    for call in wrapped:
+        call.attrs.pop(calls.MUST_COMPILE, None)
+        call.attrs.pop("_noinline", None)
+        if not (
+            call.graph not in editable
+            or why_keep_call(context, call, function)
+            or why_cannot_inline(context, call, function)
+        ):
+            inline_call(context, call, function)

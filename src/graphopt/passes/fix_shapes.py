@@ -1,0 +1,139 @@
+"""Pins or changes the shapes of a signature's inputs."""
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.errors import InputError
+from graphopt.ir import Graph, Node, Shape, Value, types
+from graphopt.ir.interface import declare_argument_shape
+from graphopt.ir.object_graph import declare_exported_shapes
+from graphopt.ir.signature import find_input, parse_shape
+from graphopt.ir.traversal import descendants
+from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting.specialising import own_copy
+
+
+@register_pass("fix-shapes")
+def fix_shapes(context: PassContext, **shapes: str) -> None:
+    """Give the signature's inputs the shapes from --shape, or from options such as
+    images=1,224,224,3, and propagate them."""
+    program, signature = context.program, context.signature
+    given = {**context.settings.shapes, **{k: parse_shape(text) for k, text in shapes.items()}}
+    if not given:
+        example = next(iter(signature.inputs), "NAME")
+        raise InputError(f"fix-shapes needs a shape. Add, for example, --shape {example}=1,224.")
+    wanted = {
+        program.main.value(signature.inputs[find_input(signature, name)].tensor): shape
+        for name, shape in given.items()
+    }
+    changes = {v: shape for v, shape in wanted.items() if context.facts.of(v).shape != shape}
+    if not changes:
+        return
+    only_narrows = all(_narrows(context.facts.of(v).shape, shape) for v, shape in changes.items())
+    affected = list(descendants(value.node for value in changes))
+    for value, shape in changes.items():
+        _set_placeholder(context, value, shape)
+    entries = _exported_calls(context, affected)
+    functions = _private_functions(context, affected, entries)
+    nodes = [*affected, *(node for function in functions for node in function)]
+    if not only_narrows:
+        _forget_shapes(nodes)
+    for call, function in entries.items():
+        _declare_entry(context, call, function, changes)
+    context.refresh()
+    _record_shapes(context, nodes, functions)
+    for call, function in entries.items():
+        results = {port: context.facts.of(v).shape for port, v in enumerate(call.outputs)}
+        declare_exported_shapes(program, function, {}, results)
+    _update_signatures(context, set(affected))
+
+
+def _narrows(old: Shape, new: tuple[int | None, ...]) -> bool:
+    return old is None or types.common_shape(old, new) == old
+
+
+def _set_placeholder(context: PassContext, value: Value, shape: Shape) -> None:
+    node = value.node
+    if node.op not in ("Placeholder", "PlaceholderV2"):
+        raise InputError(
+            f"The input {node.name} is a {node.op}, whose shape follows from its own inputs. "
+            "Fix the shapes of placeholders only."
+        )
+    node.set_attr("shape", shape)
+    node.set_attr("_output_shapes", [shape], "list(shape)")
+    context.applied(node, f"set shape {types.format_shape(shape)}")
+
+
+def _exported_calls(context: PassContext, nodes: list[Node]) -> dict[Node, Graph]:
+    """The TF2 loader ignores the main graph, and enters at the functions that these call."""
+    if context.program.object_graph is None:
+        return {}
+    return {node: f for node in nodes if (f := calls.callee(context.program, node)) is not None}
+
+
+def _private_functions(
+    context: PassContext, roots: list[Node], entries: dict[Node, Graph]
+) -> list[Graph]:
+    """Copy each function below the roots, since its other callers keep their shapes."""
+    program, recursive = context.program, context.facts.calls.recursive
+    functions = list(entries.values())
+    pending = [node for node in roots if node not in entries]
+    pending += [node for function in functions for node in calls.call_sites(program, function)]
+    while pending:
+        node = pending.pop()
+        for body in dict.fromkeys(calls.bodies(program, node)):
+            if body not in recursive and not calls.is_selected_by_attribute(body):
+                functions.append(own_copy(program, node, body))
+                pending += calls.call_sites(program, functions[-1])
+    return functions
+
+
+def _forget_shapes(nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.op not in op_kinds.PLACEHOLDERS:
+            node.attrs.pop("_output_shapes", None)
+        if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
+            node.set_attr("output_shapes", [None] * len(node.outputs))
+
+
+def _declare_entry(
+    context: PassContext, call: Node, function: Graph, changes: dict[Value, tuple[int | None, ...]]
+) -> None:
+    shapes = {slot: changes[value] for slot, value in enumerate(call.inputs) if value in changes}
+    for slot, shape in shapes.items():
+        declare_argument_shape(function, slot, shape)
+    if not declare_exported_shapes(context.program, function, shapes, {}):
+        raise InputError("fix-shapes cannot change a signature that has sparse or ragged inputs.")
+
+
+def _record_shapes(context: PassContext, nodes: list[Node], functions: list[Graph]) -> None:
+    facts = context.facts
+    for node in nodes:
+        shapes = [facts.of(value).shape for value in node.outputs]
+        if node.op == "Reshape":
+            _check_reshape(node, facts.of(node.inputs[0]).shape, shapes[0])
+        if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
+            node.set_attr("output_shapes", shapes)
+        if shapes and ("_output_shapes" in node.attrs or calls.bodies(context.program, node)):
+            node.set_attr("_output_shapes", shapes, "list(shape)")
+    for function in functions:
+        for index, argument in enumerate(function.arguments):
+            if argument.output().dtype not in types.HANDLES:
+                declare_argument_shape(function, index, facts.of(argument.output()).shape)
+
+
+def _check_reshape(node: Node, before: Shape, after: Shape) -> None:
+    counts = types.element_count(before), types.element_count(after)
+    if None not in counts and counts[0] != counts[1]:
+        raise InputError(
+            f"The graph hard-codes a size: {node.name} reshapes {types.format_shape(before)} to "
+            f"{types.format_shape(after)}. Keep that size, or export the model again."
+        )
+
+
+def _update_signatures(context: PassContext, affected: set[Node]) -> None:
+    main = context.program.main
+    for signature in context.program.meta.signature_def.values():
+        for info in (*signature.inputs.values(), *signature.outputs.values()):
+            name = info.name.partition(":")[0]
+            if name in main and main[name] in affected:
+                shape = context.facts.of(main.value(info.name)).shape
+                info.tensor_shape.CopyFrom(types.shape_to_proto(shape))

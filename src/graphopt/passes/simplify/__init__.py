@@ -1,0 +1,65 @@
+"""Tidies a graph without changing what it computes or how it trains."""
+
+from typing import Annotated
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.ir import Graph
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.passes.simplify import branches, folding, identities, merging, reshapes
+from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass
+from graphopt.rewriting.inlining import inline_all_calls
+
+_MAX_ROUNDS = 8
+_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
+
+
+@register_pass("simplify")
+def simplify(
+    context: PassContext,
+    *,
+    share_bodies: Annotated[
+        bool, "keep the call in a function that only forwards to another exported one"
+    ] = False,
+) -> None:
+    """Inline calls, fold constants and shape arithmetic, merge repeated work, and drop
+    identities, cancelling transposes and reshapes, and dead nodes."""
+    callers = context.facts.calls.callers
+    uncalled = {graph for graph in context.graphs if not callers[graph]}
+    for graph in context.graphs:
+        if not (share_bodies and _only_forwards(context, graph)):
+            inline_all_calls(context, graph)
+    context.refresh()
+    for _ in range(_MAX_ROUNDS):
+        call_graph = context.facts.calls
+        in_use = call_graph.below([context.program.main, *call_graph.exposed, *uncalled])
+        graphs = [graph for graph in context.graphs if graph in in_use]
+        rules = [folding.rule_for(graphs), *identities.RULES, *reshapes.RULES]
+        apply_rules(context, rules, graphs)
+        # Rules reach their own fixed point. Only these steps can give them more to do.
+        opened = sum(branches.inline_taken(context, graph) for graph in graphs)
+        if opened:
+            context.refresh()
+        opened += sum(_tidy(context, graph) for graph in graphs)
+        if not opened:
+            return
+        context.refresh()
+
+
+def _tidy(context: PassContext, graph: Graph) -> int:
+    """Returns the number of edits that may let a rule match."""
+    cleanup.drop_unread_reads(context, graph)
+    for node in cleanup.drop_dead_nodes(context, graph):
+        context.applied(node, "drop dead node")
+    waits = cleanup.drop_idle_waits(context, graph)
+    for node in [*waits, *cleanup.drop_dead_nodes(context, graph)]:
+        context.applied(node, "drop dead node")
+    return len(waits) + merging.merge_duplicates(context, graph)
+
+
+def _only_forwards(context: PassContext, graph: Graph) -> bool:
+    sites = graph.find(*op_kinds.CALLS)
+    return (
+        len(sites) == 1
+        and _FORWARDING.issuperset(graph.op_types)
+        and calls.callee(context.program, sites[0]) in context.facts.calls.exposed
+    )
