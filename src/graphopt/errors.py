@@ -15,3 +15,7 @@ class RunError(InputError):
 
 class PassError(GraphoptError):
     """A pass broke the rules of the rewrite engine."""
+
+
+class CheckError(GraphoptError):
+    """A result does not run, or does not compute what its original does."""

@@ -1,0 +1,1 @@
+"""Runs models to compare, time and observe them."""

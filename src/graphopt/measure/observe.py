@@ -1,0 +1,133 @@
+"""Fetches tensors from inside a model's functions."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphopt.analysis import calls
+from graphopt.analysis.entry_points import select_signature, v1_nesting
+from graphopt.analysis.facts import Facts
+from graphopt.errors import RunError
+from graphopt.formats.model import Model
+from graphopt.ir import ARGUMENT, Program, Signature, TensorRef, Value, types
+from graphopt.ir.traversal import topological_order
+from graphopt.measure.compare import Difference, compare
+from graphopt.measure.request import Request
+from graphopt.measure.safety import check_runnable
+from graphopt.measure.samples import checked_feeds
+from graphopt.measure.subject import stored
+from graphopt.rewriting.context import Observer, PassContext, Settings
+from graphopt.rewriting.inlining import inline_call, why_cannot_inline
+from graphopt.rewriting.results import PassReport
+from graphopt.runtimes import Arrays, Target
+from graphopt.runtimes.session import SessionRunner
+
+_BYTES_PER_RUN = 512 << 20
+_ASSUMED_BYTES = 4 << 20
+
+
+class Flattened:
+    """A copy of a program with the signature's calls inlined. Loops and branches stay closed."""
+
+    def __init__(self, program: Program, signature: Signature) -> None:
+        self.program = program.copy()
+        self.signature = signature
+        self._places: dict[tuple[str, str], list[str]] = {}
+        context = PassContext(self.program, Settings(), PassReport("", {}, "exact", "trainable"))
+        pending = list(context.facts.calls.signature_nodes(signature))
+        while pending:
+            call = pending.pop()
+            function = calls.callee(self.program, call)
+            if function is None or why_cannot_inline(context, call, function):
+                continue
+            twins = inline_call(context, call, function)
+            pending += {outer.node: None for inner, outer in twins.items() if inner.node.op != ARGUMENT}
+            for inner, outer in twins.items():
+                self._places.setdefault((function.name, inner.name), []).append(outer.name)
+
+    def places(self, value: Value) -> list[str]:
+        """The tensors of the flat graph that stand for a value of the original program."""
+        graph = value.node.graph
+        found = self._places.get((graph.name, value.name), []) if graph.name else [value.name]
+        return [name for name in found if name.partition(":")[0] in self.program.main]
+
+    @contextlib.contextmanager
+    def running(self, model: Model) -> Iterator[SessionRunner]:
+        with (
+            stored(dataclasses.replace(model, programs=[self.program], selected=0)) as subject,
+            contextlib.closing(SessionRunner(optimised=False)) as runner,
+        ):
+            yield runner.load(Target(subject.path, "session", self.program.tags))
+
+    def fetching(self, tensors: Sequence[str]) -> Signature:
+        outputs = {name: TensorRef(name, "", None) for name in tensors}
+        return dataclasses.replace(self.signature, outputs=outputs)
+
+
+def observer(model: Model, request: Request) -> Observer | None:
+    """How a pass sees activations on the user's inputs. None without any."""
+    inputs = request.inputs
+    if inputs is None:
+        return None
+
+    def observe(program: Program, values: Sequence[Value]) -> list[list[np.ndarray]]:
+        signature = select_signature(program, request.signature)
+        check_runnable(program, signature, request.allow_side_effects)
+        flat = Flattened(program, signature)
+        places = [flat.places(value) for value in values]
+        fetches = flat.fetching([name for names in places for name in names])
+        with flat.running(model) as runner:
+            arrays = runner.run(fetches, checked_feeds(signature, inputs))
+        return [[arrays[name] for name in names] for names in places]
+
+    return observe
+
+
+def first_difference(
+    models: tuple[Model, Model],
+    signatures: tuple[Signature, Signature],
+    feeds: Arrays,
+    tolerance: float,
+) -> Difference | None:
+    """The earliest tensor that both models have, by name, and disagree on."""
+    first, second = (Flattened(m.program, s) for m, s in zip(models, signatures, strict=True))
+    try:
+        with first.running(models[0]) as reference, second.running(models[1]) as candidate:
+            for tensors in _batches(first, second):
+                expected = reference.run(first.fetching(tensors), feeds)
+                actual = candidate.run(second.fetching(tensors), feeds)
+                for name in tensors:
+                    found = compare(name, expected[name], actual[name], tolerance)
+                    if not found.agrees and expected[name].shape == actual[name].shape:
+                        return found
+    except RunError:
+        pass  # Some graphs run only when compiled or optimised; the outputs still tell.
+    return None
+
+
+def _batches(first: Flattened, second: Flattened) -> Iterator[list[str]]:
+    facts = Facts(first.program)
+    main, other = first.program.main, second.program.main
+    live = facts.calls.signature_nodes(first.signature)
+    other_live = calls.CallGraph(second.program).signature_nodes(second.signature)
+    nesting = v1_nesting(main)
+    batch: list[str] = []
+    size = 0
+    for node in topological_order(main):
+        if node not in live or nesting[node] or node.name in main.fed or not node.outputs:
+            continue
+        value = node.output()
+        if node.name not in other or other[node.name] not in other_live:
+            continue
+        if value.dtype in types.HANDLES or value.dtype != other[node.name].output().dtype:
+            continue
+        batch.append(value.name)
+        count = types.element_count(facts.of(value).shape)
+        size += _ASSUMED_BYTES if count is None else 4 * count
+        if size > _BYTES_PER_RUN:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,50 @@
+"""Interleaved timing, and what can be concluded from it on a noisy machine."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+Timer = Callable[[int], float]
+"""Makes that many calls, and returns their mean seconds."""
+
+_TURN_SECONDS = 0.03
+_MAX_ROUNDS = 200
+# Two processes that run the same model differ by this much, through memory layout alone.
+_PROCESS_NOISE = 0.03
+
+
+@dataclass(frozen=True)
+class SpeedUp:
+    """The median of the paired ratios, with a 95% interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+    @property
+    def within_noise(self) -> bool:
+        return self.low <= 1 + _PROCESS_NOISE and self.high >= 1 - _PROCESS_NOISE
+
+    @classmethod
+    def of(cls, baseline: Sequence[float], candidate: Sequence[float]) -> "SpeedUp":
+        ratios = sorted(old / new for old, new in zip(baseline, candidate, strict=True))
+        # The sign test's interval, which assumes nothing about the noise.
+        count = len(ratios)
+        rank = max(math.floor((count - 1.96 * math.sqrt(count)) / 2) - 1, 0)
+        return cls(statistics.median(ratios), ratios[rank], ratios[-1 - rank])
+
+
+def interleave(timers: Sequence[Timer], seconds: float, min_rounds: int = 8) -> list[list[float]]:
+    """Each timer's seconds per call in each round. The timers must be warm."""
+    counts = [max(1, round(_TURN_SECONDS / max(timer(1), 1e-6))) for timer in timers]
+    rounds: list[list[float]] = [[] for _ in timers]
+    deadline = time.monotonic() + seconds
+    for number in range(_MAX_ROUNDS):
+        if number >= min_rounds and time.monotonic() > deadline:
+            break
+        order = range(len(timers))
+        for index in reversed(order) if number % 2 else order:
+            rounds[index].append(timers[index](counts[index]))
+    return rounds

@@ -1,0 +1,90 @@
+"""What the user says about how to call a model."""
+
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from graphopt.errors import InputError
+from graphopt.ir.signature import parse_shape
+from graphopt.progress import Progress, silent
+
+
+class CallOptions(TypedDict, total=False):
+    """The keyword arguments of every function that runs or analyses a model."""
+
+    inputs: Mapping[str, Any] | str | os.PathLike[str] | None
+    """Arrays by input or tensor name, or an .npz file of them. Generated when left out."""
+    shapes: Mapping[str, Sequence[int | None] | str] | None
+    signature: str | None
+    tags: Sequence[str] | str | None
+    outputs: Sequence[str] | str | None
+    """A bare graph's tensors to fetch and ops to keep."""
+    allow_side_effects: bool
+    """Whether ops that write files or call Python may run."""
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Request:
+    """CallOptions, read and checked."""
+
+    inputs: Mapping[str, np.ndarray] | None = None
+    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    signature: str | None = None
+    tags: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] = ()
+    allow_side_effects: bool = False
+    progress: Progress = silent
+
+    @classmethod
+    def of(cls, options: CallOptions) -> "Request":
+        if unknown := options.keys() - CallOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        tags, shapes = options.get("tags"), options.get("shapes") or {}
+        return cls(
+            _arrays(options.get("inputs")),
+            {name: _shape(shape) for name, shape in shapes.items()},
+            options.get("signature"),
+            None if tags is None else names(tags),
+            names(options.get("outputs") or ()),
+            options.get("allow_side_effects", False),
+            options.get("progress", silent),
+        )
+
+
+def names(given: Sequence[str] | str) -> tuple[str, ...]:
+    listed = given.split(",") if isinstance(given, str) else given
+    return tuple(name.strip() for name in listed if name.strip())
+
+
+def _shape(shape: Sequence[int | None] | str) -> tuple[int | None, ...]:
+    return parse_shape(shape if isinstance(shape, str) else ",".join(map(str, shape)))
+
+
+def _arrays(
+    inputs: Mapping[str, Any] | str | os.PathLike[str] | None,
+) -> dict[str, np.ndarray] | None:
+    if inputs is None:
+        return None
+    if isinstance(inputs, Mapping):
+        return {
+            name: np.asarray(value, object if isinstance(value, bytes) else None)
+            for name, value in inputs.items()
+        }
+    next_step = "Save the feeds with numpy.savez(file, NAME=array), and text as dtype S or U."
+    if not isinstance(inputs, str | os.PathLike):
+        raise InputError("The inputs need names. Give a dict of arrays, or an .npz file.")
+    if not Path(inputs).is_file():
+        raise InputError(f"The inputs file {inputs} does not exist. {next_step}")
+    if not zipfile.is_zipfile(inputs):
+        raise InputError(f"{inputs} is not an .npz file, or is truncated. {next_step}")
+    try:
+        with np.load(inputs, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {inputs}: {error}. {next_step}") from error

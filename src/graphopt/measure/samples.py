@@ -1,0 +1,210 @@
+"""Feeds for a signature: the user's, checked, or seeded ones that suit the inputs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.index_ranges import index_limit
+from graphopt.errors import InputError, RunError
+from graphopt.ir import Program, Shape, Signature, TensorRef, types
+from graphopt.ir.signature import find_input
+from graphopt.limits import MAX_CONSTANT_BYTES, MIB
+from graphopt.measure.request import Request
+from graphopt.runtimes import Arrays, Runner
+
+_WORDS = [b"the quick brown fox", b"hello", b"a", b"graphs run fast", b"1"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    feeds: Arrays
+    assumed: dict[str, tuple[int, ...]]
+    """The shapes of the inputs that were generated."""
+
+
+class _Guess(NamedTuple):
+    size: int
+    """For each dynamic axis other than the first."""
+    rank: int
+    """For an input of unknown rank."""
+    tame: bool
+    """Positive numbers, ones and empty strings, for models that reject the varied ones."""
+
+
+_GUESSES = [
+    _Guess(32, 2, False),
+    _Guess(32, 2, True),
+    _Guess(224, 4, False),
+    _Guess(1, 1, True),
+    _Guess(3, 0, False),
+    _Guess(16000, 1, False),
+]
+
+
+class Sampler:
+    def __init__(self, program: Program | None, signature: Signature, request: Request) -> None:
+        self._facts = Facts(program) if program else None
+        self._signature = signature
+        self._given = checked_feeds(signature, request.inputs or {})
+        self._shapes = {name: self._declared(ref) for name, ref in signature.inputs.items()}
+        for name, shape in request.shapes.items():
+            key = find_input(signature, name)
+            _check_shape(key, self._shapes[key], shape)
+            self._shapes[key] = merged_shape(shape, self._shapes[key])
+        if request.inputs is not None and (missing := self._shapes.keys() - self._given.keys()):
+            required = [name for name in missing if not self._has_default(signature.inputs[name])]
+            if required:
+                raise InputError(
+                    f"The inputs lack {', '.join(sorted(required))}. Give an array for each of: "
+                    f"{', '.join(signature.inputs)}."
+                )
+        self._generated = list(self._shapes) if request.inputs is None else []
+
+    @property
+    def has_free_batch(self) -> bool:
+        return any((self._shapes[name] or (1,))[0] is None for name in self._generated)
+
+    def candidates(self, batch: int = 1, seed: int = 0) -> Iterator[Sample]:
+        """The likeliest first. A caller takes the first that the model accepts."""
+        seen = set()
+        for guess in _GUESSES:
+            shapes = {name: _filled(self._shapes[name], batch, guess) for name in self._generated}
+            key = (tuple(shapes.values()), guess.tame and bool(shapes))
+            is_huge = any(math.prod(shape) > 64 * MIB for shape in shapes.values())
+            if key not in seen and not (is_huge and seen):
+                seen.add(key)
+                yield Sample({**self._given, **self._arrays(shapes, guess, seed)}, shapes)
+
+    def first_accepted(
+        self, runner: Runner, batch: int = 1, seed: int = 0
+    ) -> tuple[Sample, Arrays]:
+        """A sample that the model runs on, with finite outputs if there is one."""
+        errors: list[RunError] = []
+        accepted = []
+        for sample in self.candidates(batch, seed):
+            try:
+                outputs = runner.run(self._signature, sample.feeds)
+            except RunError as error:
+                errors.append(error)
+                continue
+            accepted.append((sample, outputs))
+            if all(np.isfinite(a).all() for a in outputs.values() if a.dtype.kind == "f"):
+                return accepted[-1]
+            if len(accepted) > 1:
+                break
+        if accepted:
+            return accepted[0]
+        advice = "Give real ones with --inputs FILE.npz" if self._generated else "Check the inputs"
+        context = " (on generated inputs)" if self._generated else ""
+        raise RunError(f"{errors[0]}{context}. {advice}") from errors[0]
+
+    def _declared(self, ref: TensorRef) -> Shape:
+        if self._facts is None or ref.node_name not in self._facts.program.main:
+            return ref.shape
+        return merged_shape(self._facts.of(self._facts.program.main.value(ref.tensor)).shape, ref.shape)
+
+    def _has_default(self, ref: TensorRef) -> bool:
+        nodes = self._facts.program.main_nodes(ref.tensor) if self._facts else []
+        return any(node.op == "PlaceholderWithDefault" for node in nodes)
+
+    def _arrays(self, shapes: dict[str, tuple[int, ...]], guess: _Guess, seed: int) -> Arrays:
+        random = np.random.default_rng(seed)
+        arrays = {}
+        for name, shape in shapes.items():
+            ref = self._signature.inputs[name]
+            if math.prod(shape) * types.item_bytes(ref.dtype) > MAX_CONSTANT_BYTES:
+                raise InputError(
+                    f"The input {name} of shape {types.format_shape(shape)} would exceed "
+                    f"{MAX_CONSTANT_BYTES // MIB} MiB. Give a smaller one with --shape."
+                )
+            arrays[name] = random_array(random, ref.dtype, shape, guess.tame, self._limit(ref))
+        for stem in [name.removesuffix("/indices") for name in arrays if name.endswith("/indices")]:
+            if f"{stem}/dense_shape" in arrays:
+                count, rank = arrays[f"{stem}/indices"].shape
+                arrays[f"{stem}/indices"] = np.arange(count, dtype=np.int64)[:, None].repeat(rank, 1)
+                arrays[f"{stem}/dense_shape"] = np.full(rank, count, np.int64)
+        return arrays
+
+    def _limit(self, ref: TensorRef) -> int | None:
+        if self._facts is None or ref.dtype not in types.INDEX_TYPES:
+            return None
+        main = self._facts.program.main
+        return index_limit(self._facts, main.value(ref.tensor)) if ref.node_name in main else None
+
+
+def random_array(
+    random: np.random.Generator,
+    dtype: str,
+    shape: tuple[int, ...],
+    tame: bool = False,
+    limit: int | None = None,
+) -> np.ndarray:
+    """Integers stay below `limit`, and are 0 or 1 without one, as a mask's are."""
+    if dtype in types.HANDLES or dtype == "invalid":
+        raise InputError(f"An input of type {dtype} cannot be generated. Use --no-verify.")
+    if dtype == "string":
+        words = np.array([b""] if tame else _WORDS, object)
+        return np.asarray(words[random.integers(len(words), size=shape)], object)
+    kind = types.numpy_dtype(dtype)
+    values: np.ndarray
+    if kind.kind == "b":
+        values = random.integers(2 if shape and not tame else 1, size=shape)
+    elif kind.kind in "iu" and (tame or not shape):
+        values = np.full(shape, 1 if tame else 3)
+    elif kind.kind in "iu":
+        values = random.integers(limit or (2 if dtype in types.INDEX_TYPES else 128), size=shape)
+        if limit is None and dtype in types.INDEX_TYPES:
+            values[..., :1] = 1  # A mask that hides everything gives NaN.
+    else:
+        is_positive = tame or not shape  # A scalar is usually a rate.
+        values = random.uniform(0.1, 1, shape) if is_positive else random.standard_normal(shape)
+    return np.asarray(values).astype(kind)
+
+
+def checked_feeds(signature: Signature, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Keyed by the signature's input names, in its dtypes."""
+    feeds = {}
+    for name, array in arrays.items():
+        key = find_input(signature, name)
+        _check_shape(key, signature.inputs[key].shape, array.shape)
+        feeds[key] = _converted(key, array, signature.inputs[key].dtype)
+    return feeds
+
+
+def _converted(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
+    wanted = None if dtype in types.HANDLES or dtype == "invalid" else types.numpy_dtype(dtype)
+    if dtype == "string" and array.dtype.kind in "SUO":
+        items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
+        return np.array(items, object).reshape(array.shape)
+    if wanted is not None and dtype != "string":
+        both_floats = dtype in types.FLOATS and (array.dtype.kind == "f" or array.dtype == wanted)
+        both_integers = array.dtype.kind in "iu" and wanted.kind in "iu"
+        if array.dtype == wanted or both_floats:
+            return array.astype(wanted, copy=False)
+        if both_integers and np.array_equal(array.astype(wanted), array):
+            return array.astype(wanted)
+    raise InputError(
+        f"The input {name} has dtype {array.dtype}, but the model takes {dtype}. Convert it."
+    )
+
+
+def _check_shape(name: str, declared: Shape, given: Shape) -> None:
+    if not types.shapes_compatible(declared, given):
+        raise InputError(
+            f"The input {name} has shape {types.format_shape(given)}, but the model takes "
+            f"{types.format_shape(declared)}. Give that shape, or change it with --pass fix-shapes."
+        )
+
+
+def _filled(shape: Shape, batch: int, guess: _Guess) -> tuple[int, ...]:
+    if shape is None:
+        shape = (None, None, None, 3) if guess.rank == 4 else (None,) * guess.rank
+    return tuple(
+        size if size is not None else guess.size if axis else batch
+        for axis, size in enumerate(shape)
+    )

@@ -1,0 +1,70 @@
+"""A model as something to run: stored on disk, with its graph at hand."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.errors import InputError
+from graphopt.formats.detect import Format
+from graphopt.formats.model import Model, write_model
+from graphopt.formats.reader import read_model
+from graphopt.ir import Program, Signature
+from graphopt.measure.request import Request
+from graphopt.runtimes import Target
+
+ModelSource: TypeAlias = Model | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Subject:
+    path: Path
+    label: str
+    model: Model
+
+    def signature(self, name: str | None) -> Signature:
+        return select_signature(self.model.program, name)
+
+    def targets(self, program: Program | None = None) -> list[Target]:
+        """Each runtime that users may load it in, the usual one first."""
+        program = program or self.model.program
+        runtimes = ["session"]
+        if self.model.format is Format.SAVED_MODEL and program.signatures:
+            runtimes.insert(program.object_graph is None, "tf2")
+        return [Target(self.path, runtime, program.tags) for runtime in runtimes]
+
+
+def model_of(source: ModelSource, request: Request) -> Model:
+    if isinstance(source, Model):
+        return source
+    fed = [*(request.inputs or ()), *request.shapes]
+    return read_model(Path(source), request.tags, list(dict.fromkeys(fed)), request.outputs)
+
+
+@contextlib.contextmanager
+def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
+    """A path runs as it is stored. A Model may have been edited, so it is written out first."""
+    if isinstance(source, Model):
+        with stored(source) as subject:
+            yield subject
+    else:
+        model = model_of(source, request)
+        yield Subject(model.source, os.fspath(source), model)
+
+
+@contextlib.contextmanager
+def stored(model: Model) -> Iterator[Subject]:
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+        path = Path(scratch, "model")
+        try:
+            write_model(model, path, link_side_files=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write a scratch copy to {scratch}: {error.strerror or error}. Free some "
+                "space, or set TMPDIR."
+            ) from error
+        yield Subject(path, str(model.source), model)
