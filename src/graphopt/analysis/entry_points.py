@@ -29,7 +29,9 @@ def select_signature(program: Program, name: str | None = None) -> Signature:
         raise InputError(f"The model has no signature named {name}. {choice}")
     if not signatures:
         return _graph_signature(program)
-    return signatures[name or (DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else min(signatures))]
+    return signatures[
+        name or (DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else min(signatures))
+    ]
 
 
 def signature_values(program: Program, refs: Iterable[TensorRef]) -> list[Value]:

@@ -203,7 +203,9 @@ class Scope:
                 return [_declared_argument(self.graph, index)]
             return [fact]
         if node.op == "VarHandleOp":
-            return [Fact((), handle=Handle(node.attr("shape"), self.facts.variables.keys.get(node)))]
+            return [
+                Fact((), handle=Handle(node.attr("shape"), self.facts.variables.keys.get(node)))
+            ]
         if node.op in ("Merge", "RefMerge"):
             return [self._merged(node), Fact(())]
         if next(self.facts.program.referenced_functions(node), None) is not None:

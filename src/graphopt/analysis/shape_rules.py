@@ -160,7 +160,10 @@ def _product(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     if left is None or right is None or min(len(left), len(right)) < 2:
         return None
     flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    rows, columns = left[-1 if node.attr(flags[0]) else -2], right[-2 if node.attr(flags[1]) else -1]
+    rows, columns = (
+        left[-1 if node.attr(flags[0]) else -2],
+        right[-2 if node.attr(flags[1]) else -1],
+    )
     return [Fact.of_dims((*(broadcast_sizes([left[:-2], right[:-2]]) or ()), rows, columns))]
 
 

@@ -94,7 +94,9 @@ def _is_plausible(kind: Format, message: Proto) -> bool:
     graph_def = message if kind is Format.GRAPH_DEF else message.graph_def
     misread = any(field.field_number <= 2 for field in unknown_fields.UnknownFieldSet(message))
     nodes = graph_def.node
-    return bool(nodes) and not misread and all(n.name and n.op.isprintable() and n.op for n in nodes)
+    return (
+        bool(nodes) and not misread and all(n.name and n.op.isprintable() and n.op for n in nodes)
+    )
 
 
 def _as_text(data: bytes) -> str | None:

@@ -11,7 +11,6 @@ from graphopt.errors import InputError
 from graphopt.ir import Graph, Program
 from graphopt.tfapi.lazy import Proto, meta_graph_pb2
 
-
 _MAX_MESSAGE_DEPTH = 32
 
 

@@ -78,7 +78,9 @@ def _copy_tree(
     target.mkdir()
     for child in source.iterdir():
         if child.is_dir():
-            _copy_tree(child, target / child.name, skipped, transfer, (*enclosing, source.resolve()))
+            _copy_tree(
+                child, target / child.name, skipped, transfer, (*enclosing, source.resolve())
+            )
         elif not child.exists():
             raise InputError(f"The link {child} leads nowhere. Restore its target, or remove it.")
         elif child.is_file() and child not in skipped:

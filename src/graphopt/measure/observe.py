@@ -43,7 +43,9 @@ class Flattened:
             if function is None or why_cannot_inline(context, call, function):
                 continue
             twins = inline_call(context, call, function)
-            pending += {outer.node: None for inner, outer in twins.items() if inner.node.op != ARGUMENT}
+            pending += {
+                outer.node: None for inner, outer in twins.items() if inner.node.op != ARGUMENT
+            }
             for inner, outer in twins.items():
                 self._places.setdefault((function.name, inner.name), []).append(outer.name)
 

@@ -106,7 +106,9 @@ class Sampler:
     def _declared(self, ref: TensorRef) -> Shape:
         if self._facts is None or ref.node_name not in self._facts.program.main:
             return ref.shape
-        return merged_shape(self._facts.of(self._facts.program.main.value(ref.tensor)).shape, ref.shape)
+        return merged_shape(
+            self._facts.of(self._facts.program.main.value(ref.tensor)).shape, ref.shape
+        )
 
     def _has_default(self, ref: TensorRef) -> bool:
         nodes = self._facts.program.main_nodes(ref.tensor) if self._facts else []
@@ -126,7 +128,9 @@ class Sampler:
         for stem in [name.removesuffix("/indices") for name in arrays if name.endswith("/indices")]:
             if f"{stem}/dense_shape" in arrays:
                 count, rank = arrays[f"{stem}/indices"].shape
-                arrays[f"{stem}/indices"] = np.arange(count, dtype=np.int64)[:, None].repeat(rank, 1)
+                arrays[f"{stem}/indices"] = np.arange(count, dtype=np.int64)[:, None].repeat(
+                    rank, 1
+                )
                 arrays[f"{stem}/dense_shape"] = np.full(rank, count, np.int64)
         return arrays
 

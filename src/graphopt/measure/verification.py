@@ -1,10 +1,12 @@
 """The evidence that two models compute the same."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphopt.errors import CheckError
 from graphopt.measure.compare import Difference
 from graphopt.measure.regions import RegionCheck
+from graphopt.rewriting.results import PassReport
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Verification:
 class VerificationError(CheckError):
     """A result failed verification, and was not written."""
 
-    def __init__(self, verification: Verification) -> None:
+    def __init__(self, verification: Verification, passes: Sequence[PassReport] = ()) -> None:
         super().__init__(" ".join(["Verification failed.", *verification.failures[:3]]))
         self.verification = verification
+        self.passes = list(passes)

@@ -75,7 +75,9 @@ class _Verifier:
         self.reference, self.candidate, self.request = reference, candidate, request
         self.result = Verification(drift_expected=drift_expected)
         self.signature = reference.signature(request.signature)
-        self.tolerance = _default_tolerance(reference, self.signature) if tolerance is None else tolerance
+        self.tolerance = (
+            _default_tolerance(reference, self.signature) if tolerance is None else tolerance
+        )
 
     def run(self) -> Verification:
         first, second = self.reference.model, self.candidate.model
@@ -96,7 +98,9 @@ class _Verifier:
         own = {target.runtime: target for target in self.reference.targets(first)}
         runtime, calls, expected = self._run_reference(list(own.values()), entries)
         if is_main:
-            self._warn_if_uninformative([o for c, o in zip(calls, expected, strict=True) if c.entry is entries[0]])
+            self._warn_if_uninformative(
+                [o for c, o in zip(calls, expected, strict=True) if c.entry is entries[0]]
+            )
         attempts = 0
         for target in self.candidate.targets(second):
             self.request.progress(f"Running the result ({target.runtime} loader)")
@@ -163,7 +167,9 @@ class _Verifier:
                     except RunError as error:
                         if not calls:
                             raise
-                        self._skipped(f"The signature {entry.reference.name} at batch {batch}", error)
+                        self._skipped(
+                            f"The signature {entry.reference.name} at batch {batch}", error
+                        )
                     else:
                         calls.append(_Call(entry, sample))
                         expected.append(outputs)
@@ -190,7 +196,11 @@ class _Verifier:
         return True
 
     def _comparisons(
-        self, target: Target, calls: list[_Call], expected: list[Arrays], actual: list[Arrays] | RunError
+        self,
+        target: Target,
+        calls: list[_Call],
+        expected: list[Arrays],
+        actual: list[Arrays] | RunError,
     ) -> list[Comparison]:
         if isinstance(actual, RunError):
             return []
@@ -226,13 +236,17 @@ class _Verifier:
         first, last = arrays[0], arrays[-1]
         if self.request.inputs is not None or len(arrays) < 2 or not self.signature.inputs:
             return False
-        return compare("", first, last[: len(first)] if last.ndim and first.ndim else last, 1e-7).agrees
+        return compare(
+            "", first, last[: len(first)] if last.ndim and first.ndim else last, 1e-7
+        ).agrees
 
     def _skipped(self, what: str, error: InputError) -> None:
         self.result.warnings.append(f"{what} was not compared. {str(error).rstrip('.')}.")
 
 
-def _replay(target: Target, calls: list[_Call], of_candidate: bool = False) -> list[Arrays] | RunError:
+def _replay(
+    target: Target, calls: list[_Call], of_candidate: bool = False
+) -> list[Arrays] | RunError:
     try:
         with opened(target) as runner:
             return [

@@ -11,7 +11,7 @@ from graphopt.rewriting import PassContext, register_pass
 from graphopt.rewriting.specialising import own_copy
 
 
-@register_pass("fix-shapes")
+@register_pass("fix-shapes", changes_signature=True)
 def fix_shapes(context: PassContext, **shapes: str) -> None:
     """Give the signature's inputs the shapes from --shape, or from options such as
     images=1,224,224,3, and propagate them."""

@@ -63,7 +63,9 @@ class Builder:
         """An int32 vector of numbers and int32 scalars."""
         if not any(isinstance(element, Value) for element in elements):
             return self.const(elements, "int32")
-        return self.op("Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements])
+        return self.op(
+            "Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements]
+        )
 
     def size_of(self, value: Value, axis: int) -> Value:
         """The run-time size of an axis, as an int32 scalar."""

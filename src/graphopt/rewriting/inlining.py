@@ -143,7 +143,9 @@ def inline_all_calls(context: PassContext, graph: Graph) -> int:
     for node in topological_order(graph):
         if (function := calls.callee(context.program, node)) is None:
             continue
-        reason = why_keep_call(context, node, function) or why_cannot_inline(context, node, function)
+        reason = why_keep_call(context, node, function) or why_cannot_inline(
+            context, node, function
+        )
         if reason is None:
             context.applied(node, "inline call")
             inline_call(context, node, function)

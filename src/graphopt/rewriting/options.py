@@ -65,7 +65,9 @@ class Option:
             converted = None
         is_finite = not isinstance(converted, float) or math.isfinite(converted)
         if converted is None or not is_finite or (self.choices and converted not in self.choices):
-            raise InputError(f"{self.name}={value} is not valid. Write {self.name}={self.placeholder}.")
+            raise InputError(
+                f"{self.name}={value} is not valid. Write {self.name}={self.placeholder}."
+            )
         return converted
 
 

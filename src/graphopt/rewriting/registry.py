@@ -21,6 +21,7 @@ class Pass:
     summary: str
     options: dict[str, Option]
     run: Callable[..., None]
+    changes_signature: bool = False
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check and convert the options. A pass with `**others` gets the unknown ones as text."""
@@ -33,7 +34,9 @@ class Pass:
             elif takes_others:
                 bound[key] = str(value)
             else:
-                known = f"It takes: {', '.join(self.options)}." if self.options else "It takes none."
+                known = (
+                    f"It takes: {', '.join(self.options)}." if self.options else "It takes none."
+                )
                 raise InputError(f"The pass {self.name} has no option {key}. {known}")
         for option in self.options.values():
             if option.required and option.name not in bound:
@@ -48,7 +51,11 @@ REGISTERED: dict[str, Pass] = {}
 
 
 def register_pass(
-    name: str, fidelity: Fidelity = "exact", use: Use = "trainable"
+    name: str,
+    fidelity: Fidelity = "exact",
+    use: Use = "trainable",
+    *,
+    changes_signature: bool = False,
 ) -> Callable[[PassFunction], PassFunction]:
     """Register `function(context, *, option=default, ...)`. Its docstring is its summary."""
     if fidelity not in get_args(Fidelity) or use not in get_args(Use):
@@ -60,9 +67,12 @@ def register_pass(
     def register(function: PassFunction) -> PassFunction:
         earlier = REGISTERED.get(name)
         if earlier is not None and earlier.run.__module__ != function.__module__:
-            raise PassError(f"{earlier.run.__module__} has a pass named {name}. Choose another name.")
+            raise PassError(
+                f"{earlier.run.__module__} has a pass named {name}. Choose another name."
+            )
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
-        REGISTERED[name] = Pass(name, fidelity, use, summary, declared_options(function), function)
+        options = declared_options(function)
+        REGISTERED[name] = Pass(name, fidelity, use, summary, options, function, changes_signature)
         return function
 
     return register

@@ -61,7 +61,11 @@ class Rewriter(Builder):
         return len(shape)
 
     def static_dim(self, value: Value, axis: int) -> int:
-        size = (self.shape(value) or ())[axis] if -self.rank(value) <= axis < self.rank(value) else None
+        size = (
+            (self.shape(value) or ())[axis]
+            if -self.rank(value) <= axis < self.rank(value)
+            else None
+        )
         if size is None:
             self.decline(f"axis {axis} of {value.name} has no fixed size")
         return size
@@ -84,7 +88,9 @@ class Rewriter(Builder):
         # Asking the earliest tensor of that size leaves later ones free to be fused or removed.
         if isinstance(size, Dim) and size.value.node in self.graph:
             origin = size.value.node
-            if origin not in self.matched and not self.context.ordering(self.graph).is_gated(value.node):
+            if origin not in self.matched and not self.context.ordering(self.graph).is_gated(
+                value.node
+            ):
                 return self.size_of(size.value, size.axis)
         return self.size_of(value, axis)
 

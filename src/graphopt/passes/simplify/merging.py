@@ -11,9 +11,7 @@ from graphopt.ir.traversal import topological_order
 from graphopt.rewriting import PassContext
 
 # An Identity that is still there stands for a result, a branch or a wait.
-_DISTINCT = (
-    INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {"Identity", "NoOp"}
-)
+_DISTINCT = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {"Identity", "NoOp"}
 _DESCRIPTIVE_ATTRS = ("_output_shapes", "_class")
 
 

@@ -1,0 +1,32 @@
+"""The public surface. `graphopt` re-exports exactly these names."""
+
+from graphopt.api.checking import bench, verify
+from graphopt.api.loading import load
+from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
+from graphopt.errors import CheckError, GraphoptError, InputError, PassError
+from graphopt.formats.model import Model
+from graphopt.measure.bench import Benchmark
+from graphopt.measure.verification import Verification, VerificationError
+from graphopt.rewriting import register_pass
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.results import PassReport
+
+__all__ = [
+    "Benchmark",
+    "CheckError",
+    "GraphoptError",
+    "InputError",
+    "Model",
+    "PassError",
+    "PassReport",
+    "PassSpec",
+    "RewriteResult",
+    "Verification",
+    "VerificationError",
+    "bench",
+    "list_passes",
+    "load",
+    "register_pass",
+    "rewrite",
+    "verify",
+]

@@ -1,0 +1,134 @@
+"""Rewriting a model, with the evidence."""
+
+import contextlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Unpack
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.formats import atomic
+from graphopt.formats.model import Model, write_model
+from graphopt.ir import types
+from graphopt.measure.compare import TOLERANCE
+from graphopt.measure.regions import check_region
+from graphopt.measure.request import CallOptions, Request
+from graphopt.measure.subject import ModelSource, Subject, model_of, stored
+from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.verify import verify_subjects
+from graphopt.passes import catalogue
+from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.results import PassReport
+from graphopt.tune.applying import PassList, Step, apply_steps, resolve
+
+_KERAS_WARNING = (
+    "Keras' load_model rebuilds the layers from this model's Keras metadata (keras_metadata.pb) "
+    "and ignores graph edits. Load the result with tf.saved_model.load or TF Serving."
+)
+
+
+@dataclass
+class RewriteResult:
+    model: Model
+    passes: list[PassReport]
+    verification: Verification | None = None
+    """None when it was skipped."""
+    output: Path | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+        return self.model.save(path, force=force)
+
+
+def list_passes() -> list[Pass]:
+    """Every pass that can be named, with its contract and options."""
+    return catalogue()
+
+
+def rewrite(
+    model: ModelSource,
+    passes: PassList = (),
+    *,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    verify: bool = True,
+    tolerance: float | None = None,
+    **options: Unpack[CallOptions],
+) -> RewriteResult:
+    """Apply passes such as "depthwise" or "freeze:max_bytes=4096" to a copy of the model.
+
+    The result is compared with the original, on its outputs and on each rewritten region. If
+    that fails, VerificationError is raised and nothing is written to `output`.
+    """
+    steps, request = resolve(passes), Request.of(options)
+    request.progress("Reading the model")
+    original = model_of(model, request)
+    if request.signature is not None:
+        select_signature(original.program, request.signature)
+    if output is not None:
+        atomic.check_output(Path(output), [original.source, original.given_path], force)
+    edited = original.copy() if verify or original is model else original
+    result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
+    if edited.has_keras_metadata and steps:
+        result.warnings.append(_KERAS_WARNING)
+
+    with contextlib.ExitStack() as stack:
+        if output is not None:
+            request.progress("Writing the result")
+            draft = stack.enter_context(atomic.staged(Path(output)))
+            write_model(edited, draft)
+        if verify:
+            if output is None:
+                candidate = stack.enter_context(stored(edited))
+            else:
+                candidate = Subject(draft, os.fspath(output), edited)
+            baseline = _baseline(original, result, steps, request)
+            if baseline is model or baseline is not original:
+                reference = stack.enter_context(stored(baseline))
+            else:
+                reference = Subject(original.source, str(model), original)
+            result.verification = _verified(reference, candidate, result.passes, request, tolerance)
+    result.output = None if output is None else Path(output)
+    return result
+
+
+def _baseline(original: Model, result: RewriteResult, steps: list[Step], request: Request) -> Model:
+    """The original, unless it refuses the input shapes that the result now takes."""
+    if not any(step.definition.changes_signature for step in steps):
+        return original
+    old, new = (select_signature(m.program, request.signature) for m in (original, result.model))
+    if all(
+        types.shapes_compatible(ref.shape, new.inputs[k].shape) for k, ref in old.inputs.items()
+    ):
+        return original
+    reshaped = original.copy()
+    apply_steps(reshaped, [s for s in steps if s.definition.changes_signature], request, False)
+    result.warnings.append(
+        "The original does not take the new input shapes, so the result was compared with the "
+        "original under those shapes. That shows that it runs, not that it was built for them."
+    )
+    return reshaped
+
+
+def _verified(
+    reference: Subject,
+    candidate: Subject,
+    reports: list[PassReport],
+    request: Request,
+    tolerance: float | None,
+) -> Verification:
+    drifts = any(report.fidelity != "exact" and report.applied_sites for report in reports)
+    # A tolerance given for an inexact pass is a limit on its drift.
+    verification = verify_subjects(
+        reference, candidate, request, tolerance, drift_expected=drifts and tolerance is None
+    )
+    request.progress("Comparing the rewritten regions")
+    verification.regions = [
+        check_region(region, max(tolerance or 0, TOLERANCE))
+        for report in reports
+        if report.fidelity == "exact"
+        for region in report.regions
+    ]
+    if not verification.ok:
+        raise VerificationError(verification, reports)
+    return verification

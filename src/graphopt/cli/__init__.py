@@ -1,0 +1,1 @@
+"""The command line: one file a command. Commands import the library only when they run."""

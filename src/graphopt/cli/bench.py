@@ -1,0 +1,34 @@
+"""`graphopt bench`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("models", type=common.PATH, nargs=-1, required=True)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="How long to time the steady calls.  [default: 4 for each model]",
+)
+@common.handled
+@common.calling
+def bench(ui: Terminal, call: CallOptions, models: list[Path], seconds: float | None) -> None:
+    """Time MODELS in turns, and compare each with the first."""
+    from graphopt.report.benchmark import benchmark_json, benchmark_text
+
+    result = graphopt.bench(*models, seconds=seconds, **call)
+    ui.show(benchmark_text(result))
+    ui.emit({"ok": True, **benchmark_json(result)})

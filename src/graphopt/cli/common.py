@@ -1,0 +1,153 @@
+"""What the commands share: options, error handling and exit codes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from graphopt.errors import CheckError, GraphoptError, InputError
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+Body: TypeAlias = Callable[..., int | None]
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def options(*decorators: Callable[[Body], Body]) -> Callable[[Body], Body]:
+    """Several click options as one decorator, in the order that --help lists them."""
+    return lambda body: functools.reduce(lambda f, add: add(f), reversed(decorators), body)
+
+
+def handled(body: Body) -> Body:
+    """The innermost decorator of a command. Passes a Terminal first, and sets the exit code."""
+
+    @options(
+        click.option(
+            "--load-library", "libraries", multiple=True, metavar="FILE", help="Load an op library."
+        ),
+        click.option(
+            "--import",
+            "modules",
+            multiple=True,
+            metavar="MODULE",
+            help="Import a module or .py file that registers ops or passes.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout."),
+        click.option("-v", "--verbose", is_flag=True, help="Show TensorFlow's log and tracebacks."),
+    )
+    @functools.wraps(body)
+    def run(
+        libraries: list[str], modules: list[str], as_json: bool, verbose: bool, **given: Any
+    ) -> int:
+        from graphopt.cli.terminal import terminal
+
+        with terminal(as_json, verbose) as ui:
+            try:
+                if libraries or modules:
+                    from graphopt.runtimes.extensions import load_extensions
+
+                    load_extensions(libraries, modules)
+                return body(ui, **given) or 0
+            except BrokenPipeError:
+                raise
+            except Exception as error:
+                return _report(ui, error, verbose)
+
+    return run
+
+
+def _report(ui: Terminal, error: Exception, verbose: bool) -> int:
+    if verbose:
+        import traceback
+
+        traceback.print_exception(error)
+    message = str(error)
+    if isinstance(error, MemoryError):
+        message = "The machine ran out of memory. Use smaller inputs, or --no-verify."
+    elif isinstance(error, OSError):
+        message = f"{error}. Check the path, its permissions and the free space."
+    elif not isinstance(error, GraphoptError):
+        message = (
+            f"Unexpected {type(error).__name__}: {message[:300]}. The model may be malformed; "
+            "run again with --verbose for the details."
+        )
+    ui.fail(message)
+    ui.emit({"ok": False, "error": message})
+    return CHECK_FAILED if isinstance(error, CheckError) else BAD_INPUT
+
+
+def calling(body: Body) -> Body:
+    """Below `handled`: adds the options that say how to call a model, and passes them as `call`."""
+
+    @options(
+        click.option(
+            "--inputs", type=PATH, metavar="FILE.npz", help="Feeds, by input or tensor name."
+        ),
+        click.option(
+            "--shape", "shapes", multiple=True, metavar="NAME=1,224,224,3", help="An input's shape."
+        ),
+        click.option("--signature", metavar="NAME", help="The signature to call."),
+        click.option("--tags", metavar="A,B", help="The MetaGraph to use."),
+        click.option("--outputs", metavar="A,B", help="A GraphDef's fetches and ops to keep."),
+        click.option(
+            "--allow-side-effects", is_flag=True, help="Run ops that write files or call Python."
+        ),
+    )
+    @functools.wraps(body)
+    def run(ui: Terminal, **given: Any) -> int | None:
+        call: CallOptions = {
+            "inputs": given.pop("inputs"),
+            "shapes": _one_shape_each(given.pop("shapes")),
+            "signature": given.pop("signature"),
+            "tags": given.pop("tags"),
+            "outputs": given.pop("outputs"),
+            "allow_side_effects": given.pop("allow_side_effects"),
+            "progress": ui.progress,
+        }
+        return body(ui, call=call, **given)
+
+    return run
+
+
+def _one_shape_each(given: list[str]) -> dict[str, str]:
+    shapes: dict[str, str] = {}
+    for item in given:
+        name, equals, shape = item.rpartition("=")
+        if not equals or not name:
+            raise InputError(f"Cannot read --shape {item}. Write --shape NAME=1,224,224,3.")
+        if shapes.setdefault(name, shape) != shape:
+            raise InputError(f"--shape gives {name} two shapes. Give one.")
+    return shapes
+
+
+writing = options(
+    click.option("-o", "--output", type=PATH, help="Where to write. Default: beside the input."),
+    click.option("--force", is_flag=True, help="Replace an existing output."),
+)
+
+tolerance_option = click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="T",
+    help="Allowed error, as a share of each output's scale.  [default: 1e-4]",
+)
+
+
+def beside(model: Path, ending: str = "optimized") -> Path:
+    """The default output: a sibling of the model's file or folder."""
+    path = model.resolve() if model.name in ("", "..") else model
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        path = path.resolve().parent
+    if path.is_dir():
+        return path.with_name(f"{path.name}-{ending}")
+    return path.with_name(f"{path.stem}-{ending}{path.suffix}")

@@ -1,0 +1,53 @@
+"""The `graphopt` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+import graphopt
+from graphopt.cli.bench import bench
+from graphopt.cli.passes import passes
+from graphopt.cli.rewrite import rewrite
+from graphopt.cli.verify import verify
+
+_INTERRUPTED = 130
+
+COMMANDS = [
+    rewrite,
+    verify,
+    bench,
+    passes,
+]
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(graphopt.__version__, prog_name="graphopt")
+def cli() -> None:
+    """Rewrite TensorFlow models, prove that they compute the same, and time them.
+
+    Exit status: 0 on success, 1 when a check fails, 2 for bad usage or input.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return int(cli.main(arguments, "graphopt", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        return _INTERRUPTED
+
+
+def run() -> None:
+    # As an exception, the signal removes unfinished outputs and workers on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    status = main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # TensorFlow logs while it shuts down, too.
+    sys.exit(status)

@@ -1,0 +1,24 @@
+"""`graphopt passes`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+
+
+@click.command()
+@common.handled
+def passes(ui: Terminal) -> None:
+    """List the passes, with their options and contracts."""
+    from graphopt.report.passes import catalogue_json, catalogue_text
+
+    found = graphopt.list_passes()
+    ui.show(catalogue_text(found))
+    ui.emit({"ok": True, "passes": catalogue_json(found)})

@@ -1,0 +1,90 @@
+"""`graphopt rewrite`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("model", type=common.PATH)
+@click.option(
+    "-p",
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="NAME[:KEY=VALUE,...]",
+    help="A pass to apply; repeat it for more. See `graphopt passes`.",
+)
+@common.writing
+@click.option("--no-verify", is_flag=True, help="Write the result without running it.")
+@common.tolerance_option
+@click.option("--bench", is_flag=True, help="Time the result against the original.")
+@click.option("--explain", is_flag=True, help="List each applied and declined site.")
+@common.handled
+@common.calling
+def rewrite(
+    ui: Terminal,
+    call: CallOptions,
+    model: Path,
+    passes: list[str],
+    output: Path | None,
+    force: bool,
+    no_verify: bool,
+    tolerance: float | None,
+    bench: bool,
+    explain: bool,
+) -> int:
+    """Apply passes to MODEL, verify the result, and write it."""
+    from graphopt.report import text
+    from graphopt.report.benchmark import benchmark_json, benchmark_text
+    from graphopt.report.passes import pass_json, pass_text
+    from graphopt.report.verification import verification_json, verification_text
+
+    output = output or common.beside(model)
+    verification: graphopt.Verification | None
+    try:
+        result = graphopt.rewrite(
+            model,
+            passes,
+            output=output,
+            force=force,
+            verify=not no_verify,
+            tolerance=tolerance,
+            **call,
+        )
+    except graphopt.VerificationError as error:
+        reports, verification, warnings = error.passes, error.verification, []
+        is_written = False
+    else:
+        reports, warnings, is_written = result.passes, result.warnings, True
+        verification = result.verification
+    for report in reports:
+        ui.show(pass_text(report, explain))
+    ui.show(map(text.warning, warnings))
+    ui.show(
+        [text.line("Not verified.")] if verification is None else verification_text(verification)
+    )
+    ui.show([text.line(f"Wrote {output}" if is_written else "Nothing was written.")])
+    timing = graphopt.bench(model, output, **call) if bench and is_written else None
+    ui.show(benchmark_text(timing) if timing else ())
+    ui.emit(
+        {
+            "ok": is_written,
+            "output": output if is_written else None,
+            "passes": [pass_json(report) for report in reports],
+            "warnings": warnings,
+            "verification": None if verification is None else verification_json(verification),
+            "bench": benchmark_json(timing) if timing else None,
+        }
+    )
+    return 0 if is_written else common.CHECK_FAILED

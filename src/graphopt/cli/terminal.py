@@ -1,0 +1,90 @@
+"""The user's streams, kept apart from what TensorFlow prints."""
+
+import contextlib
+import faulthandler
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TextIO
+
+from rich.console import Console, RenderableType
+from rich.status import Status
+
+from graphopt.report.text import line
+
+JSON_VERSION = 1
+_QUIET_SECONDS = 10
+_PIPE_WIDTH = 160
+
+
+class Terminal:
+    def __init__(self, out: TextIO, errors: TextIO, as_json: bool) -> None:
+        self._out = out
+        self._as_json = as_json
+        self._console = Console(file=out, width=None if out.isatty() else _PIPE_WIDTH)
+        self._errors = Console(file=errors)
+        self._status: Status | None = None
+        self._started = time.monotonic()
+
+    def progress(self, step: str) -> None:
+        """A spinner on a terminal. In a log, a line for each step once the work proves long."""
+        if self._errors.is_terminal:
+            self._status = self._status or self._errors.status(line(step))
+            self._status.update(line(step))
+            self._status.start()
+        elif time.monotonic() - self._started > _QUIET_SECONDS:
+            self._errors.print(line(f"{step}..."), soft_wrap=True)
+
+    def show(self, parts: Iterable[RenderableType]) -> None:
+        """Text for people. With --json it is left out."""
+        self.stop_progress()
+        for part in () if self._as_json else parts:
+            self._console.print(part, soft_wrap=hasattr(part, "plain"))
+
+    def emit(self, document: Mapping[str, Any]) -> None:
+        """The command's one JSON document. Without --json it is left out."""
+        self.stop_progress()
+        if self._as_json:
+            strict = _finite({"version": JSON_VERSION, **document})
+            print(json.dumps(strict, indent=2, default=str), file=self._out)
+
+    def fail(self, message: str) -> None:
+        self.stop_progress()
+        self._errors.print(line(f"Error: {message}", "red"), soft_wrap=True)
+
+    def stop_progress(self) -> None:
+        if self._status is not None:
+            self._status.stop()
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def terminal(as_json: bool, verbose: bool) -> Iterator[Terminal]:
+    """TensorFlow's C++ writes straight to descriptors 1 and 2, so those are what gets moved."""
+    with contextlib.ExitStack() as stack:
+        out, errors = (
+            stack.enter_context(open(os.dup(number), "w", errors="backslashreplace", buffering=1))
+            for number in (1, 2)
+        )
+        noise = errors if verbose else stack.enter_context(open(os.devnull, "w"))
+        for number, own in ((1, out), (2, errors)):
+            os.dup2(noise.fileno(), number)
+            stack.callback(os.dup2, own.fileno(), number)
+        stack.callback(sys.stdout.flush)
+        if not faulthandler.is_enabled():
+            faulthandler.enable(errors, all_threads=False)  # A crash must not be silent.
+            stack.callback(faulthandler.disable)
+        result = Terminal(out, errors, as_json)
+        stack.callback(result.stop_progress)
+        yield result

@@ -1,0 +1,33 @@
+"""`graphopt verify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("reference", type=common.PATH)
+@click.argument("candidate", type=common.PATH)
+@common.tolerance_option
+@common.handled
+@common.calling
+def verify(
+    ui: Terminal, call: CallOptions, reference: Path, candidate: Path, tolerance: float | None
+) -> int:
+    """Check that CANDIDATE gives the same outputs as REFERENCE."""
+    from graphopt.report.verification import verification_json, verification_text
+
+    result = graphopt.verify(reference, candidate, tolerance=tolerance, **call)
+    ui.show(verification_text(result))
+    ui.emit(verification_json(result))
+    return 0 if result.ok else common.CHECK_FAILED

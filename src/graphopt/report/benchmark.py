@@ -1,0 +1,53 @@
+"""A benchmark's outcome."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+
+from graphopt.measure.bench import Benchmark
+from graphopt.measure.paired import SpeedUp
+from graphopt.report import text
+
+
+def benchmark_text(result: Benchmark) -> Iterator[RenderableType]:
+    source = "generated inputs, with assumed shapes" if result.generated else "the given inputs"
+    yield text.line(f"Timed in {result.rounds} rounds on {source}: {text.shapes(result.shapes)}")
+    yield text.table(
+        ["Model", "Load", "First call", "Latency", "Peak memory"],
+        [
+            [
+                timing.model,
+                text.duration(timing.load_seconds),
+                text.duration(timing.first_call_seconds),
+                text.duration(timing.latency_seconds),
+                text.size(timing.peak_memory_bytes),
+            ]
+            for timing in result.timings
+        ],
+    )
+    for timing in result.timings:
+        if timing.speed_up is not None:
+            yield text.line(f"Speed-up of {timing.model}: {describe(timing.speed_up)}", "bold")
+
+
+def describe(speed_up: SpeedUp) -> str:
+    figures = f"{speed_up.ratio:.2f}x (95% interval {speed_up.low:.2f} to {speed_up.high:.2f})"
+    if speed_up.within_noise:
+        return f"{figures}, within the noise"
+    return f"{figures}, {'faster' if speed_up.ratio > 1 else 'slower'}"
+
+
+def benchmark_json(result: Benchmark) -> dict[str, Any]:
+    timings = [
+        {**dataclasses.asdict(timing), "speed_up": speed_up_json(timing.speed_up)}
+        for timing in result.timings
+    ]
+    return {**dataclasses.asdict(result), "timings": timings}
+
+
+def speed_up_json(speed_up: SpeedUp | None) -> dict[str, Any] | None:
+    if speed_up is None:
+        return None
+    return {**dataclasses.asdict(speed_up), "within_noise": speed_up.within_noise}

@@ -1,0 +1,50 @@
+"""Building blocks of terminal output. Users' text never passes through rich's markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from graphopt.ir.types import format_shape
+
+
+def line(text: str, style: str = "") -> Text:
+    """Control characters are spelled out, so that a node's name cannot steer the terminal."""
+    safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return Text(safe, style=style)
+
+
+def warning(text: str) -> Text:
+    return line(f"Warning: {text}", "yellow")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Table:
+    """The first `left` columns hold text, and the others numbers."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        result.add_column(
+            line(heading), justify="left" if index < left else "right", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*map(line, row))
+    return result
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s" if seconds < 100 else f"{seconds:.0f} s"
+    value, unit = (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "us")
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def shapes(by_name: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {format_shape(shape)}" for name, shape in by_name.items())

@@ -1,0 +1,1 @@
+"""Applies sequences of passes, and searches for the best one."""

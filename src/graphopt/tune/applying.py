@@ -1,0 +1,68 @@
+"""Applies a sequence of passes to a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from graphopt.formats.model import Model
+from graphopt.measure.observe import observer
+from graphopt.measure.request import Request
+from graphopt.passes import find_pass
+from graphopt.rewriting.context import Settings
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.pipeline import run_pass
+from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.results import PassReport
+
+PassList: TypeAlias = Iterable[str | PassSpec] | str | PassSpec
+
+
+@dataclass(frozen=True)
+class Step:
+    """A pass with checked options."""
+
+    definition: Pass
+    options: dict[str, Any]
+
+    @property
+    def spec(self) -> PassSpec:
+        return PassSpec(self.definition.name, self.options)
+
+
+def resolve(passes: PassList) -> list[Step]:
+    """Needs no TensorFlow, so a mistyped name is reported at once."""
+    steps = []
+    for given in [passes] if isinstance(passes, str | PassSpec) else passes:
+        spec = PassSpec.parse(given) if isinstance(given, str) else given
+        definition = find_pass(spec.name)
+        steps.append(Step(definition, definition.bind(spec.options)))
+    return steps
+
+
+def apply_steps(
+    model: Model, steps: Iterable[Step], request: Request, records_regions: bool = True
+) -> list[PassReport]:
+    """Edits `model` in place. Each report is about the selected MetaGraph."""
+    settings = Settings(
+        request.signature,
+        request.shapes,
+        observer(model, request),
+        shares_weights=len(model.programs) > 1,
+        records_regions=records_regions,
+    )
+    other_settings = Settings(shares_weights=True, records_regions=False)
+    reports = []
+    for step in steps:
+        request.progress(f"Applying {step.definition.name}")
+        reports.append(run_pass(model.program, step.definition, step.options, settings))
+        if not model.only_selected and _suits_every_meta_graph(step.definition):
+            for program in model.programs:
+                if program is not model.program:
+                    run_pass(program, step.definition, step.options, other_settings)
+    return reports
+
+
+def _suits_every_meta_graph(definition: Pass) -> bool:
+    """Another MetaGraph may be the one that trains, and has inputs of its own."""
+    is_neutral = (definition.fidelity, definition.use) == ("exact", "trainable")
+    return is_neutral and not definition.changes_signature
