@@ -16,13 +16,15 @@ def evaluate(node: Node, arrays: Sequence[np.ndarray], **attrs: Any) -> list[np.
     if op_def is None or dtypes is None:
         return None
     for declared in op_def.attr:
-        if declared.name in node.attrs and declared.name not in attrs:
+        # Exports strip default attributes, and eager execution does not put all of them back.
+        is_known = declared.name in node.attrs or declared.HasField("default_value")
+        if is_known and declared.name not in attrs:
             attrs[declared.name] = _eager_attr(node, declared)
     return run_kernel(node.op, arrays, attrs, len(dtypes))
 
 
 def _eager_attr(node: Node, declared: Proto) -> Any:
-    proto = node.attrs[declared.name]
+    proto = node.attrs.get(declared.name, declared.default_value)
     if declared.type == "type":
         return proto.type
     return list(proto.list.type) if declared.type == "list(type)" else node.attr(declared.name)

@@ -69,7 +69,7 @@ class Inference:
         arrays = [array for fact in inputs if (array := fact.small) is not None]
         if len(arrays) == len(inputs):
             results = self._run(node, arrays)
-            return results and [Fact.of_array(result) for result in results]
+            return [Fact.of_array(result) for result in results] if results else None
         if node.op in _DATA_INPUTS and node.output(0).dtype in types.INDEX_TYPES:
             return self._rearranged(node, inputs, facts)
         return None

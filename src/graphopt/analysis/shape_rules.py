@@ -5,9 +5,10 @@ A rule returns None to leave the op to TensorFlow.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import TypeVar
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import UNKNOWN, Constant, Dim, Entry, Fact, Handle, merged_shape
@@ -15,10 +16,11 @@ from graphopt.ir import Node, Shape, types
 
 ShapeRule = Callable[[Node, list[Fact]], list[Fact] | None]
 RULES: dict[str, ShapeRule] = {}
+_R = TypeVar("_R", bound=ShapeRule)
 
 
-def _rule(ops: str | Iterable[str]) -> Callable[[ShapeRule], ShapeRule]:
-    def register(rule: ShapeRule) -> ShapeRule:
+def _rule(ops: str | Iterable[str]) -> Callable[[_R], _R]:
+    def register(rule: _R) -> _R:
         RULES.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, rule))
         return rule
 
@@ -114,7 +116,7 @@ def _reshape(_: Node, inputs: list[Fact]) -> list[Fact] | None:
     return [Fact.of_dims(tuple(left_over if size in (-1, None) else size for size in target))]
 
 
-def _quotient(whole: tuple[Entry, ...], parts: list[Entry]) -> Entry:
+def _quotient(whole: tuple[Entry, ...], parts: Sequence[Entry]) -> Entry:
     if None in whole:
         return None
     symbols = Counter(size for size in whole if isinstance(size, Dim))

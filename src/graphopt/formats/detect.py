@@ -92,7 +92,8 @@ def _is_plausible(kind: Format, message: Proto) -> bool:
             _is_plausible(Format.META_GRAPH, meta) for meta in message.meta_graphs
         )
     graph_def = message if kind is Format.GRAPH_DEF else message.graph_def
-    misread = any(field.field_number <= 2 for field in unknown_fields.UnknownFieldSet(message))
+    unknown: Proto = unknown_fields.UnknownFieldSet(message)
+    misread = any(field.field_number <= 2 for field in unknown)
     nodes = graph_def.node
     return (
         bool(nodes) and not misread and all(n.name and n.op.isprintable() and n.op for n in nodes)

@@ -11,7 +11,7 @@ import networkx as nx
 
 from graphopt.errors import InputError
 from graphopt.formats import atomic, writer
-from graphopt.formats.detect import Format
+from graphopt.formats.detect import SAVED_MODEL_FILES, Format
 from graphopt.ir import Program, Signature, Weights
 from graphopt.ir.text import to_text
 
@@ -87,7 +87,7 @@ def write_model(model: Model, path: Path, link_side_files: bool = False) -> None
     """Write to a fresh path, with none of the checks of `Model.save`."""
     if model.format is not Format.SAVED_MODEL:
         writer.write_graph_file(model.program, model.format, model.is_text, path)
-    elif not any((model.source / name).exists() for name in writer.SAVED_MODEL_FILES):
+    elif not any((model.source / name).exists() for name in SAVED_MODEL_FILES):
         raise InputError(f"{model.source} is gone, and its weights with it. Load the model again.")
     else:
         writer.write_saved_model(model.programs, model.source, path, link_side_files)

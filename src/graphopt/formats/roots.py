@@ -74,7 +74,7 @@ def _strings_in(blob: bytes, depth: int = 0) -> Iterator[str]:
     """Every string in a serialised message of unknown type, such as a loop context."""
     yield blob.decode("utf-8", "replace")
     try:
-        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(blob))
+        fields: Proto = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(blob))
     except DecodeError:
         return
     for field in fields:

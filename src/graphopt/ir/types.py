@@ -31,7 +31,8 @@ def dtype_enum(name: str) -> int:
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(tf.as_dtype(name).as_numpy_dtype)
+    scalar_type: type[np.generic] = tf.as_dtype(name).as_numpy_dtype
+    return np.dtype(scalar_type)
 
 
 def dtype_of(array: np.ndarray) -> str:

@@ -71,7 +71,7 @@ class Sampler:
 
     def candidates(self, batch: int = 1, seed: int = 0) -> Iterator[Sample]:
         """The likeliest first. A caller takes the first that the model accepts."""
-        seen = set()
+        seen: set[object] = set()
         for guess in _GUESSES:
             shapes = {name: _filled(self._shapes[name], batch, guess) for name in self._generated}
             key = (tuple(shapes.values()), guess.tame and bool(shapes))

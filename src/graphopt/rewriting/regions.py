@@ -62,7 +62,8 @@ def _cut_out(rw: Rewriter, rule_name: str) -> Region | None:
         return None
     if not all(is_inside(old) for old, _ in pairs):
         return None
-    graph, inputs = Graph(), {}
+    graph = Graph()
+    inputs: dict[str, RegionInput] = {}
     twins: dict[Value, Value] = {}
     copies: dict[Node, Node] = {}
     for value in values:

@@ -1,5 +1,6 @@
 """A Session, loaded in the way of TF Serving. It also runs bare graphs."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ class SessionRunner:
             kind, message, _ = detect.parse(target.path)
             return self.load_graph(message if kind is Format.GRAPH_DEF else message.graph_def)
         with reported("A Session cannot load the model"), self.session.graph.as_default():
-            tf.compat.v1.saved_model.load(self.session, list(target.tags), str(target.path))
+            # The wrapper only adds a deprecation warning, which is not the user's to act on.
+            load_into = inspect.unwrap(tf.compat.v1.saved_model.load)
+            load_into(self.session, list(target.tags), str(target.path))
         return self
 
     def load_graph(self, graph_def: Proto) -> "SessionRunner":

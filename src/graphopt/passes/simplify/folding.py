@@ -38,7 +38,7 @@ def fold_constant(rw: Rewriter, node: Node) -> list[Value] | None:
         return None
     known = [array for value in node.outputs if (array := rw.fact(value).small) is not None]
     arrays = known if len(known) == len(node.outputs) else _evaluated(rw, node)
-    return arrays and [rw.const(array) for array in arrays]
+    return [rw.const(array) for array in arrays] if arrays else None
 
 
 def _evaluated(rw: Rewriter, node: Node) -> list[np.ndarray] | None:
