@@ -107,7 +107,7 @@ def calling(body: Body) -> Body:
     def run(ui: Terminal, **given: Any) -> int | None:
         call: CallOptions = {
             "inputs": given.pop("inputs"),
-            "shapes": _one_shape_each(given.pop("shapes")),
+            "shapes": _shape_sets(given.pop("shapes")),
             "signature": given.pop("signature"),
             "tags": given.pop("tags"),
             "outputs": given.pop("outputs"),
@@ -119,15 +119,22 @@ def calling(body: Body) -> Body:
     return run
 
 
-def _one_shape_each(given: list[str]) -> dict[str, str]:
-    shapes: dict[str, str] = {}
+def _shape_sets(given: list[str]) -> list[dict[str, str]]:
+    """The nth shape of each input belong together. An input with one shape keeps it in all."""
+    by_name: dict[str, list[str]] = {}
     for item in given:
         name, equals, shape = item.rpartition("=")
         if not equals or not name:
             raise InputError(f"Cannot read --shape {item}. Write --shape NAME=1,224,224,3.")
-        if shapes.setdefault(name, shape) != shape:
-            raise InputError(f"--shape gives {name} two shapes. Give one.")
-    return shapes
+        by_name.setdefault(name, []).append(shape)
+    count = max(map(len, by_name.values()), default=0)
+    for name, shapes in by_name.items():
+        if len(shapes) not in (1, count):
+            raise InputError(
+                f"--shape gives {name} {len(shapes)} shapes and another input {count}. Give each "
+                f"input one shape, or {count}."
+            )
+    return [{name: s[index % len(s)] for name, s in by_name.items()} for index in range(count)]
 
 
 writing = options(

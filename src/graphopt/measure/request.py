@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -13,13 +13,17 @@ from graphopt.errors import InputError
 from graphopt.ir.signature import parse_shape
 from graphopt.progress import Progress, silent
 
+GivenShapes: TypeAlias = Mapping[str, Sequence[int | None] | str]
+Shapes: TypeAlias = Mapping[str, tuple[int | None, ...]]
+
 
 class CallOptions(TypedDict, total=False):
     """The keyword arguments of every function that runs or analyses a model."""
 
     inputs: Mapping[str, Any] | str | os.PathLike[str] | None
     """Arrays by input or tensor name, or an .npz file of them. Generated when left out."""
-    shapes: Mapping[str, Sequence[int | None] | str] | None
+    shapes: GivenShapes | Sequence[GivenShapes] | None
+    """By input name. Functions that count recompilation take a list of such mappings."""
     signature: str | None
     tags: Sequence[str] | str | None
     outputs: Sequence[str] | str | None
@@ -34,26 +38,38 @@ class Request:
     """CallOptions, read and checked."""
 
     inputs: Mapping[str, np.ndarray] | None = None
-    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     signature: str | None = None
     tags: tuple[str, ...] | None = None
     outputs: tuple[str, ...] = ()
     allow_side_effects: bool = False
     progress: Progress = silent
+    more_shapes: tuple[Shapes, ...] = ()
+
+    @property
+    def shape_sets(self) -> tuple[Shapes, ...]:
+        return (self.shapes, *self.more_shapes)
 
     @classmethod
-    def of(cls, options: CallOptions) -> "Request":
+    def of(cls, options: CallOptions, several_shapes: bool = False) -> "Request":
         if unknown := options.keys() - CallOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         tags, shapes = options.get("tags"), options.get("shapes") or {}
+        shape_sets = [
+            {name: _shape(shape) for name, shape in given.items()}
+            for given in ([shapes] if isinstance(shapes, Mapping) else shapes)
+        ]
+        if len(shape_sets) > 1 and not several_shapes:
+            raise InputError("An input has several shapes. Give one --shape for each input.")
         return cls(
             _arrays(options.get("inputs")),
-            {name: _shape(shape) for name, shape in shapes.items()},
+            shape_sets[0],
             options.get("signature"),
             None if tags is None else names(tags),
             names(options.get("outputs") or ()),
             options.get("allow_side_effects", False),
             options.get("progress", silent),
+            more_shapes=tuple(shape_sets[1:]),
         )
 
 
