@@ -6,10 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.evaluate import evaluate
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.variables import behind_identities
-from graphopt.ir import CONTROL_RESULT, RESULT, Node, Value
-from graphopt.ir.traversal import ancestors
+from graphopt.ir import CONTROL_RESULT, RESULT, Node, Value, types
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import ancestors, post_order
+from graphopt.limits import MAX_FOLDED_BYTES
 from graphopt.tfapi.op_registry import registered_op
 
 _PASSES_ON = op_kinds.ops("Identity IdentityN Enter Switch DisableCopyOnRead") | {
@@ -17,6 +21,9 @@ _PASSES_ON = op_kinds.ops("Identity IdentityN Enter Switch DisableCopyOnRead") |
     CONTROL_RESULT,
 }
 _OTHER_RESOURCES = ("LookupTable", "InitializeTable", "TensorArray", "Stack", "Queue", "Iterator")
+_NOT_COMPUTED = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS
+# Converters read the ranges in quantisation ops, and running an XLA op means compiling it.
+_KEPT_PREFIXES = ("FakeQuant", "Quantize", "Dequantize", "Xla")
 
 
 class WeightValues:
@@ -24,6 +31,7 @@ class WeightValues:
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
+        self._is_weight: dict[Value, bool] = {}
 
     def key(self, value: Value) -> str | None:
         """The checkpoint key of the variable that `value` is a whole read of."""
@@ -44,6 +52,53 @@ class WeightValues:
             return constant.array
         key = self.key(value)
         return self._facts.program.weights[key] if key and self.is_fixed(key) else None
+
+    def is_weight(self, value: Value) -> bool:
+        """Whether only pure ops lie between `value` and stored values. It reads no data."""
+        for pending in post_order([value], self._operands, self._is_weight):
+            operands = self._operands(pending)
+            self._is_weight[pending] = (
+                all(self._is_weight.get(operand) for operand in operands)
+                if operands
+                else self._is_stored(pending)
+            )
+        return self._is_weight[value]
+
+    def computed(self, value: Value) -> np.ndarray | None:
+        """As `of`, and also the value of any pure expression over those, such as a Reshape."""
+        if not self.is_weight(value):
+            return None
+        arrays: dict[Value, np.ndarray] = {}
+        for pending in post_order([value], self._operands):
+            if operands := self._operands(pending):
+                outputs = evaluate(pending.node, [arrays[operand] for operand in operands])
+                array = outputs[pending.port] if outputs else None
+            else:
+                array = self.of(pending)
+            if array is None:
+                return None
+            arrays[pending] = array
+        return arrays[value]
+
+    def _is_stored(self, value: Value) -> bool:
+        if self._facts.of(value).constant is not None:
+            return True
+        key = self.key(value)
+        return key is not None and self.is_fixed(key)
+
+    def _operands(self, value: Value) -> list[Value]:
+        """What to compute `value` from. Empty when it is stored, or cannot be computed ahead."""
+        node, dtype = value.node, value.dtype
+        if node.op in _NOT_COMPUTED or node.op.startswith(_KEPT_PREFIXES):
+            return []
+        if node.name in node.graph.fed or self._facts.effects.of(node) is not Effect.NONE:
+            return []
+        if dtype is None or dtype in types.HANDLES or self._is_stored(value):
+            return []
+        count = types.element_count(self._facts.of(value).shape)
+        if count is None or count * types.item_bytes(dtype) > MAX_FOLDED_BYTES:
+            return []
+        return [] if any(self._facts.program.referenced_functions(node)) else node.inputs
 
     @cached_property
     def written(self) -> set[str] | None:

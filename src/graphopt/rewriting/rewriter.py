@@ -99,11 +99,15 @@ class Rewriter(Builder):
         known = self.fact(value).constant
         return None if known is None else known.array
 
+    def is_weight(self, value: Value) -> bool:
+        """Whether `weight` can tell the value. Asking reads nothing from the checkpoint."""
+        return self.context.weights.is_weight(value)
+
     def weight(self, value: Value) -> np.ndarray | None:
-        """The value of a constant, or of a variable that serving never writes."""
+        """The value of a constant, a variable that serving never writes, or pure ops on those."""
         if self.context.report.use != "inference":
             raise PassError("Only a pass whose use is `inference` may bake in a variable's value.")
-        array = self.context.weights.of(value)
+        array = self.context.weights.computed(value)
         if array is not None:
             self.weights_read[value] = array
         return array
