@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from graphopt.analysis.calls import call_sites
 from graphopt.analysis.entry_points import select_signature
-from graphopt.analysis.facts import Facts
+from graphopt.analysis.fact import Fact
+from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.ordering import Ordering
 from graphopt.analysis.weight_values import WeightValues
-from graphopt.ir import Graph, Node, Program, Signature, Value
-from graphopt.ir.traversal import ancestors
+from graphopt.ir import Graph, Node, Program, Shape, Signature, Value
+from graphopt.ir.traversal import ancestors, reachable
 from graphopt.rewriting.results import PassReport, Site
 
 Observer = Callable[[Program, Sequence[Value]], list[list[np.ndarray]]]
@@ -30,6 +32,10 @@ class Settings:
     shares_weights: bool = False
     """Whether other MetaGraphs read the same checkpoint."""
     records_regions: bool = True
+    skipped_sites: frozenset[str] = frozenset()
+    """Kinds of site that rules leave alone."""
+    example: Mapping[str, Fact] | None = None
+    """One call's inputs, by tensor name, for regions that will be timed."""
 
 
 class PassContext:
@@ -46,6 +52,7 @@ class PassContext:
         self.weights = WeightValues(self.facts)
         self._orderings: dict[Graph, Ordering] = {}
         self._counts: Counter[Graph] | None = None
+        self._example_scopes: dict[Graph, Scope] | None = None
 
     @cached_property
     def signature(self) -> Signature:
@@ -75,6 +82,24 @@ class PassContext:
         """The nodes of the main graph that any signature runs."""
         signatures = self.program.signatures.values() or [self.signature]
         return {node: None for s in signatures for node in self.facts.calls.signature_nodes(s)}
+
+    def example_shape(self, value: Value) -> Shape:
+        """A guess that suits measurements. No rewrite may rely on it."""
+        if self.settings.example is None:
+            return None
+        if self._example_scopes is None:
+            facts = Facts(self.program, self.settings.example)
+            called = facts.calls.signature_nodes(self.signature)
+
+            def inner(scope: Scope) -> list[Scope]:
+                sites = call_sites(self.program, scope.graph)
+                run = [site for site in sites if scope.graph.is_function or site in called]
+                return [entered for site in run for entered in scope.enter(site)]
+
+            scopes = reachable([facts.scope(self.program.main)], inner)
+            self._example_scopes = {scope.graph: scope for scope in scopes}
+        scope = self._example_scopes.get(value.node.graph)
+        return scope.shape(value) if scope else None
 
     def ordering(self, graph: Graph) -> Ordering:
         if graph not in self._orderings:

@@ -9,7 +9,7 @@ from graphopt.ir.traversal import topological_order
 from graphopt.rewriting import cleanup, commit, guards
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.patterns import Match, Rule
-from graphopt.rewriting.regions import RegionRecorder
+from graphopt.rewriting.regions import RegionRecorder, site_kind
 from graphopt.rewriting.rewriter import DeclinedError, Rewriter
 
 _REWRITES_PER_NODE = 50
@@ -86,4 +86,6 @@ def _stage(rw: Rewriter, rule: Rule, match: Match) -> dict[Node, None] | None:
     if commit.changes_nothing(rw, doomed):
         return None
     guards.check(rw, doomed, rule.stateful)
+    if skipped := rw.context.settings.skipped_sites:
+        rw.require(site_kind(rw, rule.name) not in skipped, "skip_sites names this kind of site")
     return doomed

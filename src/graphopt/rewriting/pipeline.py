@@ -1,5 +1,6 @@
 """Runs one pass over a program, and tidies up after it."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from graphopt.ir import Graph, Program
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
 from graphopt.rewriting.context import PassContext, Settings
-from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.registry import SKIP_SITES, Pass
 from graphopt.rewriting.results import PassReport
 
 
@@ -18,10 +19,12 @@ def run_pass(
 ) -> PassReport:
     """Edits `program` in place."""
     report = PassReport(definition.name, dict(options), definition.fidelity, definition.use)
-    context = PassContext(program, settings, report)
+    own = dict(options)
+    skipped = frozenset(own.pop(SKIP_SITES).split("+") if SKIP_SITES in own else ())
+    context = PassContext(program, dataclasses.replace(settings, skipped_sites=skipped), report)
     # A function that came without callers may be there for somebody who calls it by name.
     uncalled = set(program.functions.values()) - _in_use(program, ()).keys()
-    definition.run(context, **options)
+    definition.run(context, **own)
     if report.applied_sites:
         in_use = _in_use(program, uncalled)
         program.functions = {name: f for name, f in program.functions.items() if f in in_use}

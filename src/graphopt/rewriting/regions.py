@@ -1,6 +1,6 @@
 """Cuts a rewritten piece and its original out of the graph, for verification to compare."""
 
-from collections.abc import Hashable
+import hashlib
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
@@ -16,27 +16,31 @@ _FEEDABLE = types.FLOATS | types.INDEX_TYPES | {"bool", "uint8", "int8", "int16"
 _BOUNDARIES = op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {ARGUMENT}
 
 
+def site_kind(rw: Rewriter, rule_name: str) -> str:
+    """Equal for sites with the same ops and shapes, whatever their names and weights."""
+    matched = [(n.op, attr_key(n), *map(rw.shape, n.inputs)) for n in rw.matched if n.inputs]
+    described = repr((rule_name, matched, [node.op for node in rw.added]))
+    return hashlib.sha256(described.encode()).hexdigest()[:8]
+
+
 class RegionRecorder:
     """Keeps one region for each kind of site, since a model repeats its layers."""
 
     def __init__(self) -> None:
-        self._kinds: dict[str, set[Hashable]] = {}
+        self._kinds: dict[str, set[str]] = {}
 
     def record(self, rw: Rewriter, rule_name: str) -> None:
         kinds = self._kinds.setdefault(rule_name, set())
         if len(kinds) >= _MAX_REGIONS_PER_RULE:
             return
-        kind = (
-            tuple((n.op, attr_key(n), *map(rw.shape, n.inputs)) for n in rw.matched if n.inputs),
-            tuple(node.op for node in rw.added),
-        )
+        kind = site_kind(rw, rule_name)
         if kind not in kinds:
             kinds.add(kind)
-            if (region := _cut_out(rw, rule_name)) is not None:
+            if (region := _cut_out(rw, rule_name, kind)) is not None:
                 rw.context.report.regions.append(region)
 
 
-def _cut_out(rw: Rewriter, rule_name: str) -> Region | None:
+def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
     pairs = [
         (old, new)
         for node, outputs in rw.replacements.items()
@@ -71,14 +75,15 @@ def _cut_out(rw: Rewriter, rule_name: str) -> Region | None:
             fact, dtype = rw.fact(value), value.dtype or ""
             attrs = {"dtype": dtype, "shape": fact.shape}
             source = graph.add("Placeholder", f"input_{len(inputs)}", attrs=attrs)
-            inputs[source.name] = RegionInput(dtype, fact.detached(), rw.weights_read.get(value))
+            array, example = rw.weights_read.get(value), rw.context.example_shape(value)
+            inputs[source.name] = RegionInput(dtype, fact.detached(), array, example)
             twins[value] = source.output()
             continue
         if value.node not in copies:
             copies[value.node] = _copy(value.node, graph, [twins[v] for v in value.node.inputs])
         twins[value] = copies[value.node].output(value.port)
     before, after = ([twins[pair[side]] for pair in pairs] for side in (0, 1))
-    return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after)
+    return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after, kind)
 
 
 def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:

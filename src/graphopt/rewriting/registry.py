@@ -12,6 +12,9 @@ from graphopt.rewriting.results import Fidelity, Use
 
 PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
 
+SKIP_SITES = "skip_sites"
+"""Every pass takes this option: kinds of site to leave alone, joined by `+`."""
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -31,7 +34,7 @@ class Pass:
             option = self.options.get(key.replace("-", "_"))
             if option is not None:
                 bound[option.name] = option.convert(value)
-            elif takes_others:
+            elif takes_others or key == SKIP_SITES:
                 bound[key] = str(value)
             else:
                 known = (

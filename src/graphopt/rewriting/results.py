@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from graphopt.analysis.fact import Fact
-from graphopt.ir import Graph, Value
+from graphopt.ir import Graph, Shape, Value
 
 Fidelity: TypeAlias = Literal["exact", "approximate", "changes-model"]
 Use: TypeAlias = Literal["trainable", "inference"]
@@ -28,6 +28,8 @@ class RegionInput(NamedTuple):
     fact: Fact
     array: np.ndarray | None
     """The value that the rule relied on."""
+    example_shape: Shape = None
+    """Its shape on the example inputs, where the settings have any."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Region:
     inputs: dict[str, RegionInput]
     before: list[Value]
     after: list[Value]
+    kind: str = ""
+    """What a pass's `skip_sites` option names it by."""
 
 
 @dataclass

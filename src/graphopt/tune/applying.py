@@ -1,9 +1,10 @@
 """Applies a sequence of passes to a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
 from graphopt.measure.observe import observer
 from graphopt.measure.request import Request
@@ -40,7 +41,11 @@ def resolve(passes: PassList) -> list[Step]:
 
 
 def apply_steps(
-    model: Model, steps: Iterable[Step], request: Request, records_regions: bool = True
+    model: Model,
+    steps: Iterable[Step],
+    request: Request,
+    records_regions: bool = True,
+    example: Mapping[str, Fact] | None = None,
 ) -> list[PassReport]:
     """Edits `model` in place. Each report is about the selected MetaGraph."""
     settings = Settings(
@@ -49,6 +54,7 @@ def apply_steps(
         observer(model, request),
         shares_weights=len(model.programs) > 1,
         records_regions=records_regions,
+        example=example,
     )
     other_settings = Settings(shares_weights=True, records_regions=False)
     reports = []
