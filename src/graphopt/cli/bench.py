@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     metavar="S",
     help="How long to time the steady calls.  [default: 4 for each model]",
 )
+@common.train_option
 @common.handled
 @common.calling
 def bench(ui: Terminal, call: CallOptions, models: list[Path], seconds: float | None) -> None:

@@ -112,6 +112,7 @@ def calling(body: Body) -> Body:
             "tags": given.pop("tags"),
             "outputs": given.pop("outputs"),
             "allow_side_effects": given.pop("allow_side_effects"),
+            "train": given.pop("train", False),
             "progress": ui.progress,
         }
         return body(ui, call=call, **given)
@@ -141,6 +142,11 @@ writing = options(
     click.option("-o", "--output", type=PATH, help="Where to write. Default: beside the input."),
     click.option("--force", is_flag=True, help="Replace an existing output."),
 )
+
+train_option = click.option(
+    "--train", is_flag=True, help="Cover the forward and the backward pass."
+)
+"""Above `handled`. `calling` puts it into `call`."""
 
 tolerance_option = click.option(
     "--tolerance",

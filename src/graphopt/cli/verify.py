@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 @click.argument("reference", type=common.PATH)
 @click.argument("candidate", type=common.PATH)
 @common.tolerance_option
+@common.train_option
 @common.handled
 @common.calling
 def verify(
     ui: Terminal, call: CallOptions, reference: Path, candidate: Path, tolerance: float | None
 ) -> int:
-    """Check that CANDIDATE gives the same outputs as REFERENCE."""
+    """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients."""
     from graphopt.report.verification import verification_json, verification_text
 
     result = graphopt.verify(reference, candidate, tolerance=tolerance, **call)

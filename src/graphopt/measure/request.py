@@ -30,6 +30,8 @@ class CallOptions(TypedDict, total=False):
     """A bare graph's tensors to fetch and ops to keep."""
     allow_side_effects: bool
     """Whether ops that write files or call Python may run."""
+    train: bool
+    """Whether a call is the forward and the backward pass."""
     progress: Progress
 
 
@@ -45,6 +47,7 @@ class Request:
     allow_side_effects: bool = False
     progress: Progress = silent
     more_shapes: tuple[Shapes, ...] = ()
+    train: bool = False
 
     @property
     def shape_sets(self) -> tuple[Shapes, ...]:
@@ -70,6 +73,7 @@ class Request:
             options.get("allow_side_effects", False),
             options.get("progress", silent),
             more_shapes=tuple(shape_sets[1:]),
+            train=options.get("train", False),
         )
 
 

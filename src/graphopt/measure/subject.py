@@ -25,6 +25,8 @@ class Subject:
     path: Path
     label: str
     model: Model
+    train: bool = False
+    """Whether running it means a training step."""
 
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
@@ -35,6 +37,12 @@ class Subject:
         runtimes = ["session"]
         if self.model.format is Format.SAVED_MODEL and program.signatures:
             runtimes.insert(program.object_graph is None, "tf2")
+        if self.train and "tf2" not in runtimes:
+            raise InputError(
+                f"{self.label} has no signature to take gradients of. Training needs a SavedModel "
+                "or a Keras model; give one, or leave out --train."
+            )
+        runtimes = ["training"] if self.train else runtimes
         return [Target(self.path, runtime, program.tags) for runtime in runtimes]
 
 
@@ -49,15 +57,15 @@ def model_of(source: ModelSource, request: Request) -> Model:
 def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     """A path runs as it is stored. A Model may have been edited, so it is written out first."""
     if isinstance(source, Model):
-        with stored(source) as subject:
+        with stored(source, request.train) as subject:
             yield subject
     else:
         model = model_of(source, request)
-        yield Subject(model.source, os.fspath(source), model)
+        yield Subject(model.source, os.fspath(source), model, request.train)
 
 
 @contextlib.contextmanager
-def stored(model: Model) -> Iterator[Subject]:
+def stored(model: Model, train: bool = False) -> Iterator[Subject]:
     with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
         path = Path(scratch, "model")
         try:
@@ -67,4 +75,4 @@ def stored(model: Model) -> Iterator[Subject]:
                 f"Cannot write a scratch copy to {scratch}: {error.strerror or error}. Free some "
                 "space, or set TMPDIR."
             ) from error
-        yield Subject(path, str(model.source), model)
+        yield Subject(path, str(model.source), model, train)

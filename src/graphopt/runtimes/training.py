@@ -1,0 +1,86 @@
+"""A signature's forward and backward pass. The gradients come back among the outputs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphopt.errors import RunError
+from graphopt.ir import Signature
+from graphopt.runtimes.runner import Arrays, Target, reported
+from graphopt.runtimes.tf2 import Tf2Runner, to_arrays, to_tensors
+from graphopt.tfapi.lazy import tf
+
+GRADIENT = "gradient of "
+"""What the name of each gradient starts with."""
+
+
+class TrainingRunner(Tf2Runner):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._steps: dict[str, Any] = {}
+
+    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        with reported("The training step fails"):
+            if signature.name not in self._steps:
+                self._steps[signature.name] = _traced_step(self.loaded.signatures[signature.name])
+            outputs, gradients = self._steps[signature.name](to_tensors(feeds))
+            # Gradients are as large as the model, and a real step does not copy them.
+            return {**to_arrays(outputs), **{k: np.asarray(g) for k, g in gradients.items()}}
+
+    def close(self) -> None:
+        super().close()
+        self._steps.clear()
+
+
+def load(target: Target) -> TrainingRunner:
+    return TrainingRunner(target)
+
+
+def with_gradients(forward: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, dict]:
+    """The outputs, and each variable's gradient of a fixed random weighting of them."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(list(variables))
+        outputs = forward()
+    leaves = tf.nest.flatten(outputs, expand_composites=True)
+    floats = [leaf for leaf in leaves if tf.is_tensor(leaf) and leaf.dtype.is_floating]
+    # A plain sum would have no gradient behind a softmax or a normalisation.
+    weights = [
+        tf.cast(tf.random.stateless_normal(tf.shape(output), [index, 0]), output.dtype)
+        for index, output in enumerate(floats)
+    ]
+    found = tape.gradient(floats, list(variables), weights) if floats and variables else []
+    return outputs, {
+        GRADIENT + name: tf.convert_to_tensor(gradient)
+        for name, gradient in zip(variable_names(variables), found, strict=False)
+        if gradient is not None
+    }
+
+
+def variable_names(variables: Sequence[Any]) -> list[str]:
+    """TensorFlow lets variables share a name, so repeats are numbered."""
+    seen: Counter[str] = Counter()
+    names = []
+    for variable in variables:
+        name = variable.name.removesuffix(":0")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _traced_step(function: Any) -> Any:
+    variables = [v for v in function.trainable_variables if v.dtype.is_floating]
+
+    def step(feeds: dict[str, Any]) -> tuple[Any, dict]:
+        return with_gradients(lambda: function(**feeds), variables)
+
+    # One trace serves every input shape, as it does in the forward pass.
+    specs = dict(function.structured_input_signature[1] or {})
+    traced = tf.function(step, autograph=False, input_signature=[specs] if specs else None)
+    if not variables or (specs and not traced.get_concrete_function().structured_outputs[1]):
+        raise RunError(
+            "No floating-point output depends on a trainable variable, so there is nothing to "
+            "train. Use a model that is not frozen, or leave out --train"
+        )
+    return traced
