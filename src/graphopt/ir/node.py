@@ -98,6 +98,10 @@ class Node:
         self.attrs[name] = attrs.encode(value, declared.type if declared else kind)
         self._dtypes = None
 
+    def forget_dtypes(self) -> None:
+        """For a node whose op is a function, after that function's signature changed."""
+        self._dtypes = None
+
     def _declared(self, name: str) -> Proto | None:
         op_def = None if name.startswith("_") else self.op_def
         return next((a for a in op_def.attr if a.name == name), None) if op_def else None

@@ -33,6 +33,14 @@ class Weights:
     def shape(self, key: str) -> tuple[int, ...]:
         return self.changed[key].shape if key in self.changed else tuple(self._stored[key])
 
+    @cached_property
+    def _stored_dtypes(self) -> dict[str, Any]:
+        return self._reader.get_variable_to_dtype_map() if self.prefix else {}
+
+    def dtype(self, key: str) -> str:
+        found = self.changed[key].dtype if key in self.changed else self._stored_dtypes[key]
+        return str(tf.as_dtype(found).name)
+
     def __contains__(self, key: str) -> bool:
         return key in self.changed or key in self._stored
 
