@@ -200,8 +200,10 @@ def _write_function(graph: Graph, function_def: Proto) -> None:
     for result, arg in zip(graph.results, signature.output_arg, strict=True):
         function_def.ret[arg.name] = reference(result.inputs[0])
     del signature.control_output[:]
+    listed = set(graph.arguments)  # TensorFlow refuses an argument here, and a node named twice.
     for end in graph.find(CONTROL_RESULT):
-        for index, node in enumerate(n for n in end.control_inputs if n.op != ARGUMENT):
+        for index, node in enumerate([n for n in end.control_inputs if n not in listed]):
+            listed.add(node)
             name = end.name.removeprefix("finish ") + (f"_also_{index}" if index else "")
             signature.control_output.append(name)
             function_def.control_ret[name] = node.name
