@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -21,9 +22,30 @@ class Dim(NamedTuple):
 
     value: Value
     axis: int
+    factors: tuple[int | Dim, ...] = ()
+    """What it is the product of, where a Reshape has merged axes."""
 
 
 Entry: TypeAlias = int | Dim | None
+
+
+def factored(sizes: Iterable[Entry]) -> tuple[int, Counter[Dim]] | None:
+    """A product of sizes as a number and a bag of Dims, so that equal products compare equal."""
+    number, symbols = 1, Counter[Dim]()
+    for size in sizes:
+        if size is None:
+            return None
+        for factor in size.factors if isinstance(size, Dim) and size.factors else [size]:
+            if isinstance(factor, int):
+                number *= factor
+            else:
+                symbols[factor] += 1
+    return number, symbols
+
+
+def same_size(first: Entry, second: Entry) -> bool:
+    """Whether the two are known to be equal."""
+    return first is not None and (first == second or factored([first]) == factored([second]))
 
 
 class Constant:

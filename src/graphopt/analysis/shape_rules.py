@@ -3,15 +3,24 @@
 A rule returns None to leave the op to TensorFlow.
 """
 
-import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeVar
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import UNKNOWN, Constant, Dim, Entry, Fact, Handle, merged_shape
+from graphopt.analysis.fact import (
+    UNKNOWN,
+    Constant,
+    Dim,
+    Entry,
+    Fact,
+    Handle,
+    factored,
+    merged_shape,
+    same_size,
+)
+from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
 from graphopt.ir import Node, Shape, types
 
 ShapeRule = Callable[[Node, list[Fact]], list[Fact] | None]
@@ -73,10 +82,10 @@ def broadcast_sizes(operands: list[tuple[Entry, ...] | None]) -> tuple[Entry, ..
         return None
     result: list[Entry] = []
     for sizes in zip_longest(*(reversed(o or ()) for o in operands), fillvalue=1):
-        others = set(sizes) - {1}
+        others = [size for size in dict.fromkeys(sizes) if size != 1]
         static = [size for size in others if isinstance(size, int)]
-        if len(others) <= 1:
-            result.append(others.pop() if others else 1)
+        if all(same_size(others[0], size) for size in others[1:]):
+            result.append(others[0] if others else 1)
         else:
             result.append(static[0] if len(static) == 1 else None)
     return tuple(reversed(result))
@@ -103,7 +112,7 @@ def _count(node: Node, inputs: list[Fact]) -> list[Fact]:
 
 
 @_rule("Reshape")
-def _reshape(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+def _reshape(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     target, before = inputs[1].elements, inputs[0].sizes
     if target is None:
         return None
@@ -112,22 +121,25 @@ def _reshape(_: Node, inputs: list[Fact]) -> list[Fact] | None:
     # An unknown element may be -1 as well, so both kinds are what the others leave over.
     open_axes = [axis for axis, size in enumerate(target) if size in (-1, None)]
     rest = [size for size in target if size not in (-1, None)]
-    left_over = _quotient(before, rest) if len(open_axes) == 1 and before is not None else None
+    left_over = None
+    if len(open_axes) == 1 and before is not None:
+        left_over = _quotient(before, rest, Dim(node.output(), open_axes[0]))
     return [Fact.of_dims(tuple(left_over if size in (-1, None) else size for size in target))]
 
 
-def _quotient(whole: tuple[Entry, ...], parts: Sequence[Entry]) -> Entry:
-    if None in whole:
+def _quotient(whole: Sequence[Entry], parts: Sequence[Entry], name: Dim) -> Entry:
+    dividend, divisor = factored(whole), factored(parts)
+    if dividend is None or divisor is None:
         return None
-    symbols = Counter(size for size in whole if isinstance(size, Dim))
-    symbols.subtract(size for size in parts if isinstance(size, Dim))
-    top, bottom = (math.prod(s for s in side if isinstance(s, int)) for side in (whole, parts))
-    if bottom == 0 or top % bottom or -symbols:
+    (top, above), (bottom, below) = dividend, divisor
+    if bottom == 0 or top % bottom or below - above:
         return None
-    remaining = list(symbols.elements())
+    remaining = list((above - below).elements())
     if not remaining:
         return top // bottom
-    return remaining[0] if len(remaining) == 1 and top == bottom else None
+    if len(remaining) == 1 and top == bottom:
+        return remaining[0]
+    return name._replace(factors=(top // bottom, *remaining))
 
 
 @_rule("Fill BroadcastTo")
@@ -167,6 +179,112 @@ def _product(node: Node, inputs: list[Fact]) -> list[Fact] | None:
         right[-2 if node.attr(flags[1]) else -1],
     )
     return [Fact.of_dims((*(broadcast_sizes([left[:-2], right[:-2]]) or ()), rows, columns))]
+
+
+@_rule("Einsum")
+def _einsum(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    labels = einsum_labels(node, inputs)
+    if labels is None:
+        return None
+    found: dict[str, list[Entry]] = {}
+    for term, fact in zip(labels[0], inputs, strict=True):
+        for label, size in zip(term, fact.sizes or (), strict=True):
+            found.setdefault(label, []).append(size)
+    sizes = [
+        (broadcast_sizes([(size,) for size in found[label]]) or (None,))[0]
+        if label.isdigit()
+        else _best_known(found[label])
+        for label in labels[1]
+    ]
+    return [Fact.of_dims(tuple(sizes))]
+
+
+def _best_known(equal: Sequence[Entry]) -> Entry:
+    return next((size for size in equal if isinstance(size, int)), equal[0])
+
+
+@_rule("StridedSlice")
+def _strided_slice(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    sizes = inputs[0].dims
+    items = sizes and slice_subscripts(node, inputs)
+    if not sizes or not items:
+        return None
+    result: list[Entry] = []
+    for item in items:
+        size = 1 if item.axis is None else sizes[item.axis]
+        if item.is_whole:
+            result.append(size)
+        elif not item.drops_axis:
+            result.append(
+                len(range(size)[item.cut]) if item.cut and isinstance(size, int) else None
+            )
+    return [Fact.of_dims(tuple(result))]
+
+
+def _axis(fact: Fact, rank: int) -> int | None:
+    axis = _scalar(fact)
+    return axis % rank if axis is not None and -rank <= axis < rank else None
+
+
+@_rule("ExpandDims")
+def _expand_dims(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+    sizes = inputs[0].dims
+    if sizes is None or (axis := _axis(inputs[1], len(sizes) + 1)) is None:
+        return None
+    return [Fact.of_dims((*sizes[:axis], 1, *sizes[axis:]))]
+
+
+@_rule("Squeeze")
+def _squeeze(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    sizes, axes = inputs[0].dims, node.attr("squeeze_dims")
+    if not sizes or not axes:
+        return None
+    kept = [s for axis, s in enumerate(sizes) if axis not in axes and axis - len(sizes) not in axes]
+    return [Fact.of_dims(tuple(kept))]
+
+
+@_rule("ConcatV2")
+def _concat(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+    parts = [fact.sizes or () for fact in inputs[:-1]]
+    if not any(fact.dims for fact in inputs) or len(set(map(len, parts))) != 1:
+        return None
+    if (axis := _axis(inputs[-1], len(parts[0]))) is None:
+        return None
+    sizes = [_best_known(across) for across in zip(*parts, strict=True)]
+    lengths = [length for part in parts if isinstance(length := part[axis], int)]
+    sizes[axis] = sum(lengths) if len(lengths) == len(parts) else None
+    return [Fact.of_dims(tuple(sizes))]
+
+
+@_rule("Split SplitV")
+def _split(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    whole, where = (inputs[1], inputs[0]) if node.op == "Split" else (inputs[0], inputs[2])
+    sizes, count = whole.dims, node.attr("num_split")
+    if not sizes or not count or (axis := _axis(where, len(sizes))) is None:
+        return None
+    total = sizes[axis]
+    lengths = inputs[1].elements if node.op == "SplitV" else None
+    if node.op == "Split" and isinstance(total, int):
+        lengths = (total // count,) * count
+    if lengths is None or len(lengths) != count or -1 in lengths:
+        return None
+    return [Fact.of_dims((*sizes[:axis], length, *sizes[axis + 1 :])) for length in lengths]
+
+
+@_rule("GatherV2")
+def _gather(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    table, indices = inputs[0].sizes, inputs[1].sizes
+    if not table or indices is None or node.attr("batch_dims"):
+        return None
+    axis = _axis(inputs[2], len(table))
+    return None if axis is None else [Fact.of_dims((*table[:axis], *indices, *table[axis + 1 :]))]
+
+
+@_rule("Range")
+def _range(_: Node, inputs: list[Fact]) -> list[Fact] | None:
+    start, limit, step = inputs
+    counts_up = _scalar(start) == 0 and _scalar(step) == 1
+    return [Fact.of_dims(limit.entries)] if counts_up and limit.entries else None
 
 
 @_rule("EnsureShape")

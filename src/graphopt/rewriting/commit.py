@@ -8,6 +8,7 @@ from graphopt.rewriting.building import Builder
 from graphopt.rewriting.rewriter import Rewriter
 
 _SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
+_SHAPE_OPS = ("Shape", "Size", "Rank", "Const")
 
 
 def drop_unused(rw: Rewriter) -> None:
@@ -75,7 +76,19 @@ def _lost_waits(rw: Rewriter, node: Node, doomed: dict[Node, None]) -> list[Valu
             if value.node not in doomed and value not in new
             if ordering.must_wait(node, value.node)
         )
-    return [value for value in waits if value.node not in still_waited_for]
+    # Each of several outputs would need its own proof.
+    sources = [s for s in still_waited_for if s not in staged] if len(outputs) == 1 else []
+    return [
+        value
+        for value in waits
+        if value.node not in still_waited_for
+        if _may_be_a_check(value) or not ordering.is_implied(node, value.node, sources)
+    ]
+
+
+def _may_be_a_check(wait: Value) -> bool:
+    """A control edge may be there for the error that its node raises. Shape ops check nothing."""
+    return wait.port == CONTROL and wait.node.op not in _SHAPE_OPS
 
 
 def _anchor_in_frame(rw: Rewriter, staged: list[Node], waits: list[Node]) -> None:
