@@ -7,7 +7,7 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.limits import MIB
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
-from graphopt.rewriting.specialising import specialise
+from graphopt.rewriting.specialising import specialise_reads
 
 _READS = ("ReadVariableOp", "ResourceGather")
 # Half of what a protobuf can hold, which leaves room for the graph and for later passes.
@@ -21,14 +21,7 @@ def freeze(
     max_bytes: Annotated[int, "a larger weight stays a variable, which loads faster"] = 4 * MIB,
 ) -> None:
     """Replace each read of a variable that serving never writes with its value."""
-    specialise(
-        context,
-        [
-            graph
-            for graph in context.graphs
-            if graph.is_function and any(_key(context, n) is None for n in graph.find(*_READS))
-        ],
-    )
+    specialise_reads(context)
     served = context.served_nodes
     room = _MAX_TOTAL_BYTES
 

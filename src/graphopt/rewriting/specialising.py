@@ -51,3 +51,15 @@ def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
     if budget < MAX_INLINED_NODES:
         context.refresh()
     return budget < MAX_INLINED_NODES
+
+
+def specialise_reads(context: PassContext) -> None:
+    """Make each read in a shared layer's function stand for one variable."""
+
+    def is_ambiguous(read: Node) -> bool:
+        handle = context.facts.of(read.inputs[0]).handle
+        return handle is None or handle.variable is None
+
+    functions = [graph for graph in context.graphs if graph.is_function]
+    reads = ("ReadVariableOp", "ResourceGather")
+    specialise(context, [f for f in functions if any(map(is_ambiguous, f.find(*reads)))])

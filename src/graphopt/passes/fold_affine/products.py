@@ -1,0 +1,121 @@
+"""Nodes that multiply a tensor by a kernel, and where their channels lie in that kernel."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.convolution import ConvLayout
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Node, Value, types
+from graphopt.passes.fold_affine.steps import weight_of
+from graphopt.rewriting import Rewriter
+
+_DEPTHWISE = "DepthwiseConv2dNative"
+_TRANSPOSED = "Conv2DBackpropInput"
+_MATMULS = op_kinds.BATCH_MATMULS | {"MatMul"}
+OPS = _MATMULS | {"Conv2D", "Conv3D", "Einsum", _DEPTHWISE, _TRANSPOSED}
+
+
+@dataclass(frozen=True)
+class Product:
+    """The kernel is input 1."""
+
+    node: Node
+    shape: tuple[int, ...]
+    """Of the kernel."""
+    out_axes: tuple[int, ...]
+    """The kernel's axes that make up the output's channel axis."""
+    in_axis: int | None
+    """The kernel's axis that meets the last axis of input 0, where an affine map can enter."""
+    channels_last: bool = True
+
+    @property
+    def kernel(self) -> Value:
+        return self.node.inputs[1]
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.out_axes)
+
+    @property
+    def reads_padding(self) -> bool:
+        if self.node.op == "Conv3D":
+            return self.node.attr("padding") != "VALID"
+        if self.node.op not in ("Conv2D", _DEPTHWISE):
+            return False
+        layout = ConvLayout.of(self.node)
+        return any(layout.pads(axis, self.shape[axis]) != (0, 0) for axis in (0, 1))
+
+    def array(self, rw: Rewriter, max_bytes: int) -> np.ndarray:
+        size = math.prod(self.shape) * types.item_bytes(self.kernel.dtype or "float32")
+        rw.require(size <= max_bytes, "the kernel is larger than max_bytes")
+        return weight_of(rw, self.kernel).astype(np.float64)
+
+    def over_outputs(self, vector: np.ndarray) -> np.ndarray:
+        """A value for each output channel, shaped to broadcast against the kernel."""
+        return vector.reshape([s if a in self.out_axes else 1 for a, s in enumerate(self.shape)])
+
+    def over_inputs(self, vector: np.ndarray) -> np.ndarray:
+        """A value for each input channel, shaped to broadcast against the kernel."""
+        groups = vector.size // self.shape[self.in_axis or 0]
+        if groups > 1:
+            return np.repeat(vector.reshape(groups, -1).T, self.channels // groups, axis=1)
+        return vector.reshape([s if a == self.in_axis else 1 for a, s in enumerate(self.shape)])
+
+    def response(self, kernel: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        """The output for an input that holds `vector` at every position."""
+        summed = tuple(axis for axis in range(kernel.ndim) if axis not in self.out_axes)
+        return np.asarray((kernel * self.over_inputs(vector)).sum(summed)).ravel()
+
+
+def fuses_wrongly(rw: Rewriter, value: Value) -> bool:
+    """Grappler fuses a grouped Conv2D with a BiasAdd into a kernel that then refuses to run."""
+    conv = behind_identities(value).node
+    if conv.op != "Conv2D" or not ConvLayout.of(conv).channels_last:
+        return False
+    x, kernel = map(rw.shape, conv.inputs)
+    return not x or not kernel or x[-1] is None or x[-1] != kernel[-2]
+
+
+def add_bias(rw: Rewriter, value: Value, bias: Value, channels_last: bool = True) -> Value:
+    if fuses_wrongly(rw, value):
+        return rw.op("AddV2", value, bias)
+    return rw.op("BiasAdd", value, bias, **({} if channels_last else {"data_format": "NCHW"}))
+
+
+def product_of(rw: Rewriter, node: Node) -> Product | None:
+    if node.op not in OPS or len(node.inputs) < 2 or node.output().dtype not in types.FLOATS:
+        return None
+    known = rw.shape(node.inputs[1])
+    if not known or None in known or 0 in known or node.inputs[1].dtype != node.output().dtype:
+        return None
+    shape = tuple(size or 0 for size in known)
+    if node.op == "Einsum":
+        return _einsum(rw, node, shape)
+    if node.op in _MATMULS:
+        names = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+        flips_x, flips_kernel = (bool(node.attr(name)) for name in names)
+        in_axis = None if flips_x else int(flips_kernel)
+        return Product(node, shape, (1 - flips_kernel,), in_axis) if len(shape) == 2 else None
+    channels_last = node.attr("data_format").endswith("C")
+    last = len(shape) - 1
+    if node.op == _TRANSPOSED:
+        is_grouped = (rw.shape(node.output()) or (None,))[-1 if channels_last else -3] != shape[2]
+        return None if is_grouped else Product(node, shape, (2,), None, channels_last)
+    out_axes = (2, 3) if node.op == _DEPTHWISE else (last,)
+    return Product(node, shape, out_axes, last - 1 if channels_last else None, channels_last)
+
+
+def _einsum(rw: Rewriter, node: Node, shape: tuple[int, ...]) -> Product | None:
+    operands, _, result = node.attr("equation").partition("->")
+    x, _, kernel = operands.partition(",")
+    if not kernel.isalpha() or len(set(kernel)) < len(kernel) or not x:
+        return None
+    if len(rw.shape(node.output()) or ()) < 2 or result[-1] not in kernel or result[-1] in x:
+        return None
+    is_dense = len(kernel) == 2 and x[-1] in kernel and x[-1] not in result + x[:-1]
+    is_dense = is_dense and all(label in result for label in x[:-1])
+    in_axis = kernel.index(x[-1]) if is_dense else None
+    return Product(node, shape, (kernel.index(result[-1]),), in_axis)

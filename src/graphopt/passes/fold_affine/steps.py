@@ -1,0 +1,114 @@
+"""Nodes that compute `x * scale + shift` from one tensor and fixed weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphopt.analysis import op_kinds
+from graphopt.ir import Node, Value, types
+from graphopt.rewriting import Rewriter
+
+BATCH_NORMS = op_kinds.ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+_ADDITIONS = op_kinds.ops("Add AddV2 BiasAdd Sub")
+OPS = BATCH_NORMS | _ADDITIONS | op_kinds.ops("Mul RealDiv")
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    slot: int
+    """The input that is not a weight."""
+    axis: int | None
+    """The one axis along which the weights vary, counted from the end. None for a scalar."""
+    size: int
+
+    @property
+    def source(self) -> Value:
+        return self.node.inputs[self.slot]
+
+    @property
+    def scales(self) -> bool:
+        return self.node.op not in _ADDITIONS or (self.node.op == "Sub" and self.slot == 1)
+
+    @property
+    def shifts(self) -> bool:
+        return self.node.op in _ADDITIONS | BATCH_NORMS
+
+
+def step_of(rw: Rewriter, node: Node) -> Step | None:
+    """Decided from the structure alone, without reading a weight."""
+    if node.op not in OPS or node.output().dtype not in types.FLOATS:
+        return None
+    inputs = node.inputs
+    slots = [slot for slot, value in enumerate(inputs) if not rw.is_weight(value)]
+    if len(slots) != 1 or (slots[0] and node.op in BATCH_NORMS | {"BiasAdd", "RealDiv"}):
+        return None
+    slot = slots[0]
+    shape, operand = rw.shape(inputs[slot]), rw.shape(inputs[1 - slot])
+    if operand is None or None in operand or node.attr("is_training"):
+        return None
+    varying = {axis - len(operand): size or 0 for axis, size in enumerate(operand) if size != 1}
+    if len(varying) > 1 or (operand and (shape is None or len(operand) > len(shape))):
+        return None
+    if not varying:
+        return Step(node, slot, None, 1)
+    ((axis, size),) = varying.items()
+    if node.attr("data_format", "NHWC").startswith("NC"):
+        axis = 1 - len(shape or ())
+    # An operand that broadcasts the tensor does more than scale it.
+    is_strict = node.op in BATCH_NORMS | {"BiasAdd"}
+    fits = shape and (shape[axis] == size or (is_strict and shape[axis] is None))
+    return Step(node, slot, axis, size) if fits and size else None
+
+
+def composed(rw: Rewriter, steps: Sequence[Step], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The float64 scale and shift of the steps in order, each repeated to `size` elements."""
+    scale, shift = np.ones(size), np.zeros(size)
+    with np.errstate(all="ignore"):
+        for step in steps:
+            factor, addend = (np.resize(part, size) for part in _coefficients(rw, step))
+            scale, shift = scale * factor, shift * factor + addend
+    return scale, shift
+
+
+def _coefficients(rw: Rewriter, step: Step) -> tuple[np.ndarray | float, np.ndarray | float]:
+    node = step.node
+    operands = [
+        weight_of(rw, value).astype(np.float64).ravel()
+        for slot, value in enumerate(node.inputs)
+        if slot != step.slot
+    ]
+    if node.op in BATCH_NORMS:
+        gamma, beta, mean, variance = operands
+        rw.require(mean.size == variance.size == gamma.size, "the batch norm has no statistics")
+        scale = gamma / np.sqrt(variance + node.attr("epsilon"))
+        return scale, beta - mean * scale
+    (operand,) = operands
+    if node.op == "Sub":
+        return (-1.0, operand) if step.slot else (1.0, -operand)
+    if node.op in _ADDITIONS:
+        return 1.0, operand
+    return (operand if node.op == "Mul" else 1 / operand), 0.0
+
+
+def weight_of(rw: Rewriter, value: Value) -> np.ndarray:
+    array = rw.weight(value)
+    if array is None:
+        rw.decline(f"{value.node.name} is not a fixed weight")
+    return array
+
+
+def finite_const(rw: Rewriter, array: np.ndarray, like: Value) -> Value:
+    with np.errstate(all="ignore"):
+        rounded = array.astype(types.numpy_dtype(like.dtype or "float32"))
+    rw.require(np.isfinite(rounded).all(), "the folded weights would not be finite")
+    return rw.const(rounded)
+
+
+def sole_reader(node: Node) -> Node | None:
+    """The node that reads the first output, when nothing else depends on `node`."""
+    edges = node.graph.data_edges(node)
+    if len(edges) != 1 or edges[0][0] or node.name in node.graph.pinned:
+        return None
+    return None if node.graph.control_outputs(node) else edges[0][1]

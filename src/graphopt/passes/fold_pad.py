@@ -1,0 +1,92 @@
+"""Lets a convolution or a pooling pad its own input, which saves a copy of the tensor."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.ir import Node, Value
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.patterns import Rule
+
+_WINDOWED = ("Conv2D", "DepthwiseConv2dNative", "MaxPool")
+_NEVER_NEGATIVE = ("Relu", "Relu6", "Sigmoid", "Abs", "Square")
+
+
+@register_pass("fold-pad")
+def fold_pad(
+    context: PassContext,
+    *,
+    explicit: Annotated[bool, "also where the result is not SAME padding"] = True,
+    pooling: Annotated[bool, "also into a MaxPool whose input is never negative"] = True,
+) -> None:
+    """Fold a Pad with zeros into the padding of the convolution or MaxPool that reads it."""
+    apply_rules(context, [_rule_for(explicit, _WINDOWED if pooling else _WINDOWED[:2])])
+
+
+def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
+    @rule(Op(ops, Op(["Pad", "PadV2"], Any("x"), name="pad", shared=True), name="node"))
+    def fold_pad_into_window(rw: Rewriter, node: Node, pad: Node, x: Value) -> Value:
+        layout, window = ConvLayout.of(node), _window(rw, node)
+        rw.require(all(r.op in ops for r in pad.output().readers), f"{pad.name} has other readers")
+        pads = _total_pads(rw, node, pad, layout, window)
+        if node.op == "MaxPool":
+            # Its own padding never wins the maximum, and nor does a zero beside a rectified value.
+            is_rectified = x.node.op in _NEVER_NEGATIVE
+            rw.require(is_rectified, "a padded zero may be the largest value in its window")
+            rw.absorb(x.node, shared=True)
+        fits = all(max(pair) < extent for pair, extent in zip(pads, window, strict=True))
+        rw.require(fits or node.op == "Conv2D", "a window would hold nothing but padding")
+        padding = _padding_attrs(rw, x, layout, window, pads)
+        rw.require(explicit or padding["padding"] != "EXPLICIT", "the padding is not SAME")
+        return rw.like(node, [x, *node.inputs[1:]], **padding).output()
+
+    return fold_pad_into_window
+
+
+def _window(rw: Rewriter, node: Node) -> Pair:
+    if node.op != "MaxPool":
+        return rw.static_dim(node.inputs[1], 0), rw.static_dim(node.inputs[1], 1)
+    batch, height, width, channels = node.attr("ksize")
+    is_spatial = node.attr("data_format") == "NHWC" and batch == channels == 1
+    rw.require(is_spatial, "the pooling is not over height and width in NHWC")
+    return height, width
+
+
+def _total_pads(
+    rw: Rewriter, node: Node, pad: Node, layout: ConvLayout, window: Pair
+) -> list[Pair]:
+    amounts = rw.constant(pad.inputs[1])
+    if amounts is None or amounts.shape != (4, 2):
+        rw.decline("the amount of padding is not a constant")
+    if pad.op == "PadV2":
+        fill = rw.constant(pad.inputs[2])
+        rw.require(fill is not None and not fill.any(), "it pads with something other than zero")
+    rw.require(not amounts[[0, layout.channel_axis]].any(), "it pads the batch or the channels")
+    pads = []
+    for axis in (0, 1):
+        position = axis + (1 if layout.channels_last else 2)
+        own = layout.pads(axis, window[axis], _size(rw, node.inputs[0], layout, axis))
+        if own is None:
+            rw.decline("the SAME padding depends on a size that is not fixed")
+        before, after = amounts[position].tolist()
+        pads.append((before + own[0], after + own[1]))
+    return pads
+
+
+def _size(rw: Rewriter, x: Value, layout: ConvLayout, axis: int) -> int | None:
+    shape = rw.shape(x)
+    return shape[axis + (1 if layout.channels_last else 2)] if shape else None
+
+
+def _padding_attrs(
+    rw: Rewriter, x: Value, layout: ConvLayout, window: Pair, pads: list[Pair]
+) -> dict[str, object]:
+    """VALID or SAME where they say the same, since more kernels and converters know those."""
+    same = replace(layout, padding="SAME")
+    if pads == [(0, 0), (0, 0)]:
+        return {"padding": "VALID", "explicit_paddings": []}
+    if pads == [same.pads(axis, window[axis], _size(rw, x, layout, axis)) for axis in (0, 1)]:
+        return {"padding": "SAME", "explicit_paddings": []}
+    spatial = [*pads[0], *pads[1]]
+    listed = [0, 0, *spatial, 0, 0] if layout.channels_last else [0, 0, 0, 0, *spatial]
+    return {"padding": "EXPLICIT", "explicit_paddings": listed}
