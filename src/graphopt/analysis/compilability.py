@@ -1,0 +1,130 @@
+"""Whether XLA can compile a node once, and get what TensorFlow's own kernel gets."""
+
+import re
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.loops import integer
+from graphopt.analysis.variability import Flow, Varies, structural_slots
+from graphopt.ir import Node, Program
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.tfapi.xla import has_xla_kernel
+
+CHECKS = op_kinds.ops("Assert CheckNumerics")
+_RANDOM = re.compile(
+    "Random|Multinomial|TruncatedNormal|^Stateful(Standard|Uniform)|^Rng|Stochastic"
+)
+_OTHER_RESULTS = re.compile("^(Svd|Qr|SelfAdjointEig|Resize|ApproxTopK|Empty$)|Quant|Dequantize")
+_V1_STATE = re.compile("^(TensorArray|Stack.*V2)")
+
+
+def missing_kernel(program: Program, node: Node) -> str | None:
+    """Why XLA would refuse the node itself, whatever its inputs."""
+    if node.op in INTERFACE_OPS or calls.bodies(program, node):
+        return None
+    if node.op != "Assert" and node.op != "Const" and "string" in _dtypes(node):
+        return f"{node.op} works on strings"
+    if not has_xla_kernel(node.op, node.attr):
+        return f"XLA has no kernel for {node.op}" + (
+            f" on {node.attr('T')}" if has_xla_kernel(node.op, lambda _: None) else ""
+        )
+    if "Pool" in node.op and node.attr("padding") == "EXPLICIT":
+        return "XLA cannot pool with explicit padding"
+    return None
+
+
+def _dtypes(node: Node) -> set[str | None]:
+    return {value.dtype for value in (*node.inputs, *node.outputs)}
+
+
+class Compilability:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._bodies: dict[tuple[Flow, bool], str | None] = {}
+
+    def obstacle(self, flow: Flow, node: Node, in_loop: bool = False) -> str | None:
+        """Why the node should stay with TensorFlow. `in_loop`: a loop around it is compiled too."""
+        if calls.bodies(self._facts.program, node):
+            return self._in_bodies(flow, node, in_loop)
+        if node.op in INTERFACE_OPS or node.op in ("Const", "NoOp"):
+            return None
+        return (
+            missing_kernel(self._facts.program, node)
+            or self._behaves_differently(node, in_loop)
+            or _list_obstacle(flow, node)
+            or _recompiles(flow, node, in_loop)
+        )
+
+    def _behaves_differently(self, node: Node, in_loop: bool) -> str | None:
+        effects = self._facts.effects
+        if node.op in CHECKS:
+            # A loop is compiled whole or not at all, so its checks cannot be left outside.
+            return None if in_loop else f"XLA would skip {node.op}"
+        if _RANDOM.search(node.op):
+            return "XLA draws other random numbers"
+        if _OTHER_RESULTS.search(node.op) or (node.op == "TopKV2" and not node.attr("sorted")):
+            return f"XLA's {node.op} can give other results"
+        if any(self._facts.program.referenced_functions(node)) or node.op == "XlaCallModule":
+            return f"{node.op} holds a program of its own"
+        if effects.reads_ref(node):
+            return "it reads a variable by reference"
+        if effects.of(node) is Effect.WRITES or _V1_STATE.search(node.op):
+            return f"{node.op} changes state"
+        return None
+
+    def _in_bodies(self, flow: Flow, node: Node, in_loop: bool) -> str | None:
+        inner, loop = flow.enter(node), flow.loop(node)
+        if not inner:
+            return "the function is recursive"
+        dtypes = _dtypes(node)
+        if "string" in dtypes and not in_loop:
+            return "the function works on strings"
+        if any((dtype or "").endswith("_ref") for dtype in dtypes):
+            return "it reads a variable by reference"
+        if node.op in op_kinds.LOOPS and (loop is None or loop.reshaped):
+            return "a loop variable changes its shape"
+        is_fetched = node.name in node.graph.pinned
+        if not in_loop and any(
+            value.dtype == "resource" and (is_fetched or value.readers) for value in node.outputs
+        ):
+            return "it hands a variable on"
+        if node.op in op_kinds.BRANCHES and not flow.branches_agree(node):
+            return "the branches may give different shapes"
+        for body in inner:
+            key = body, in_loop or loop is not None
+            if key not in self._bodies:
+                reasons = (self.obstacle(body, inside, key[1]) for inside in body.graph)
+                self._bodies[key] = next(filter(None, reasons), None)
+            if reason := self._bodies[key]:
+                return reason
+        return None
+
+
+def _list_obstacle(flow: Flow, node: Node) -> str | None:
+    if node.op == "EmptyTensorList":
+        limit = integer(flow.scope.of(node.inputs[1]))
+        is_unbounded = limit is not None and limit < 0
+    else:
+        is_unbounded = node.op == "TensorListSetItem" and node.attr("resize_if_index_out_of_bounds")
+    return "XLA needs a list of a fixed length" if is_unbounded else None
+
+
+def _recompiles(flow: Flow, node: Node, in_loop: bool) -> str | None:
+    inputs = node.inputs
+    for slot, name in structural_slots(node).items():
+        varies = flow.of(inputs[slot])
+        if varies and not (in_loop and varies == Varies.WITH_STEP and flow.moves_window(node)):
+            cause = "the data" if Varies.WITH_DATA in varies else "the step"
+            return f"XLA needs the {name} of {node.op} as a constant, and it changes with {cause}"
+    if in_loop and _reduces_matches(node):
+        return None
+    if any(Varies.IN_SHAPE in flow.of(value) for value in (*inputs, *node.outputs)):
+        return "a shape changes with the data, and XLA would compile again for each"
+    return None
+
+
+def _reduces_matches(node: Node) -> bool:
+    """XLA pads the result of Where, which a reduction that follows hides completely."""
+    where = node.inputs[0].node if node.op in op_kinds.REDUCTIONS else node
+    return where.op == "Where" and all(r.op in op_kinds.REDUCTIONS for r in where.output().readers)

@@ -1,0 +1,118 @@
+"""Turns clusters into calls that TensorFlow must compile."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.compilability import CHECKS, missing_kernel
+from graphopt.ir import Graph, Node, Program, attrs
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import reachable, topological_order
+from graphopt.passes.jit_cluster.planning import CLUSTER_STEM, Cluster, summary
+from graphopt.passes.jit_cluster.structure import Hasher
+from graphopt.rewriting import PassContext
+from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
+
+_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
+_OUTSIDE = INTERFACE_OPS | op_kinds.VARIABLES | {"Const"}
+_MAX_LISTED = 12
+
+
+def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
+    """Equal clusters share one function, which XLA then compiles once."""
+    facts, hasher = context.facts, Hasher(context.facts, exact=True)
+    functions: dict[str, Graph] = {}
+    chosen = []
+    # Everything is described first, while each cluster still reads the nodes that facts know.
+    for cluster in clusters:
+        digest = hasher.of(cluster)
+        if digest not in functions:
+            functions[digest] = function_of(facts, cluster, f"{CLUSTER_STEM}_{cluster.key}")
+        chosen.append(functions[digest])
+        context.applied(cluster.nodes[-1], summary(cluster))
+    _note_clusters(context, clusters)
+    _note_skipped_checks(context, (n for c in clusters if c.calls for n in c.nodes))
+    for cluster, function in zip(clusters, chosen, strict=True):
+        call = replace_with_call(facts, cluster, function, _call_name(cluster))
+        _require_xla(context.program, call, function)
+
+
+def compile_signatures(context: PassContext) -> None:
+    """As `jit_compile=True` on each signature, unless XLA would refuse one of its ops."""
+    program, served = context.program, context.served_nodes
+    if program.object_graph is None:
+        graphs = [program.main]
+    else:
+        graphs = list(dict.fromkeys(filter(None, (calls.callee(program, n) for n in served))))
+    for graph in graphs:
+        nodes = [
+            node
+            for node in topological_order(graph)
+            if (graph.is_function or node in served) and not _stays_outside(context, node)
+        ]
+        work = [node for node in nodes if node.op not in ("Identity", "IdentityN", "NoOp")]
+        if all(calls.must_compile(program, node) for node in work) or _refused(context, nodes):
+            continue
+        _note_skipped_checks(context, nodes)
+        context.applied(work[-1], "compile the whole signature")
+        callee = calls.callee(program, work[0])
+        if callee is not None and len(work) == 1 and _FORWARDING.issuperset(graph.op_types):
+            _require_xla(program, work[0], callee)
+        else:
+            piece = Piece(nodes)
+            function = function_of(context.facts, piece, CLUSTER_STEM)
+            call = replace_with_call(context.facts, piece, function, CLUSTER_STEM)
+            _require_xla(program, call, function)
+
+
+def _stays_outside(context: PassContext, node: Node) -> bool:
+    if node.op == "Const" and node.control_inputs:
+        return False
+    is_fed = node.name in node.graph.fed
+    return node.op in _OUTSIDE or is_fed or context.facts.effects.reads_ref(node)
+
+
+def _refused(context: PassContext, nodes: list[Node]) -> bool:
+    inner = [node for graph in context.facts.calls.functions_of(nodes) for node in graph]
+    reasons = {n: r for n in (*nodes, *inner) if (r := missing_kernel(context.program, n))}
+    for node, reason in reasons.items():
+        context.declined(node, reason)
+    if reasons:
+        context.note("XLA cannot compile the whole signature. Without whole=true, it goes around.")
+    return bool(reasons)
+
+
+def _require_xla(program: Program, call: Node, function: Graph) -> None:
+    def called(graph: Graph) -> list[Graph]:
+        return [f for site in calls.call_sites(program, graph) for f in calls.bodies(program, site)]
+
+    # A Session would turn these into v1 control flow before XLA sees them.
+    for graph in reachable([function], called):
+        for node in graph.find(*op_kinds.LOOPS, *op_kinds.BRANCHES):
+            node.attrs.pop("_lower_using_switch_merge", None)
+    call.set_attr(calls.MUST_COMPILE, True)
+    if function.header is not None:
+        for name in (calls.MUST_COMPILE, "_noinline"):
+            function.header.attr[name].CopyFrom(attrs.encode(True))
+
+
+def _call_name(cluster: Cluster) -> str:
+    return f"{cluster.nodes[-1].name}/{CLUSTER_STEM}"
+
+
+def _note_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
+    served = [cluster for cluster in clusters if cluster.calls] or clusters
+    counts = Counter(cluster.key for cluster in served)
+    kinds = sorted({c.key: c for c in served}.values(), key=lambda c: -c.size * counts[c.key])
+    for cluster in kinds[:_MAX_LISTED]:
+        count = counts[cluster.key]
+        context.note(summary(cluster) + (f", in {count} places" if count > 1 else ""))
+    if len(kinds) > _MAX_LISTED:
+        context.note(f"and {len(kinds) - _MAX_LISTED} more kinds of cluster; --explain lists them")
+
+
+def _note_skipped_checks(context: PassContext, compiled: Iterable[Node]) -> None:
+    nodes = list(compiled)
+    nodes += [node for graph in context.facts.calls.functions_of(nodes) for node in graph]
+    if count := sum(node.op in CHECKS for node in nodes):
+        context.note(f"XLA skips the {count} assertion(s) in what it compiles.")
