@@ -1,0 +1,29 @@
+"""Mixed precision on an exported graph, and the way back to float32."""
+
+from typing import Annotated, Literal
+
+from graphopt.passes.precision.lowering import lower
+from graphopt.passes.precision.widening import widen
+from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting.scoping import compile_pattern
+
+_HALVES = frozenset({"float16", "bfloat16"})
+
+
+@register_pass("precision", fidelity="approximate")
+def precision(
+    context: PassContext,
+    *,
+    dtype: Annotated[
+        Literal["bfloat16", "float16", "float32"], "float32 undoes a half-precision export"
+    ],
+    keep: Annotated[
+        str | None, "a regular expression: nodes whose name or op it matches stay in float32"
+    ] = None,
+) -> None:
+    """Run products and convolutions in a 16-bit type, and reductions, normalisation and softmax
+    in float32. The signature stays as it is."""
+    kept = compile_pattern("keep", keep)
+    widen(context, _HALVES - {dtype})
+    if dtype in _HALVES:
+        lower(context, dtype, kept)

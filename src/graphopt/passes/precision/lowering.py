@@ -1,0 +1,168 @@
+"""Moves products and convolutions to a 16-bit type. Variables stay in float32, and so train."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.facts import Scope
+from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import topological_order
+from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
+from graphopt.passes.precision.einsum import einsum_to_matmul
+from graphopt.passes.precision.partition import SHAPE_QUERIES, low_nodes, origin
+from graphopt.rewriting import PassContext, apply_rules
+from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+
+_PRODUCTS = sorted(
+    op_kinds.BATCH_MATMULS
+    | op_kinds.ops("MatMul Einsum Conv Conv2D Conv3D DepthwiseConv2dNative")
+    | op_kinds.ops("Conv2DBackpropInput Conv3DBackpropInputV2")
+)
+_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
+_FLOAT16_MAX = 65504
+
+
+def lower(context: PassContext, dtype: str, kept: re.Pattern[str] | None) -> None:
+    def may_change(node: Node) -> bool:
+        return _why_fixed(context, node, kept) is None and node.name not in node.graph.pinned
+
+    def products(graph: Graph) -> list[Node]:
+        scope = context.facts.scope(graph)
+        return [n for n in _float32_products(graph) if not _why_not(context, scope, n, dtype, kept)]
+
+    graphs = _with_calls_inlined(context, [g for g in context.graphs if products(g)])
+    einsums = {node for graph in graphs for node in products(graph) if node.op == "Einsum"}
+    reported = len(context.report.applied_sites)
+    apply_rules(context, [einsum_to_matmul(einsums)], graphs)
+    del context.report.applied_sites[reported:]  # Each is reported below, as a product.
+
+    plans = []
+    for graph in graphs:
+        scope = context.facts.scope(graph)
+        for node in _float32_products(graph):
+            if reason := _why_not(context, scope, node, dtype, kept):
+                context.declined(node, reason)
+        if chosen := dict.fromkeys(products(graph)):
+            plans.append((graph, low_nodes(scope, chosen, may_change, dtype)))
+            for node in chosen:
+                context.applied(node, f"run {node.op} in {dtype}")
+    for graph, low in plans:
+        _retype([node for node in graph if node in low], dtype)
+    context.refresh()
+    if any(site.calls and "Depthwise" in site.detail for site in context.report.applied_sites):
+        context.note(
+            "On a CPU, depthwise convolutions are slower and coarser in 16 bits. "
+            "keep=Depthwise leaves them in float32."
+        )
+
+
+def _float32_products(graph: Graph) -> list[Node]:
+    return [
+        node
+        for node in graph.find(*_PRODUCTS)
+        if node.output().dtype == "float32" and len(node.inputs) > 1
+    ]
+
+
+def _why_fixed(context: PassContext, node: Node, kept: re.Pattern[str] | None) -> str | None:
+    if kept is not None and (kept.search(node.name) or kept.search(node.op)):
+        return "keep matches it"
+    if node.name in node.graph.fed:
+        return "it can be fed by the caller"
+    if calls.has_custom_gradient(node):
+        return "it has a custom gradient"
+    if context.facts.effects.reads_ref(node):
+        return "it reads a variable by reference"
+    return None
+
+
+def _why_not(
+    context: PassContext, scope: Scope, node: Node, dtype: str, kept: re.Pattern[str] | None
+) -> str | None:
+    if reason := _why_fixed(context, node, kept):
+        return reason
+    if node.op == "BatchMatMulV3" and {node.attr("Ta"), node.attr("Tb")} != {"float32"}:
+        return "it mixes types already"
+    for value in node.inputs:
+        if value.dtype != "float32":
+            continue
+        if _holds_positions(value):
+            return "an operand holds counts or positions, which 16 bits would round"
+        known = scope.of(value).constant
+        if dtype == "float16" and known and np.abs(known.array).max(initial=0) > _FLOAT16_MAX:
+            return "a constant operand is beyond the range of float16"
+    return None
+
+
+def _holds_positions(value: Value) -> bool:
+    source = origin(value).node
+    is_converted = source.op == "Cast" and source.attr("SrcT") in types.INDEX_TYPES
+    return is_converted or source.op == "Range"
+
+
+def _with_calls_inlined(context: PassContext, holders: Collection[Graph]) -> list[Graph]:
+    """Functions take and give float32, so each call between two layers would cost two casts."""
+    program, before = context.program, context.facts.calls
+    uncalled = [graph for graph, callers in before.callers.items() if not callers]
+    leading = set(holders)
+    for graph in context.graphs:
+        if leading.intersection(before.callees[graph]):
+            leading.add(graph)
+        if graph not in leading or _only_forwards(graph):
+            continue
+        pending = topological_order(graph)
+        while pending:
+            call = pending.pop()
+            function = calls.callee(program, call)
+            if function is None or why_keep_call(context, call, function):
+                continue
+            if not why_cannot_inline(context, call, function):
+                twins = inline_call(context, call, function)
+                pending += {
+                    outer.node: None
+                    for inner, outer in twins.items()
+                    if inner.node.op not in INTERFACE_OPS
+                }
+    context.refresh()
+    in_use = context.facts.calls.below([*uncalled, *context.facts.calls.exposed])
+    return [graph for graph in context.graphs if graph in in_use]
+
+
+def _only_forwards(graph: Graph) -> bool:
+    return len(graph.find(*op_kinds.CALLS)) == 1 and _FORWARDING.issuperset(graph.op_types)
+
+
+def _retype(nodes: list[Node], dtype: str) -> None:
+    graph, low = nodes[0].graph, set(nodes)
+    into = [
+        (node, slot, dtype)
+        for node in nodes
+        for slot, value in enumerate(node.inputs)
+        if value.dtype == "float32"
+    ]
+    out_of = [
+        (reader, slot, "float32")
+        for node in nodes
+        for _, reader, slot in graph.data_edges(node)
+        if reader not in low and reader.op not in SHAPE_QUERIES
+    ]
+    for node in nodes:
+        if node.op == "BatchMatMulV3":  # It has no float16 kernel.
+            graph.change_op(node, "BatchMatMulV2")
+            node.attrs = {k: a for k, a in node.attrs.items() if k not in ("Ta", "Tb", "Tout")}
+        node.set_attr("T", dtype)
+        for reader in node.graph.successors(node):
+            if reader.op in SHAPE_QUERIES and reader.inputs[0].node is node:
+                reader.set_attr("T", dtype)
+    for const in {value.node: None for node in nodes for value in node.inputs}:
+        is_private = const.name not in graph.pinned and low.issuperset(const.output().readers)
+        if const.op == "Const" and const.output().dtype == "float32" and is_private:
+            const.set_attr("value", const.attr("value").astype(types.numpy_dtype(dtype)))
+            const.set_attr("dtype", dtype)
+    cast_inputs([*into, *out_of])
+    for node in nodes:
+        if node.name in graph.pinned:
+            keep_fetched_type(node, "float32")

@@ -1,0 +1,227 @@
+"""Turns 16-bit computation, constants and variables into float32, behind the same signature."""
+
+from collections.abc import Set
+
+import numpy as np
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.ir import RESULT, Graph, Node, types
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
+from graphopt.rewriting import PassContext
+from graphopt.rewriting.specialising import retarget
+from graphopt.tfapi.lazy import Proto
+from graphopt.tfapi.op_registry import registered_op
+
+_FULL_TYPES = {"float16": "TFT_HALF", "bfloat16": "TFT_BFLOAT16"}
+_CHECKPOINT_OPS = op_kinds.ops("SaveV2 RestoreV2")
+# What these give is decided outside the graph, or by the bits of a value.
+_BOUND_TO_TYPE = ("Bitcast", "PyFunc", "EagerPyFunc", "Iterator", "MultiDeviceIterator", "Optional")
+
+
+def widen(context: PassContext, halves: Set[str]) -> None:
+    widening = _Widening(context, halves)
+    if any(widening.mentions_half(node) for graph in context.program.graphs for node in graph):
+        widening.run()
+        context.refresh()
+
+
+class _Widening:
+    """Retypes all that the outside world cannot see, then casts where the two meet."""
+
+    def __init__(self, context: PassContext, halves: Set[str]) -> None:
+        self.context, self.program, self.halves = context, context.program, halves
+        self.enums = {types.dtype_enum(name) for name in halves}
+        has_checkpoint = self.program.weights.prefix is not None
+        self.owns_variables = has_checkpoint and not context.settings.shares_weights
+        signatures = list(self.program.signatures.values()) or [context.signature]
+        self.fetched = {ref.node_name for s in signatures for ref in s.outputs.values()}
+
+    def run(self) -> None:
+        program = self.program
+        facing_out = self._facing_out()
+        wanted = {
+            (reader, slot): value.dtype
+            for graph in program.graphs
+            for reader in graph
+            for slot, value in enumerate(reader.inputs)
+            if value.dtype in self.halves
+        }
+        kept = {node for function in facing_out for node in self._outer_interface(function)}
+        for function in program.functions.values():
+            self._widen_header(function, kept)
+        for node in (node for graph in program.graphs for node in graph):
+            if node in kept or not (node.op == RESULT or self.mentions_half(node)):
+                continue
+            if reason := self._why_fixed(node):
+                kept.add(node)
+                if node.op not in op_kinds.PLACEHOLDERS:
+                    self.context.declined(node, reason)
+        self._retype(wanted, kept)
+        if self.owns_variables:
+            self._widen_variables()
+        if any(
+            ref.dtype in self.halves
+            for s in [self.context.signature]
+            for ref in (*s.inputs.values(), *s.outputs.values())
+        ):
+            self.context.note("The signature keeps its 16-bit inputs and outputs, behind casts.")
+
+    def mentions_half(self, node: Node) -> bool:
+        return any(
+            attr.type in self.enums or not self.enums.isdisjoint(attr.list.type)
+            for attr in node.attrs.values()
+        )
+
+    def _facing_out(self) -> list[Graph]:
+        """The functions that a loader or an opaque op calls. Other callers get a copy."""
+        program, call_graph = self.program, self.context.facts.calls
+        exported = program.meta.object_graph_def.concrete_functions
+        found = []
+        for function in reversed(call_graph.bottom_up):
+            callers = call_graph.callers[function]
+            plain = [n for n in callers if function in calls.bodies(program, n)]
+            if function.name not in exported and len(plain) == len(callers):
+                continue
+            found.append(function)
+            inner = [node for node in plain if node.graph.is_function]
+            if inner and self._outer_interface(function):
+                clone = program.clone_function(function)
+                for node in inner:
+                    retarget(node, function, clone)
+        return found
+
+    def _outer_interface(self, function: Graph) -> list[Node]:
+        captured = self.context.facts.variables.bound_objects(function)
+        return [
+            *(a for a in function.arguments if a not in captured and self.mentions_half(a)),
+            *(r for r in function.results if r.inputs[0].dtype in self.halves),
+        ]
+
+    def _why_fixed(self, node: Node) -> str | None:
+        program = self.program
+        if node.op in INTERFACE_OPS or calls.bodies(program, node):
+            return None
+        if node.name in node.graph.fed:
+            return "it can be fed by the caller"
+        if registered_op(node.op) is None or any(program.referenced_functions(node)):
+            return "graphopt cannot see into the op"
+        dtypes = [value.dtype or "" for value in (*node.inputs, *node.outputs)]
+        if node.op in _CHECKPOINT_OPS or any(d == "resource" or "_ref" in d for d in dtypes):
+            is_list = node.op.startswith(("TensorArray", "Stack"))
+            return None if self.owns_variables or is_list else "its variable is stored elsewhere"
+        if "string" in dtypes or node.op.startswith(_BOUND_TO_TYPE) or "Dataset" in node.op:
+            return "its type is part of its meaning"
+        if self._is_fetched(node) and len(node.outputs) > 1:
+            return "it is fetched by name"
+        return None
+
+    def _is_fetched(self, node: Node) -> bool:
+        return not node.graph.is_function and node.name in self.fetched
+
+    def _retype(self, wanted: dict[tuple[Node, int], str], kept: set[Node]) -> None:
+        """`wanted` holds each input that was 16-bit, with its dtype."""
+        program = self.program
+        nodes = [n for graph in program.graphs for n in graph if n not in kept]
+        casts = [node for node in nodes if node.op == "Cast" and self.mentions_half(node)]
+        for node in nodes:
+            if node.op != "Cast":
+                self._widen_node(node)
+        for reader, slot in wanted:
+            if (function := calls.callee(program, reader)) is not None:
+                wanted[reader, slot] = function.arguments[slot].attr("T")
+            elif reader not in kept:
+                wanted[reader, slot] = "float32"
+        for cast in casts:
+            uses = cast.graph.uses(cast.output())
+            is_boundary = uses and all(wanted.get(use) in self.halves for use in uses)
+            if cast.attr("DstT") in self.halves and not (is_boundary or self._is_fetched(cast)):
+                cast.set_attr("DstT", "float32")
+                self.context.applied(cast, "drop a cast to 16 bits")
+        for cast in casts:
+            cast.set_attr("SrcT", (cast.inputs[0].dtype or "").removesuffix("_ref"))
+        cast_inputs((n, slot, dtype) for (n, slot), dtype in wanted.items() if n.op != "Cast")
+        for cast in casts:
+            if cast.attr("SrcT") == cast.attr("DstT"):
+                _drop_cast(cast)
+
+    def _widen_node(self, node: Node) -> None:
+        if node.extra is not None and self._holds_half(node.extra.experimental_type):
+            node.extra = type(node.extra)(
+                experimental_debug_info=node.extra.experimental_debug_info
+            )
+        if node.op in self.program.functions:
+            node.forget_dtypes()
+        if not self.mentions_half(node):
+            return
+        before, old_attrs = node.output().dtype, dict(node.attrs)
+        for name, attr in old_attrs.items():
+            copy = type(attr)()
+            if attr.type or attr.list.type:
+                copy.CopyFrom(attr)
+                self._widen_attr(copy)
+                node.set_attr(name, copy)
+        if node.op == "Const":
+            node.set_attr("value", node.attr("value").astype(np.float32))
+        if (function := calls.callee(self.program, node)) and function.header is not None:
+            for name, args in (("Tin", "input_arg"), ("Tout", "output_arg")):
+                declared = getattr(function.header.signature, args)
+                if node.op in op_kinds.CALLS:
+                    node.set_attr(name, [types.dtype_name(arg.type) for arg in declared])
+        elif node.op not in INTERFACE_OPS:
+            self.context.applied(node, f"run {node.op} in float32")
+        if self._is_fetched(node) and before and before != node.output().dtype:
+            keep_fetched_type(node, before)
+
+    def _widen_attr(self, attr: Proto) -> None:
+        if attr.WhichOneof("value") == "type":
+            attr.type = self._wide(attr.type)
+        elif attr.list.type:
+            attr.list.type[:] = [self._wide(enum) for enum in attr.list.type]
+
+    def _wide(self, enum: int) -> int:
+        return types.dtype_enum("float32") if enum in self.enums else enum
+
+    def _holds_half(self, full_type: Proto) -> bool:
+        name = full_type.DESCRIPTOR.fields_by_name["type_id"].enum_type.values_by_number
+        is_half = any(name[full_type.type_id].name == _FULL_TYPES[half] for half in self.halves)
+        return is_half or any(map(self._holds_half, full_type.args))
+
+    def _widen_header(self, function: Graph, kept: set[Node]) -> None:
+        header: Proto = function.header
+        signature = header.signature
+        ends = [*function.arguments, *function.results]
+        for node, arg in zip(ends, [*signature.input_arg, *signature.output_arg], strict=True):
+            if node in kept:
+                continue
+            arg.type = self._wide(arg.type)
+            if self._holds_half(arg.experimental_full_type):
+                arg.ClearField("experimental_full_type")
+            if self.owns_variables or types.dtype_name(arg.type) != "resource":
+                for held in arg.handle_data:
+                    held.dtype = self._wide(held.dtype)
+        for listed in header.arg_attr.values() if self.owns_variables else ():
+            for attr in listed.attr.values():
+                self._widen_attr(attr)
+
+    def _widen_variables(self) -> None:
+        weights = self.program.weights
+        for key in weights.keys():  # noqa: SIM118 (Weights is not a dict)
+            if weights.dtype(key) in self.halves:
+                weights[key] = weights[key].astype(np.float32)
+        for saved in self.program.meta.object_graph_def.nodes:
+            if saved.HasField("variable"):
+                saved.variable.dtype = self._wide(saved.variable.dtype)
+
+
+def _drop_cast(cast: Node) -> None:
+    graph = cast.graph
+    has_role = cast.name in graph.pinned or cast.control_inputs or graph.control_outputs(cast)
+    if has_role:
+        dtype = cast.attr("DstT")
+        cast.attrs = {name: attr for name, attr in cast.attrs.items() if name.startswith("_")}
+        graph.change_op(cast, "Identity")
+        cast.set_attr("T", dtype)
+    else:
+        graph.redirect(cast.output(), cast.inputs[0])
+        graph.remove(cast)
