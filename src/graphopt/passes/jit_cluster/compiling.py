@@ -51,7 +51,7 @@ def compile_signatures(context: PassContext) -> None:
             if (graph.is_function or node in served) and not _stays_outside(context, node)
         ]
         work = [node for node in nodes if node.op not in ("Identity", "IdentityN", "NoOp")]
-        if all(calls.must_compile(program, node) for node in work) or _refused(context, nodes):
+        if all(node.attr(calls.MUST_COMPILE) for node in work) or _refused(context, nodes):
             continue
         _note_skipped_checks(context, nodes)
         context.applied(work[-1], "compile the whole signature")
