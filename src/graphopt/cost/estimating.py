@@ -1,0 +1,147 @@
+"""From a program to its estimate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphopt.analysis.fact import SMALL, Fact
+from graphopt.cost import grappler, schedule
+from graphopt.cost.backward import with_backward
+from graphopt.cost.device import Device
+from graphopt.cost.formulas import FORMULAS, work_of
+from graphopt.cost.formulas.work import BOOKKEEPING, traffic
+from graphopt.cost.kernels import plan
+from graphopt.cost.ops import Op, Workload
+from graphopt.cost.profiles import find_device
+from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
+from graphopt.cost.roofline import Time, kernel_times
+from graphopt.cost.scopes import scope_of
+from graphopt.cost.unrolling import unroll
+from graphopt.ir import Program, Signature
+
+# What the runtime's own scaffolding consists of. It counts in the totals, but is not listed.
+_UNLISTED = frozenset({"Const", "VarHandleOp", "VariableV2", "Variable", "Placeholder"})
+_GUESS_MATTERS_BYTES = 1024
+
+
+def estimate_program(
+    program: Program,
+    signature: Signature,
+    inputs: Mapping[str, Sequence[int] | np.ndarray],
+    device: Device | None = None,
+    *,
+    train: bool = False,
+    time_model: TimeModel = "roofline",
+    trips: int | None = None,
+    compile_all: bool = False,
+) -> Estimate:
+    """`inputs` holds a shape or an array for each input key. The device defaults to this machine.
+
+    `compile_all` prices the model as if XLA compiled the whole of it.
+    """
+    workload = workload_of(program, signature, inputs, train, trips)
+    shapes = {key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()}
+    estimate = price(workload, device or find_device(), time_model, compile_all)
+    return replace(estimate, shapes=shapes, train=train)
+
+
+def workload_of(
+    program: Program,
+    signature: Signature,
+    inputs: Mapping[str, Sequence[int] | np.ndarray],
+    train: bool = False,
+    trips: int | None = None,
+) -> Workload:
+    workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
+    return with_backward(workload) if train else workload
+
+
+def price(
+    workload: Workload, device: Device, time_model: TimeModel, compile_all: bool = False
+) -> Estimate:
+    if compile_all:
+        for op in workload.ops:
+            op.cluster = "everything"
+    hosts: dict[Op, Op] = {}
+    if time_model == "grappler":
+        counts = {op: grappler.count(op) for op in workload.ops}
+        times = {op: grappler.time(count, device) for op, count in counts.items()}
+        sizes = {op: (count.operations, count.bytes) for op, count in counts.items()}
+        fixed = 0.0
+    else:
+        kernels = plan(workload)
+        times, fixed = kernel_times(kernels, device), device.call_seconds
+        hosts = {op: kernel.op for kernel in kernels for op in kernel.fused}
+        moved = {kernel.op: kernel.work.bytes for kernel in kernels}
+        sizes = {
+            op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
+            for op in (*times, *hosts)
+        }
+    seconds = {op: time.seconds for op, time in times.items()}
+    weights = schedule.weights(workload)
+    return Estimate(
+        device,
+        time_model,
+        shapes={},
+        train=False,
+        ops=[
+            _row(op, *sizes[op], times, hosts.get(op))
+            for op in workload.ops
+            if op in sizes and op.type not in _UNLISTED
+        ],
+        parameters=sum(tensor.elements for tensor in weights),
+        parameter_bytes=sum(tensor.bytes for tensor in weights),
+        peak_memory_bytes=schedule.peak_memory(workload, _unstored(hosts)),
+        predicted_seconds=fixed + sum(seconds.values()),
+        critical_path_seconds=fixed + schedule.critical_path(workload, seconds),
+        uncounted=[gap for op in workload.ops if not op.is_folded and (gap := _gap(op))],
+        assumptions=list(workload.assumptions),
+    )
+
+
+def _unstored(hosts: Mapping[Op, Op]) -> set[Op]:
+    return {op for op in hosts if op.cluster is not None}
+
+
+def _fact(given: Sequence[int] | np.ndarray) -> Fact:
+    if not isinstance(given, np.ndarray):
+        return Fact(tuple(given))
+    is_tracked = given.size <= SMALL and given.dtype.kind in "biuf" and given.ndim <= 1
+    return Fact.of_array(given) if is_tracked else Fact(given.shape)
+
+
+def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | None) -> OpCost:
+    time = times[op] if host is None else Time(0.0, times.get(host, Time(0, "memory")).bound)
+    return OpCost(
+        op.name,
+        op.type,
+        scope_of(op.name),
+        op.output.shape if op.outputs else (),
+        op.repeats,
+        op.repeats * (work_of(op) or BOOKKEEPING).macs,
+        flops,
+        moved,
+        *time,
+        fused_into=host and host.name,
+        is_compiled=op.cluster is not None,
+        is_backward=op.is_backward,
+    )
+
+
+def _gap(op: Op) -> Uncounted | None:
+    work = work_of(op)
+    is_guessed = any(tensor.is_guessed for tensor in (*op.inputs, *op.outputs))
+    if work is None and op.type not in FORMULAS:
+        reason = "There is no formula for it; only its bytes are counted."
+    elif work is None or (is_guessed and work.family != "bookkeeping" and _could_matter(op)):
+        reason = "A shape is not known before the run; unknown sizes count as 1."
+    else:
+        return None
+    return Uncounted(op.name, op.type, reason)
+
+
+def _could_matter(op: Op) -> bool:
+    """Arithmetic on a few indices of unknown number changes no total."""
+    is_indexing = all(t.dtype in ("int32", "int64", "bool") for t in (*op.inputs, *op.outputs))
+    return not is_indexing or traffic(op) > _GUESS_MATTERS_BYTES

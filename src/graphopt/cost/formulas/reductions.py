@@ -1,0 +1,71 @@
+"""Reductions, softmax and normalisation."""
+
+import math
+
+from graphopt.analysis import op_kinds
+from graphopt.cost.formulas.elementwise import TRANSCENDENTAL_FLOPS
+from graphopt.cost.formulas.work import Work, formula, runs, traffic
+from graphopt.cost.ops import Op
+
+
+@formula(op_kinds.REDUCTIONS)
+def _reduce(op: Op) -> Work:
+    source, axes = op.inputs[0], op.inputs[1].integers
+    count, kept = source.elements, op.output.elements
+    rank = len(source.shape)
+    reduced = {axis % max(rank, 1) for axis in axes or [-1]}
+    merged = runs(source.shape, (axis in reduced for axis in range(rank)))
+    if len(merged) <= 1 or merged[-1][0]:
+        return Work("reduce/inner", (count, count / max(kept, 1)), count, traffic(op))
+    variant = "outer" if len(merged) == 2 else "middle"
+    return Work(f"reduce/{variant}", (count, merged[-1][1]), count, traffic(op))
+
+
+@formula("BiasAddGrad")
+def _bias_gradient(op: Op) -> Work:
+    count = op.inputs[0].elements
+    return Work("reduce/outer", (count, op.output.elements), count, traffic(op))
+
+
+@formula(
+    "ArgMax ArgMin Cumsum Cumprod CumulativeLogsumexp L2Loss InTopK InTopKV2 Where Unique UniqueV2 "
+    "UniqueWithCounts Bincount DenseBincount RequantizationRange LowerBound UpperBound ListDiff "
+    "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd UnsortedSegmentSum "
+    "UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
+)
+def _scan(op: Op) -> Work:
+    count = op.inputs[0].elements
+    return Work("reduce/scan", (count,), count, traffic(op))
+
+
+@formula("TopK TopKV2")
+def _top(op: Op) -> Work:
+    count = op.inputs[0].elements
+    flops = count * math.ceil(math.log2(op.output.shape[-1] + 1))
+    return Work("reduce/scan", (count,), flops, traffic(op))
+
+
+@formula("Softmax LogSoftmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
+def _softmax(op: Op) -> Work:
+    logits = op.inputs[0]
+    flops = (TRANSCENDENTAL_FLOPS + 4) * logits.elements
+    return Work("softmax", (logits.elements, logits.shape[-1]), flops, traffic(op))
+
+
+@formula(
+    "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 FusedBatchNormGrad FusedBatchNormGradV2 "
+    "FusedBatchNormGradV3 BatchNormWithGlobalNormalization"
+)
+def _batch_norm(op: Op) -> Work:
+    source = op.inputs[0]
+    size = (source.elements, op.inputs[2].elements)
+    if op.attr("is_training") or "Grad" in op.type:
+        return Work("normalise/training", size, 6 * source.elements, 4 * source.bytes)
+    return Work("normalise", size, 2 * source.elements, 2 * source.bytes)
+
+
+@formula("LRN LRNGrad")
+def _local_response(op: Op) -> Work:
+    count = op.output.elements
+    flops = count * (2 * op.attr("depth_radius") + 3 + TRANSCENDENTAL_FLOPS)
+    return Work("function/pow", (count,), flops, traffic(op))

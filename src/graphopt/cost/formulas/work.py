@@ -1,0 +1,56 @@
+"""What a formula says about one run of an op."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from graphopt.cost.ops import Op, Tensor
+
+
+@dataclass(frozen=True)
+class Work:
+    kernel: str
+    """The kind of kernel, as `family` or `family/variant`. Devices know their efficiency by it."""
+    size: tuple[float, ...] = ()
+    """The sizes that the kernel's efficiency depends on."""
+    flops: int = 0
+    bytes: int = 0
+    macs: int = 0
+
+    @property
+    def family(self) -> str:
+        return self.kernel.partition("/")[0]
+
+
+BOOKKEEPING = Work("bookkeeping")
+"""An op that touches no data, and costs only its dispatch."""
+
+Formula = Callable[[Op], Work]
+FORMULAS: dict[str, Formula] = {}
+
+
+def formula(ops: str | Iterable[str]) -> Callable[[Formula], Formula]:
+    def register(function: Formula) -> Formula:
+        FORMULAS.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, function))
+        return function
+
+    return register
+
+
+def total_bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.bytes for tensor in tensors)
+
+
+def traffic(op: Op) -> int:
+    """Each input read once, and each output written once."""
+    return total_bytes(op.inputs) + total_bytes(op.outputs)
+
+
+def runs(sizes: Iterable[int], labels: Iterable[object]) -> list[tuple[object, int]]:
+    """Merge neighbouring axes that have the same label, as kernels do, and drop those of size 1."""
+    merged: list[tuple[object, int]] = []
+    for size, label in zip(sizes, labels, strict=True):
+        if size != 1 and merged and merged[-1][0] == label:
+            merged[-1] = (label, merged[-1][1] * size)
+        elif size != 1:
+            merged.append((label, size))
+    return merged

@@ -1,0 +1,178 @@
+"""The kernels that TensorFlow launches for a workload, after its own fusions and XLA's."""
+
+from dataclasses import dataclass, field, replace
+
+from graphopt.analysis import op_kinds
+from graphopt.cost.formulas import Work, movement, work_of
+from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
+from graphopt.cost.ops import Op, Origin, Tensor, Workload
+
+_ACTIVATIONS = {
+    "Conv2D": op_kinds.ops("Relu Relu6 Elu LeakyRelu"),
+    "MatMul": op_kinds.ops("Relu Relu6 Elu LeakyRelu Tanh Sigmoid"),
+}
+_BIASES = op_kinds.ops("BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+_SPARSE_ACCESS = ("ResourceGather", "ResourceScatter")
+_XLA_FUSES = frozenset({"elementwise", "function", "move", "normalise", "gather", "bookkeeping"})
+_SCALAR_BYTES = 256
+
+
+@dataclass
+class Kernel:
+    op: Op
+    """The op that the time is charged to."""
+    work: Work
+    fused: list[Op] = field(default_factory=list)
+    weight_bytes: int = 0
+    """Of `work.bytes`, those that have left the cache if the model's weights do not fit in it."""
+    new_bytes: int = 0
+    """Memory that it allocates, where it cannot overwrite an input."""
+    enters_xla: bool = False
+
+
+def plan(workload: Workload) -> list[Kernel]:
+    return _Planner(workload).kernels()
+
+
+class _Planner:
+    def __init__(self, workload: Workload) -> None:
+        self._ops = [op for op in workload.ops if not op.is_folded]
+        self._readers = workload.readers()
+        self._fetched = {*workload.outputs, *(after for _, after in workload.carried)}
+        self._last_reader = {t.buffer: op for op in self._ops for t in op.inputs}
+        self._copied_on_read = {
+            op.inputs[0].buffer
+            for op in self._ops
+            if op.type.startswith(_SPARSE_ACCESS) and op.cluster is None
+        }
+        self._work = {op: work_of(op) or _unknown(op) for op in self._ops}
+
+    def kernels(self) -> list[Kernel]:
+        found: dict[Op, Kernel] = {}
+        absorbed: set[Op] = set()
+        for op in self._ops:
+            if op not in absorbed and op.cluster is None:
+                found[op] = self._stock_kernel(op)
+                absorbed.update(found[op].fused)
+        found.update(self._compiled_kernels())
+        return [found[op] for op in self._ops if op in found and op not in absorbed]
+
+    def _only_reader(self, op: Op) -> Op | None:
+        readers = self._readers.get(op.output, []) if op.outputs else []
+        is_private = len(readers) == 1 and op.output not in self._fetched
+        return readers[0] if is_private and readers[0].cluster == op.cluster else None
+
+    def _stock_kernel(self, op: Op) -> Kernel:
+        work = self._work[op]
+        if op.type == "ReadVariableOp" and op.inputs[0].buffer in self._copied_on_read:
+            # After one sparse access, each dense read of a variable copies all of it.
+            work = movement.copy(op)
+        elif work.bytes <= _SCALAR_BYTES:
+            work = BOOKKEEPING
+        kernel = Kernel(op, work, enters_xla=op.type.startswith("XlaDynamic"))
+        if work is BOOKKEEPING:
+            return kernel
+        kernel.weight_bytes = _weight_bytes(op.inputs, work)
+        if not self._overwrites_input(op, work):
+            kernel.new_bytes = total_bytes(t for t in op.outputs if op.type != "TensorListSetItem")
+        if op.type in _ACTIVATIONS and work.family != "grouped":
+            kernel.fused = self._epilogue(op)
+        if op.type == "MatMul" or op.type in op_kinds.BATCH_MATMULS:
+            self._absorb_transposes(kernel)
+        return kernel
+
+    def _overwrites_input(self, op: Op, work: Work) -> bool:
+        return work.family in ("elementwise", "function", "softmax", "normalise") and any(
+            tensor.bytes == op.output.bytes
+            and tensor.origin is Origin.INPUT
+            and self._last_reader[tensor.buffer] is op
+            for tensor in op.inputs
+            if op.outputs
+        )
+
+    def _epilogue(self, op: Op) -> list[Op]:
+        """The remapper's pattern: a bias or a batch norm, then perhaps an activation."""
+        fused, last = [], op
+        reader = self._only_reader(last)
+        is_frozen = op.type == "Conv2D" and op.inputs[1].origin is Origin.CONSTANT
+        if reader and is_frozen and reader.type == "Mul" and _is_constant_scale(reader):
+            return [reader]  # Constant folding moves the scale into the filter.
+        if reader and op.type == "Conv2D" and reader.type == "Squeeze":
+            last, reader = reader, self._only_reader(reader)
+        if reader is None or reader.type not in _BIASES or reader.attr("is_training"):
+            return []
+        if reader.type != "BiasAdd" and op.type != "Conv2D":
+            return []
+        fused.append(reader)
+        activation = self._only_reader(reader)
+        if activation and last is op and activation.type in _ACTIVATIONS[op.type]:
+            fused.append(activation)
+        return fused
+
+    def _absorb_transposes(self, kernel: Kernel) -> None:
+        for slot, tensor in enumerate(kernel.op.inputs):
+            source = tensor.producer
+            if not source or source.type != "Transpose" or self._only_reader(source) is None:
+                continue
+            rank = len(tensor.shape)
+            if source.inputs[1].integers == [*range(rank - 2), rank - 1, rank - 2]:
+                kernel.fused.append(source)
+                if slot == 1 and kernel.work.family == "matvec":
+                    flipped = "matvec" if "/" in kernel.work.kernel else "matvec/transposed"
+                    kernel.work = replace(kernel.work, kernel=flipped)
+
+    def _compiled_kernels(self) -> dict[Op, Kernel]:
+        """XLA computes a cheap op inside the loop of its readers, and never stores it."""
+        kernels: dict[Op, Kernel] = {}
+        host: dict[Op, Kernel] = {}
+        for op in reversed([op for op in self._ops if op.cluster is not None]):
+            work = self._work[op]
+            readers = [r for t in op.outputs for r in self._readers.get(t, [])]
+            hosts = {id(h): h for r in readers if (h := host.get(r)) and r.cluster == op.cluster}
+            stays_inside = all(r.cluster == op.cluster and r in host for r in readers)
+            is_stored = not stays_inside or any(t in self._fetched for t in op.outputs)
+            is_cheap = len(hosts) == 1 or (hosts and work.flops == 0)
+            if work.family in _XLA_FUSES and is_cheap and not is_stored:
+                host[op] = next(iter(hosts.values()))
+                host[op].fused.append(op)
+            else:
+                kernels[op] = Kernel(op, work)
+                if work.family in _XLA_FUSES - {"bookkeeping"} or work.family == "reduce":
+                    host[op] = kernels[op]
+        entered: set[str | None] = set()
+        for kernel in reversed(kernels.values()):
+            self._as_compiled(kernel, kernel.op in host)
+            kernel.enters_xla = kernel.op.cluster not in entered
+            entered.add(kernel.op.cluster)
+        return kernels
+
+    def _as_compiled(self, kernel: Kernel, is_loop: bool) -> None:
+        op, work = kernel.op, kernel.work
+        members = {op, *kernel.fused}
+        read = {t for member in members for t in member.inputs if t.producer not in members}
+        if is_loop:
+            flops = sum(self._work[member].flops for member in members)
+            count = max((op.inputs[0] if work.family == "reduce" else op.output).elements, 1)
+            moved = sum(min(t.bytes, 8 * count) for t in read) + total_bytes(op.outputs)
+            name = "xla/reduce" if work.family == "reduce" else "xla/loop"
+            work = Work(name, (count, max(flops / count, 1)), flops, moved)
+        elif work.family == "depthwise" and work.kernel == "depthwise":
+            work = replace(work, kernel="xla/grouped", size=(*work.size, 1))
+        else:
+            work = replace(work, kernel=f"xla/{work.kernel}")
+        if work.bytes <= _SCALAR_BYTES:
+            work = Work("xla/bookkeeping")
+        kernel.work, kernel.weight_bytes = work, _weight_bytes(list(read), work)
+
+
+def _unknown(op: Op) -> Work:
+    return Work("move/copy", (max(traffic(op) // 8, 1),), bytes=traffic(op))
+
+
+def _weight_bytes(inputs: list[Tensor], work: Work) -> int:
+    stored = total_bytes(tensor for tensor in inputs if tensor.origin is not Origin.INPUT)
+    return min(stored, work.bytes)
+
+
+def _is_constant_scale(op: Op) -> bool:
+    return any(t.origin is Origin.CONSTANT and t.elements <= op.output.shape[-1] for t in op.inputs)

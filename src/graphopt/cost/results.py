@@ -1,0 +1,125 @@
+"""What a model costs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from graphopt.cost.device import Device
+from graphopt.cost.roofline import Bound
+
+TimeModel: TypeAlias = Literal["roofline", "grappler"]
+
+
+@dataclass(frozen=True)
+class OpCost:
+    """One op. Every figure covers all its runs in one call of the model."""
+
+    name: str
+    op: str
+    scope: str
+    """The layer that it belongs to."""
+    shape: tuple[int, ...]
+    """Of its first output."""
+    runs: int
+    macs: int
+    flops: int
+    bytes: int
+    predicted_seconds: float
+    bound: Bound
+    fused_into: str | None = None
+    """The op whose kernel does this one's work too, and is charged for it."""
+    is_compiled: bool = False
+    is_backward: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """The ops of one type or one scope."""
+
+    name: str
+    count: int
+    macs: int
+    flops: int
+    bytes: int
+    predicted_seconds: float
+    bound: Bound
+    """What limits most of its time."""
+
+
+@dataclass(frozen=True)
+class Uncounted:
+    name: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    action: str
+    """A pass's name, `xla` or `batch`."""
+    detail: str
+    predicted_speed_up: float
+
+
+@dataclass
+class Estimate:
+    """For one call of the signature; with `train`, for the forward and the backward pass."""
+
+    device: Device
+    time_model: TimeModel
+    shapes: dict[str, tuple[int, ...]]
+    train: bool
+    ops: list[OpCost] = field(repr=False)
+    parameters: int
+    parameter_bytes: int
+    peak_memory_bytes: int
+    """Inputs, activations and gradients, without the parameters."""
+    predicted_seconds: float
+    critical_path_seconds: float
+    uncounted: list[Uncounted]
+    assumptions: list[str]
+    largest_batch: int | None = None
+    """For the memory size that was asked about."""
+    advice: list[Advice] = field(default_factory=list)
+
+    @property
+    def macs(self) -> int:
+        """Multiply-accumulates of convolutions and matrix products."""
+        return sum(op.macs for op in self.ops)
+
+    @property
+    def flops(self) -> int:
+        return sum(op.flops for op in self.ops)
+
+    @property
+    def bytes(self) -> int:
+        return sum(op.bytes for op in self.ops)
+
+    @property
+    def parallelism(self) -> float:
+        """The most that running independent branches side by side could gain."""
+        return self.predicted_seconds / self.critical_path_seconds if self.predicted_seconds else 1
+
+    def by_type(self) -> list[Group]:
+        return _grouped(self.ops, lambda op: op.op)
+
+    def by_scope(self) -> list[Group]:
+        return _grouped(self.ops, lambda op: op.scope)
+
+
+def _grouped(ops: Iterable[OpCost], key: Callable[[OpCost], str]) -> list[Group]:
+    """The most expensive first."""
+    members: dict[str, list[OpCost]] = {}
+    for op in ops:
+        members.setdefault(key(op), []).append(op)
+    groups = []
+    for name, group in members.items():
+        shares: dict[Bound, float] = Counter()
+        for op in group:
+            shares[op.bound] += op.predicted_seconds
+        totals = (sum(getattr(op, key) for op in group) for key in ("macs", "flops", "bytes"))
+        macs, flops, moved = totals
+        bound = max(shares, key=shares.__getitem__)
+        groups.append(Group(name, len(group), macs, flops, moved, sum(shares.values()), bound))
+    return sorted(groups, key=lambda group: -group.predicted_seconds)

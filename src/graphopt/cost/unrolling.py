@@ -1,0 +1,254 @@
+"""Flattens the calls, branches and loops that one call of a signature runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.fact import Fact
+from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.variables import behind_identities
+from graphopt.cost import tensors
+from graphopt.cost.formulas import work_of
+from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.trips import Trips, frame_trips, function_loop_trips
+from graphopt.errors import InputError
+from graphopt.ir import CONTROL_RESULT, Node, Program, Signature, Value, types
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, forward_predecessors, post_order
+from graphopt.limits import MAX_INLINED_NODES
+
+DEFAULT_TRIPS = 10
+CALL_SEGMENT = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|$)")
+# TensorFlow drops these before it runs anything.
+_DROPPED = op_kinds.ops("Identity IdentityN RefIdentity NoOp")
+# A bound such as 2**31 - 1 only says that the loop has none.
+_LARGEST_USEFUL_BOUND = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Place:
+    prefix: str = ""
+    repeats: int = 1
+    cluster: str | None = None
+    frames: tuple[str, ...] = ()
+    """The v1 loops around it."""
+
+    def name_of(self, node: Node) -> str:
+        # The nodes of a loop's body usually repeat the loop's name.
+        return node.name if node.name.startswith(self.prefix) else self.prefix + node.name
+
+    def inside(self, node: Node) -> _Place:
+        scope = CALL_SEGMENT.sub("", self.name_of(node)).rstrip("/")
+        return replace(self, prefix=scope and f"{scope}/", frames=())
+
+
+def unroll(
+    program: Program, signature: Signature, fed: Mapping[str, Fact], trips: int | None = None
+) -> Workload:
+    """`fed` describes inputs by their key. `trips` is for loops whose count the graph hides."""
+    main = program.main
+    refs = {key: ref for key, ref in signature.inputs.items() if ref.node_name in main}
+    by_tensor = {refs[key].tensor: fact for key, fact in fed.items() if key in refs}
+    facts = Facts(program, by_tensor)
+    walk = _Walk(facts, trips)
+    fetched = [main.value(r.tensor) for r in signature.outputs.values() if r.node_name in main]
+    known: dict[Value, Tensor] = {}
+    for name, fact in by_tensor.items():
+        value = main.value(name)
+        known[value] = tensors.described(fact, value.dtype, Origin.INPUT)
+    nodes = ancestors([v.node for v in fetched], {value.node.name for value in known})
+    walk.run(facts.scope(main), nodes, known, _Place())
+    outputs = [known[value] for value in fetched if value in known]
+    assumptions = list(dict.fromkeys(walk.assumptions))
+    return Workload(_needed(walk.ops, outputs, walk.kept), outputs, walk.carried, assumptions)
+
+
+def _needed(ops: list[Op], outputs: list[Tensor], kept: set[Op]) -> list[Op]:
+    needed = kept | {tensor.producer for tensor in outputs}
+    for op in reversed(ops):
+        if op in needed:
+            needed.update(tensor.producer for tensor in op.inputs)
+    return [op for op in ops if op in needed]
+
+
+class _Walk:
+    def __init__(self, facts: Facts, trips: int | None) -> None:
+        self.facts = facts
+        self.assumed_trips = trips
+        self.ops: list[Op] = []
+        # Ops that run although no output needs them.
+        self.kept: set[Op] = set()
+        self.carried: list[tuple[Tensor, Tensor]] = []
+        self.assumptions: list[str] = []
+        self._visits = 0
+        self._has_static_inputs = all(
+            types.element_count(value.node.attr("shape")) is not None for value in facts.fed
+        )
+
+    def run(
+        self, scope: Scope, nodes: Iterable[Node], known: dict[Value, Tensor], outer: _Place
+    ) -> None:
+        """Adds the values that it computes to `known`. An untaken v1 branch adds none."""
+        live = dict.fromkeys(nodes)
+        given = {value.node for value in known}
+        self._visits += len(live)
+        if self._visits > MAX_INLINED_NODES:
+            raise InputError(
+                f"The model's calls expand to over {MAX_INLINED_NODES} ops, too many to count. "
+                "Estimate a part of it, with --signature or --outputs."
+            )
+        frames = self._frames(scope, outer) if scope.graph.find("LoopCond") else {}
+        places: dict[Node, _Place] = {}
+        for node in post_order(live, forward_predecessors, given):
+            if node.op in INTERFACE_OPS:
+                continue
+            sources = [v for v in node.inputs if v.node.op not in BACK_EDGE_OPS]
+            inputs = [known[value] for value in sources if value in known]
+            before = [p for p in forward_predecessors(node) if p.op not in INTERFACE_OPS]
+            is_dead = len(inputs) < len(sources) or any(
+                p not in places and p not in given for p in before
+            )
+            if not inputs if node.op in ("Merge", "RefMerge") else is_dead:
+                continue
+            place = outer
+            if frames:
+                place = _in_frame(node, [places.get(p, outer) for p in before], outer, frames)
+            places[node] = place
+            outputs = self._node(scope, node, inputs, place)
+            known.update((Value(node, port), t) for port, t in enumerate(outputs) if t is not None)
+
+    def _node(
+        self, scope: Scope, node: Node, inputs: list[Tensor], place: _Place
+    ) -> Sequence[Tensor | None]:
+        if node.op in _DROPPED and "_gradient_op_type" not in node.attrs:
+            return inputs
+        may_call = node.op in op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
+        if (may_call or node.op in self.facts.program.functions) and scope.enter(node):
+            if node.op in op_kinds.LOOPS:
+                return self._loop(scope, node, inputs, place)
+            if node.op in op_kinds.BRANCHES:
+                return self._branch(scope, node, inputs, place)
+            inner = place.inside(node)
+            if node.attr(calls.MUST_COMPILE) and place.cluster is None:
+                inner = replace(inner, cluster=f"{place.name_of(node)}#{len(self.ops)}")
+            return self._function(scope.enter(node)[0], inputs, inner)
+        op = Op(place.name_of(node), node.op, inputs, node=node, repeats=place.repeats)
+        op.cluster = place.cluster or _tagged_cluster(node, place)
+        effect = self.facts.effects.of(node)
+        op.outputs = tensors.outputs_of(op, scope, effect, self._has_static_inputs)
+        self.ops.append(op)
+        if effect is Effect.WRITES or node.op in BACK_EDGE_OPS:
+            self.kept.add(op)
+        if node.op in ("Switch", "RefSwitch"):
+            return self._switch(op)
+        return inputs if node.op in _DROPPED else op.outputs
+
+    def _function(self, scope: Scope, inputs: list[Tensor], place: _Place) -> list[Tensor | None]:
+        function = scope.graph
+        known = {a.output(): tensor for a, tensor in zip(function.arguments, inputs, strict=True)}
+        self.run(
+            scope, ancestors([*function.results, *function.find(CONTROL_RESULT)]), known, place
+        )
+        return [known.get(result.inputs[0]) for result in function.results]
+
+    def _loop(
+        self, scope: Scope, node: Node, inputs: list[Tensor], place: _Place
+    ) -> list[Tensor | None]:
+        condition, body = scope.enter(node)
+        count = self._count(place.name_of(node), function_loop_trips(scope, node))
+        inner = replace(place.inside(node), repeats=place.repeats * count)
+        varies = [
+            behind_identities(result.inputs[0]).node is not argument
+            for argument, result in zip(body.graph.arguments, body.graph.results, strict=False)
+        ]
+        state = list(inputs)
+        for index, tensor in enumerate(inputs[: len(varies)]):
+            if varies[index]:
+                merge = Op(f"{inner.prefix}merge_{index}", "Merge", [tensor], repeats=inner.repeats)
+                merge.cluster = place.cluster
+                state[index] = tensors.loop_variable(merge)
+                self.ops.append(merge)
+        ends = self._function(condition, state, inner)
+        results = self._function(body, state, inner)
+        self.kept.update(t.producer for t in (*ends, *results) if t and t.producer)
+        self.carried += [(a, b) for a, b in zip(state, results, strict=False) if b and a is not b]
+        return results
+
+    def _count(self, loop: str, trips: Trips) -> int:
+        count = trips.count
+        if count is not None and trips.is_exact:
+            return count
+        if count is None or count > _LARGEST_USEFUL_BOUND or self.assumed_trips is not None:
+            guess = DEFAULT_TRIPS if self.assumed_trips is None else self.assumed_trips
+            count = guess if count is None else min(count, guess)
+            self.assumptions.append(f"The loop {loop} runs {count} times; the graph does not say.")
+        else:
+            self.assumptions.append(f"The loop {loop} runs {count} times, which is its limit.")
+        return count
+
+    def _frames(self, scope: Scope, place: _Place) -> dict[str, int]:
+        """The trip count of each v1 loop, by the name of its frame."""
+        found = {}
+        for condition in scope.graph.find("LoopCond"):
+            merges = [switch.inputs[0].node for switch in condition.output().readers]
+            for frame in {v.node.attr("frame_name") for m in merges for v in m.inputs} - {None}:
+                loop = place.name_of(condition).removesuffix("/LoopCond")
+                found[frame] = self._count(loop, frame_trips(scope, condition))
+        return found
+
+    def _branch(
+        self, scope: Scope, node: Node, inputs: list[Tensor], place: _Place
+    ) -> list[Tensor | None]:
+        branches, selector = scope.enter(node), inputs[0].value
+        if inputs[0].producer:
+            self.kept.add(inputs[0].producer)
+        if selector is not None and selector.size == 1 and selector.dtype.kind in "biu":
+            index = int(selector.item()) if "Case" in node.op else int(not selector.item())
+            branches = [branches[index if 0 <= index < len(branches) else -1]]
+        start = len(self.ops)
+        tried = []
+        for branch in branches:
+            results = self._function(branch, inputs[1:], place.inside(node))
+            ops = self.ops[start:]
+            del self.ops[start:]
+            works = [(work_of(op), op.repeats) for op in ops]
+            size = sum((work.flops + work.bytes) * repeats for work, repeats in works if work)
+            tried.append((size, ops, results))
+        _, ops, results = max(tried, key=lambda attempt: attempt[0])
+        self.ops += ops
+        if len(tried) > 1 and any(op.type != "Assert" and op.inputs for op in ops):
+            self.assumptions.append(f"{place.name_of(node)} takes its most expensive branch.")
+        return results
+
+    def _switch(self, op: Op) -> Sequence[Tensor | None]:
+        selector = op.inputs[1]
+        if selector.producer and selector.producer.type == "LoopCond":
+            return op.outputs
+        if selector.value is None or selector.value.size != 1:
+            self.assumptions.append("Both sides of each v1 conditional run.")
+            return op.outputs
+        return [None, op.outputs[1]] if selector.value.item() else [op.outputs[0], None]
+
+
+def _in_frame(node: Node, before: list[_Place], outer: _Place, trips: Mapping[str, int]) -> _Place:
+    frames = max((place.frames for place in before), key=len, default=())
+    if node.op in ("Enter", "RefEnter"):
+        frames += (node.attr("frame_name"),)
+    elif node.op in ("Exit", "RefExit"):
+        frames = frames[:-1]
+    repeats = outer.repeats
+    for frame in frames:
+        repeats *= trips.get(frame, 1)
+    return replace(outer, frames=frames, repeats=repeats)
+
+
+def _tagged_cluster(node: Node, place: _Place) -> str | None:
+    if "_XlaCluster" in node.attrs:
+        return f"{place.prefix}#{node.attr('_XlaCluster')}"
+    if "_XlaCompile" in node.attrs and node.attr("_XlaCompile"):
+        return f"{place.prefix}#{node.attr('_XlaScope', '')}"
+    return None
