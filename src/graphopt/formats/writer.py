@@ -24,7 +24,7 @@ _FINGERPRINT = "fingerprint.pb"
 def write_graph_file(program: Program, kind: Format, is_text: bool, file: Path) -> None:
     meta_graph = meta_graph_pb2.MetaGraphDef()
     write_program(program, meta_graph)
-    _write_message(meta_graph.graph_def if kind is Format.GRAPH_DEF else meta_graph, is_text, file)
+    write_message(meta_graph.graph_def if kind is Format.GRAPH_DEF else meta_graph, is_text, file)
 
 
 def write_saved_model(
@@ -44,12 +44,12 @@ def write_saved_model(
         write_program(program, saved_model.meta_graphs.add())
     for name in SAVED_MODEL_FILES:
         if (source / name).exists():
-            _write_message(saved_model, name.endswith("txt"), folder / name)
+            write_message(saved_model, name.endswith("txt"), folder / name)
     if (source / _FINGERPRINT).exists() and (folder / SAVED_MODEL_FILES[0]).exists():
         write_fingerprint(folder)
 
 
-def _write_message(message: Proto, is_text: bool, file: Path) -> None:
+def write_message(message: Proto, is_text: bool, file: Path) -> None:
     too_large = InputError(
         "The graph would exceed protobuf's limit of 2 GiB. Keep large weights as variables, "
         "for example with a lower freeze:max_bytes."

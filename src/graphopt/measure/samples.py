@@ -54,7 +54,7 @@ class Sampler:
         self._shapes = {name: self._declared(ref) for name, ref in signature.inputs.items()}
         for name, shape in request.shapes.items():
             key = find_input(signature, name)
-            _check_shape(key, self._shapes[key], shape)
+            check_shape(key, self._shapes[key], shape)
             self._shapes[key] = merged_shape(shape, self._shapes[key])
         if request.inputs is not None and (missing := self._shapes.keys() - self._given.keys()):
             required = [name for name in missing if not self._has_default(signature.inputs[name])]
@@ -175,7 +175,7 @@ def checked_feeds(signature: Signature, arrays: Mapping[str, np.ndarray]) -> Arr
     feeds = {}
     for name, array in arrays.items():
         key = find_input(signature, name)
-        _check_shape(key, signature.inputs[key].shape, array.shape)
+        check_shape(key, signature.inputs[key].shape, array.shape)
         feeds[key] = _converted(key, array, signature.inputs[key].dtype)
     return feeds
 
@@ -197,7 +197,7 @@ def _converted(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
     )
 
 
-def _check_shape(name: str, declared: Shape, given: Shape) -> None:
+def check_shape(name: str, declared: Shape, given: Shape) -> None:
     if not types.shapes_compatible(declared, given):
         raise InputError(
             f"The input {name} has shape {types.format_shape(given)}, but the model takes "

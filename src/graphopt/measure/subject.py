@@ -14,8 +14,10 @@ from graphopt.formats.detect import Format
 from graphopt.formats.model import Model, write_model
 from graphopt.formats.reader import read_model
 from graphopt.ir import Program, Signature
+from graphopt.measure.converted import outline
 from graphopt.measure.request import Request
 from graphopt.runtimes import Target
+from graphopt.runtimes.converted import converted_runtime
 
 ModelSource: TypeAlias = Model | str | os.PathLike[str]
 
@@ -27,12 +29,16 @@ class Subject:
     model: Model
     train: bool = False
     """Whether running it means a training step."""
+    runtime: str | None = None
+    """Set for a converted file, whose `model` only outlines its inputs and outputs."""
 
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
 
     def targets(self, program: Program | None = None) -> list[Target]:
         """Each runtime that users may load it in, the usual one first."""
+        if self.runtime is not None and not self.train:
+            return [Target(self.path, self.runtime)]
         program = program or self.model.program
         runtimes = ["session"]
         if self.model.format is Format.SAVED_MODEL and program.signatures:
@@ -59,6 +65,9 @@ def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     if isinstance(source, Model):
         with stored(source, request.train) as subject:
             yield subject
+    elif runtime := converted_runtime(Path(source)):
+        model = outline(Target(Path(source), runtime), request.signature)
+        yield Subject(model.source, os.fspath(source), model, request.train, runtime)
     else:
         model = model_of(source, request)
         yield Subject(model.source, os.fspath(source), model, request.train)

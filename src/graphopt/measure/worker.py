@@ -27,7 +27,9 @@ class WorkerDiedError(RunError):
 class Worker:
     """Functions and their arguments travel by pickle, so functions must be module-level."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, imports_tensorflow: bool = True
+    ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
@@ -37,7 +39,8 @@ class Worker:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
         )
         self._unanswered = 0
-        self.send(_start, extensions.LOADED_LIBRARIES, extensions.LOADED_MODULES)
+        if imports_tensorflow:
+            self.send(_start, extensions.LOADED_LIBRARIES, extensions.LOADED_MODULES)
 
     def __enter__(self) -> Self:
         return self

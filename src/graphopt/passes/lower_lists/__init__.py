@@ -1,0 +1,115 @@
+"""TensorLists as plain tensors, which TFLite's built-in ops and ONNX can carry through a loop."""
+
+from graphopt.analysis import op_kinds
+from graphopt.ir import ARGUMENT, RESULT, Node, Value, types
+from graphopt.passes.lower_lists.families import Family, find_families
+from graphopt.passes.lower_lists.item_shapes import declare_item_shape
+from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting.building import Builder
+from graphopt.tfapi.lazy import Proto
+
+_RECORDED = ("_output_shapes", "_handle_shapes", "_handle_dtypes")
+
+
+@register_pass("lower-lists")
+def lower_lists(context: PassContext) -> None:
+    """Hold each TensorList of fixed length in one tensor, in the loops that use it too."""
+    sized = {
+        node: declare_item_shape(context, node, family)
+        for family in find_families(context)
+        if family.obstacle is None
+        for node in family.sources
+    }
+    context.refresh()
+    lowered = []
+    for family in find_families(context):
+        reason = family.obstacle
+        if reason is None and not all(sized.get(node) for node in family.sources):
+            reason = "the shape of the list's items is not known before the loop"
+        for node in family.sources:
+            if reason is None:
+                context.applied(node, "list to tensor")
+            else:
+                context.declined(node, reason)
+        if reason is None:
+            lowered.append(family)
+    for family in lowered:
+        _lower(family)
+    context.refresh()
+
+
+def _lower(family: Family) -> None:
+    dtype = family.sources[0].attr("element_dtype")
+    for value in family.values:
+        _retype_output(value, dtype)
+        for reader, slot in value.node.graph.uses(value):
+            _retype_input(reader, slot, dtype)
+    for node in family.operations:
+        result = _as_tensor_op(node, dtype)
+        graph = node.graph
+        graph.redirect(node.output(), result)
+        for before in node.control_inputs:
+            graph.add_control(before, result.node)
+        for after in graph.control_outputs(node):
+            graph.add_control(result.node, after)
+        graph.remove(node)
+        graph.rename(result.node, node.name)
+
+
+def _as_tensor_op(node: Node, dtype: str) -> Value:
+    """The types are spelled out, since the node's list may not be a tensor yet."""
+    build, inputs = Builder(node), node.inputs
+    if node.op == "TensorListReserve":
+        item_shape, length = build.cast(inputs[0], "int32"), build.reshape(inputs[1], [1])
+        shape = build.op("ConcatV2", [length, item_shape], build.const(0))
+        return build.op("Fill", shape, build.const(0, dtype))
+    if node.op == "TensorListGetItem":
+        return build.op("GatherV2", inputs[0], inputs[1], build.const(0), Tparams=dtype)
+    if node.op == "TensorListSetItem":
+        index, rows = build.reshape(inputs[1], [1, 1]), [inputs[2], build.const(0)]
+        return build.op(
+            "TensorScatterUpdate", inputs[0], index, build.op("ExpandDims", *rows), T=dtype
+        )
+    if node.op == "TensorListLength":
+        return build.size_of(build.op("Identity", inputs[0], T=dtype), 0)
+    return build.op("Identity", inputs[0], T=dtype)
+
+
+def _retype_output(value: Value, dtype: str) -> None:
+    node, port = value
+    node.extra = None
+    for name in _RECORDED:
+        node.attrs.pop(name, None)
+    if node.op in ("Identity", ARGUMENT):
+        node.set_attr("T", dtype, "type")
+    elif not node.op.startswith("TensorList"):
+        _set_item(node, "T" if node.op in op_kinds.LOOPS else "Tout", port, dtype)
+        _set_item(node, "output_shapes", port, None)
+    header = node.graph.header
+    if node.op == ARGUMENT and header is not None:
+        index = node.graph.arguments.index(node)
+        _retype_declaration(header.signature.input_arg[index], dtype)
+        header.arg_attr.pop(index, None)
+        if "_input_shapes" in header.attr:
+            for shape in header.attr["_input_shapes"].list.shape[index : index + 1]:
+                shape.CopyFrom(types.shape_to_proto(None))
+
+
+def _retype_input(reader: Node, slot: int, dtype: str) -> None:
+    header = reader.graph.header
+    if reader.op == RESULT and header is not None:
+        _retype_declaration(header.signature.output_arg[reader.graph.results.index(reader)], dtype)
+    elif reader.op in op_kinds.CALLS | op_kinds.BRANCHES:
+        _set_item(reader, "Tin", slot - (reader.op in op_kinds.BRANCHES), dtype)
+
+
+def _retype_declaration(argument: Proto, dtype: str) -> None:
+    argument.type = types.dtype_enum(dtype)
+    argument.ClearField("handle_data")
+    argument.ClearField("experimental_full_type")
+
+
+def _set_item(node: Node, name: str, index: int, item: object) -> None:
+    if items := node.attr(name):
+        items[index] = item
+        node.set_attr(name, items)

@@ -1,0 +1,87 @@
+"""Follows each TensorList through writes, loops, branches and calls."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import networkx as nx
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.ir import ARGUMENT, RESULT, Node, Program, Value
+from graphopt.rewriting import PassContext
+
+_SOURCES = op_kinds.ops("TensorListReserve TensorListFromTensor")
+LOWERED_OPS = _SOURCES | op_kinds.ops(
+    "TensorListGetItem TensorListSetItem TensorListStack TensorListLength"
+)
+_FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
+_PASSES_ON = _FUNCTIONAL | {"Identity", ARGUMENT, RESULT}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Values that have to change type together."""
+
+    values: list[Value]
+    operations: list[Node]
+    obstacle: str | None
+
+    @property
+    def sources(self) -> list[Node]:
+        return [node for node in self.operations if node.op in _SOURCES | {"EmptyTensorList"}]
+
+
+def find_families(context: PassContext) -> list[Family]:
+    links = nx.Graph()
+    order: dict[Value, int] = {}
+    for graph in context.graphs:
+        for node in graph:
+            for value in node.outputs:
+                if value.dtype == "variant":
+                    order[value] = len(order)
+                    links.add_node(value)
+            pairs = _same_list(context.program, node)
+            links.add_edges_from(pair for pair in pairs if pair[0].dtype == "variant")
+    families = []
+    for component in nx.connected_components(links):
+        values = sorted(component, key=lambda value: order.get(value, -1))
+        nodes = {node: None for value in values for node in (value.node, *value.readers)}
+        operations = [node for node in nodes if "TensorList" in node.op]
+        families.append(Family(values, operations, _obstacle(context, values, list(nodes))))
+    return [family for family in families if family.sources]
+
+
+def _same_list(program: Program, node: Node) -> Iterator[tuple[Value, Value]]:
+    if node.op in ("Identity", "TensorListSetItem", "TensorListPushBack"):
+        yield node.inputs[0], node.output()
+    elif node.op in _FUNCTIONAL and (bodies := calls.bodies(program, node)):
+        for body in bodies:
+            yield from zip(calls.operands(node), (a.output() for a in body.arguments), strict=True)
+        is_loop = node.op in op_kinds.LOOPS
+        for body in bodies[is_loop:]:
+            yield from zip(node.outputs, (r.inputs[0] for r in body.results), strict=False)
+        if is_loop:
+            yield from zip(node.outputs, node.inputs, strict=True)
+
+
+def _obstacle(context: PassContext, values: list[Value], nodes: list[Node]) -> str | None:
+    call_graph = context.facts.calls
+    for node in nodes:
+        if node.op not in LOWERED_OPS | _PASSES_ON:
+            return f"the list meets {node.op}"
+        if node.op == "TensorListSetItem" and node.attr("resize_if_index_out_of_bounds"):
+            return "the list grows as it is written"
+        if node.op in _FUNCTIONAL and not calls.bodies(context.program, node):
+            return "the list enters a function that cannot be read"
+        if node.op in (ARGUMENT, RESULT) and (
+            node.graph in call_graph.exposed
+            or any(site.op not in _FUNCTIONAL for site in call_graph.callers[node.graph])
+        ):
+            return "the list is part of an exported function's interface"
+        if node.op in LOWERED_OPS and context.ordering(node.graph).is_gated(node):
+            return "the list lies in v1 control flow"
+    if any(value.node.name in value.node.graph.pinned for value in values):
+        return "the list is fetched by name"
+    dtypes = {node.attr("element_dtype") for node in nodes if node.op in LOWERED_OPS} - {None}
+    if len(dtypes) != 1 or not dtypes.isdisjoint(("variant", "string", "resource")):
+        return "the list's items are not numbers of one type"
+    return None

@@ -1,0 +1,44 @@
+"""Makes a model run on a device that has no XLA compiler."""
+
+from graphopt.ir import Node
+from graphopt.passes.channels_last import move_channels_last
+from graphopt.passes.depthwise import depthwise
+from graphopt.passes.no_xla import indexing, products, tags, windows
+from graphopt.passes.split_groups import split_groups
+from graphopt.rewriting import PassContext, apply_rules, register_pass
+
+RULES = [*indexing.RULES, *products.RULES, *windows.RULES]
+LOWERED_OPS = frozenset(op for rule in RULES for op in rule.pattern.ops)
+
+
+@register_pass("no-xla")
+def no_xla(context: PassContext) -> None:
+    """Remove XLA's tags, turn XLA-only ops into ordinary ones, and rewrite the grouped and NCHW
+    ops that ran only because XLA compiled them."""
+    apply_rules(context, RULES)
+    context.refresh()
+    move_channels_last(context)
+    context.refresh()
+    depthwise(context)
+    context.refresh()
+    split_groups(context)
+    context.refresh()
+    graphs = context.program.graphs
+    left = [node for graph in graphs for node in graph if tags.is_xla_op(node.op)]
+    for node in left:
+        if node.op not in LOWERED_OPS:
+            context.declined(node, why_not_lowered(node))
+    if left:
+        ops = ", ".join(sorted({node.op for node in left}))
+        context.note(f"The model still needs an XLA compiler for: {ops}.")
+    tags.remove_tags(context, still_compiled={node.graph for node in left})
+
+
+def why_not_lowered(node: Node) -> str:
+    if node.op != "XlaCallModule":
+        return f"{node.op} is not lowered"
+    platforms = ", ".join(node.attr("platforms")) or "any"
+    return (
+        f"XlaCallModule holds a StableHLO module (version {node.attr('version')}, platforms "
+        f"{platforms}), which is not lowered"
+    )

@@ -1,0 +1,108 @@
+"""The passes that each target needs, and those that make it faster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.formats.model import Model
+from graphopt.ir import Shape
+from graphopt.measure.request import Request
+from graphopt.passes import find_pass, no_xla
+from graphopt.passes.no_xla.indexing import lower_dynamic_update
+from graphopt.porting import serving
+from graphopt.porting.idioms.gelu import gelu_rule
+from graphopt.porting.idioms.norms import norm_rule, unfuse_layer_norm
+from graphopt.porting.tflite import forms
+from graphopt.rewriting import PassContext, apply_rules
+from graphopt.rewriting.context import Settings
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.pipeline import run_pass
+from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.results import PassReport
+
+
+def _spell_layers(context: PassContext) -> None:
+    apply_rules(context, [unfuse_layer_norm])
+    apply_rules(context, [gelu_rule(), norm_rule()])
+
+
+def _lower_xla_for_tflite(context: PassContext) -> None:
+    """TFLite has an op of its own for XlaDynamicUpdateSlice, and it works in place."""
+    apply_rules(context, [rule for rule in no_xla.RULES if rule is not lower_dynamic_update])
+
+
+def _tflite_forms(context: PassContext) -> None:
+    apply_rules(context, forms.RULES)
+
+
+_OWN_STEPS: dict[str, Callable[[PassContext], None]] = {
+    "spell-layers": _spell_layers,
+    "lower-xla": _lower_xla_for_tflite,
+    "tflite-forms": _tflite_forms,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    first: str
+    speed: str
+    """Left out when a conversion is tried again."""
+    last: str
+
+
+_PLANS = {
+    "onnx": Plan(
+        "simplify no-xla",
+        "fold-affine fold-pad",
+        "spell-layers erfc-to-erf lower-lists simplify",
+    ),
+    "tflite": Plan(
+        "simplify lower-xla channels-last depthwise split-groups",
+        "fold-affine fold-pad",
+        "spell-layers erfc-to-erf lower-lists simplify tflite-forms",
+    ),
+    "graphdef": Plan("simplify no-xla", "fold-affine fold-pad", "simplify"),
+    "aot": Plan("simplify depthwise", "fold-affine fold-pad", "simplify"),
+}
+
+
+@dataclass
+class Prepared:
+    model: Model
+    """A serving graph."""
+    passes: list[PassReport]
+    notes: list[str]
+
+
+def prepare(
+    model: Model,
+    target: str,
+    request: Request,
+    shapes: Mapping[str, Shape],
+    extra: Sequence[PassSpec] = (),
+    tuned: bool = True,
+) -> Prepared:
+    """`model` stays as it is. The `extra` passes run after the target's own speed passes."""
+    request.progress("Freezing the signature")
+    signature = select_signature(model.program, request.signature)
+    frozen, notes = serving.serving_model(model, signature, shapes)
+    plan = _PLANS[target]
+    before = [*plan.first.split(), *(plan.speed.split() if tuned else ())]
+    reports = []
+    for spec in [*map(PassSpec.parse, before), *extra, *map(PassSpec.parse, plan.last.split())]:
+        request.progress(f"Applying {spec.name}")
+        definition = _definition(spec.name)
+        options = definition.bind(spec.options)
+        reports.append(
+            run_pass(frozen.program, definition, options, Settings(records_regions=False))
+        )
+        if reports[-1].applied_sites:
+            serving.tidy(frozen.program)
+    serving.record_shapes(frozen.program)
+    return Prepared(frozen, reports, notes)
+
+
+def _definition(name: str) -> Pass:
+    if name in _OWN_STEPS:
+        return Pass(name, "exact", "inference", "", {}, _OWN_STEPS[name])
+    return find_pass(name)

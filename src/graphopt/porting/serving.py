@@ -1,0 +1,227 @@
+"""One signature of a model as a self-contained graph: the form that every converter takes best.
+
+It has no calls, no variables and no side effects. Only loops and branches remain functions, each
+with a single caller. Its inputs and outputs are nodes named after the signature's keys.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.calls import CallGraph
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
+from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.facts import Facts
+from graphopt.formats.detect import SAVED_MODEL_FILES, Format
+from graphopt.formats.model import Model
+from graphopt.formats.writer import write_message
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Shape, Signature, Value, types
+from graphopt.ir.interface import declare_argument_shape
+from graphopt.ir.protos import write_program
+from graphopt.ir.traversal import ancestors
+from graphopt.porting.pruning import prune_interfaces
+from graphopt.porting.variables import freeze_variables
+from graphopt.rewriting.context import PassContext, Settings
+from graphopt.rewriting.inlining import inline_all_calls
+from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.specialising import specialise
+from graphopt.tfapi.lazy import saved_model_pb2
+
+_KEPT_ATTRIBUTES = ("_output_shapes",)
+_CHECKS = ("Assert", "PrintV2")
+_SCALARS_HAVE_SHAPES = 22
+"""The first GraphDef version in which a placeholder's empty shape means a scalar."""
+
+
+def serving_model(
+    model: Model, signature: Signature, shapes: Mapping[str, Shape]
+) -> tuple[Model, list[str]]:
+    """Also returns notes on what was left out. `shapes` narrow the inputs, by key."""
+    program = model.program.copy()
+    _keep_only(program, signature, shapes)
+    context = _context(program)
+    written = context.weights.written
+    notes = _drop_side_effects(program)
+    context.refresh()
+    for graph in context.facts.calls.bottom_up:
+        if graph in _served(program):
+            _inline(context, graph)
+    _drop_unused(program)
+    context.refresh()
+    specialise(context, _served(program).keys() - {program.main})
+    freeze_variables(context, written)
+    program.meta.ClearField("saver_def")
+    program.main.pinned &= {node.name for node in _ends(program)}
+    program.main.fed &= program.main.pinned
+    tidy(program)
+    serving = dataclasses.replace(
+        model, format=Format.GRAPH_DEF, is_text=False, programs=[program], selected=0
+    )
+    return serving, notes
+
+
+def signature_of(program: Program) -> Signature:
+    (signature,) = program.signatures.values()
+    return signature
+
+
+def tidy(program: Program) -> None:
+    """Remove what the outputs no longer need, down to the variables of loops."""
+    _drop_unused(program)
+    while prune_interfaces(program):
+        _drop_unused(program)
+
+
+def record_shapes(program: Program) -> None:
+    """Write the known shapes where converters look for them."""
+    facts = Facts(program)
+
+    def shape_of(value: Value) -> Shape:
+        recorded = value.node.attr("_output_shapes") or ()
+        shape = facts.of(value).shape
+        return merged_shape(shape, recorded[value.port]) if value.port < len(recorded) else shape
+
+    found = {n: list(map(shape_of, n.outputs)) for graph in program.graphs for n in graph}
+    for node, shapes in found.items():
+        if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
+            node.set_attr("output_shapes", shapes)
+        if shapes and node.op != "Const":
+            node.set_attr("_output_shapes", shapes, "list(shape)")
+    for function in program.functions.values():
+        for index, argument in enumerate(function.arguments):
+            declare_argument_shape(function, index, found[argument][0])
+    for info in program.meta.signature_def[signature_of(program).name].outputs.values():
+        value = program.main.value(info.name)
+        info.tensor_shape.CopyFrom(types.shape_to_proto(found[value.node][value.port]))
+
+
+def save_for_converter(program: Program, folder: Path) -> None:
+    """As a SavedModel, the one input format in which converters take a signature."""
+    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    write_program(program, saved_model.meta_graphs.add())
+    write_message(saved_model, False, folder / SAVED_MODEL_FILES[0])
+
+
+def _context(program: Program) -> PassContext:
+    report = PassReport("serving", {}, "exact", "inference")
+    return PassContext(program, Settings(records_regions=False), report)
+
+
+def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shape]) -> None:
+    main, meta, facts = program.main, program.meta, Facts(program)
+    declared = {
+        key: merged_shape(facts.of(main.value(ref.tensor)).shape, ref.shape)
+        for key, ref in signature.inputs.items()
+    }
+    initialisers = [node.name for node in program.init_nodes]
+    for field in ("object_graph_def", "signature_def", "collection_def", "asset_file_def"):
+        meta.ClearField(field)
+    meta.collection_def["legacy_init_op"].node_list.value.extend(initialisers)
+    meta.graph_def.ClearField("library")
+    versions = meta.graph_def.versions
+    versions.producer = max(versions.producer, _SCALARS_HAVE_SHAPES)
+    meta.meta_info_def.tags[:] = ["serve"]
+    program.requested_inputs = program.requested_outputs = ()
+
+    ends: dict[tuple[str, str], Node] = {}
+    sources = {key: main.value(ref.tensor) for key, ref in signature.inputs.items()}
+    for key, ref in signature.outputs.items():
+        dtype = ref.dtype.removesuffix("_ref")
+        ends["outputs", key] = main.add("Identity", "out", [main.value(ref.tensor)], {"T": dtype})
+    for key, ref in signature.inputs.items():
+        shape = merged_shape(shapes.get(key), declared[key])
+        node = main.add("Placeholder", "in", attrs={"dtype": ref.dtype, "shape": shape})
+        main.redirect(sources[key], node.output())
+        ends["inputs", key] = node
+    proto = meta.signature_def[signature.name or DEFAULT_SIGNATURE]
+    proto.method_name = "tensorflow/serving/predict"
+    named: set[Node] = set()
+    for (side, key), node in sorted(ends.items()):
+        name = re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_./-]", "_", key))
+        if name in main and main[name] not in named:
+            main.rename(main[name], f"{name}_original")
+        main.rename(node, name)
+        named.add(node)
+        info = getattr(proto, side)[key]
+        info.name, info.dtype = node.output().name, types.dtype_enum(node.output().dtype or "")
+        info.tensor_shape.CopyFrom(types.shape_to_proto(node.attr("shape")))
+    main.pinned = {node.name for node in named}
+    main.fed = {node.name for node in named if node.op == "Placeholder"}
+    _drop_unused(program)
+    for graph in program.graphs:
+        _drop_annotations(graph)
+
+
+def _drop_annotations(graph: Graph) -> None:
+    """Devices, XLA tags, custom gradients and whatever else keeps a call from being inlined."""
+    for node in graph:
+        node.device, node.extra = "", None
+        node.attrs = {k: a for k, a in node.attrs.items() if k[0] != "_" or k in _KEPT_ATTRIBUTES}
+    for node in graph.find("StopGradient", "PreventGradient", "Snapshot", "CheckNumerics"):
+        node.attrs.pop("message", None)
+        graph.change_op(node, "Identity")
+    for node in graph.find("PlaceholderWithDefault"):
+        node.attrs = {"T": node.attrs["dtype"]}
+        graph.change_op(node, "Identity")
+    for node in graph.find("IdentityN"):
+        for source, value in zip(node.inputs, node.outputs, strict=True):
+            graph.redirect(value, source)
+    if graph.header is not None:
+        for field in ("attr", "arg_attr", "resource_arg_unique_id"):
+            graph.header.ClearField(field)
+
+
+def _drop_side_effects(program: Program) -> list[str]:
+    served = _served(program)
+    live = ancestors(_ends(program))
+    checks = [n for g in served for n in g.find(*_CHECKS) if g.is_function or n in live]
+    program.meta.ClearField("collection_def")
+    for graph in served:
+        if graph.find(*op_kinds.V1_CONTROL_FLOW):
+            continue  # There, control edges also say which branch a node belongs to.
+        for node in graph.find(CONTROL_RESULT):
+            graph.remove(node)
+        for node in graph if graph.is_function else live:
+            for before in node.control_inputs:
+                graph.remove_control(before, node)
+    _drop_unused(program)
+    dropped = sum(node not in node.graph for node in checks)
+    return [f"{dropped} assertion or print op(s) are left out of the result."] if dropped else []
+
+
+def _inline(context: PassContext, graph: Graph) -> None:
+    """The calls that restore the variables stay, since they tell which variable is which."""
+    program = context.program
+    for node in program.main_nodes(program.meta.saver_def.restore_op_name):
+        if node.graph is graph:
+            for call in ancestors([node]):
+                if calls.callee(program, call):
+                    call.set_attr("_noinline", True)
+    inline_all_calls(context, graph)
+
+
+def _ends(program: Program) -> list[Node]:
+    signature = signature_of(program)
+    refs = [*signature.inputs.values(), *signature.outputs.values()]
+    return program.main_nodes(*(ref.tensor for ref in refs))
+
+
+def _served(program: Program) -> dict[Graph, None]:
+    return {program.main: None, **CallGraph(program).functions_of(ancestors(_ends(program)))}
+
+
+def _drop_unused(program: Program) -> None:
+    restore = program.main_nodes(program.meta.saver_def.restore_op_name)
+    for graph in program.graphs:
+        if graph.is_function:
+            roots = [*graph.arguments, *graph.results, *graph.find(CONTROL_RESULT)]
+        else:
+            roots = [*_ends(program), *restore, *program.init_nodes]
+        live = ancestors(roots)
+        for node in graph:
+            if node not in live:
+                graph.remove(node)
+    used = CallGraph(program).below([program.main])
+    program.functions = {name: f for name, f in program.functions.items() if f in used}

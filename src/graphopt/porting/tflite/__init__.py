@@ -1,0 +1,28 @@
+"""Writes a serving graph as TFLite, with built-in ops only."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from graphopt.errors import RunError
+from graphopt.formats.model import Model
+from graphopt.porting.job import Job
+from graphopt.porting.serving import save_for_converter, signature_of
+from graphopt.tfapi.lazy import tf
+
+
+def write_tflite(model: Model, path: Path, job: Job) -> None:
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+        save_for_converter(model.program, Path(scratch))
+        job.call(_convert, Path(scratch), signature_of(model.program).name, path)
+
+
+def _convert(folder: Path, signature: str, path: Path) -> None:
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), [signature])
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        path.write_bytes(converter.convert())
+    except Exception as error:
+        if causes := re.findall(r"error: (.*)", str(error)):
+            raise RunError("; ".join(list(dict.fromkeys(causes))[:2])[:400]) from error
+        raise

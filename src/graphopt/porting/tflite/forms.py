@@ -1,0 +1,38 @@
+"""Other spellings of the ops that TFLite lacks, or runs slowly."""
+
+from graphopt.ir import Value
+from graphopt.porting.idioms.gelu import is_gelu_part
+from graphopt.rewriting import Any, Op, Rewriter, rule
+
+# Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
+_ERF_SCALE = 0.3275911
+_ERF_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+@rule(Op("TensorScatterUpdate", Any("x"), Any("indices"), Any("update")))
+def update_one_row(rw: Rewriter, x: Value, indices: Value, update: Value) -> Value | None:
+    """The converter would scatter into two tensors of zeros, and then blend those."""
+    if rw.shape(indices) != (1, 1) or rw.shape(x) is None:
+        return None
+    row = rw.reshape(rw.cast(indices, "int32"), [1])
+    starts = rw.op("Pad", row, rw.const([[0, rw.rank(x) - 1]]))
+    return rw.op("XlaDynamicUpdateSlice", x, update, starts)
+
+
+@rule(Op("Erf", Any("x")))
+def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
+    """TFLite has GELU, but no Erf by itself."""
+    if x.dtype != "float32" or is_gelu_part(rw, rw.root):
+        return None
+    one = rw.const(1.0)
+    t = rw.op(
+        "RealDiv", one, rw.op("AddV2", one, rw.op("Mul", rw.const(_ERF_SCALE), rw.op("Abs", x)))
+    )
+    series = rw.op("Mul", rw.const(_ERF_SERIES[0]), t)
+    for factor in _ERF_SERIES[1:]:
+        series = rw.op("Mul", rw.op("AddV2", series, rw.const(factor)), t)
+    tail = rw.op("Mul", series, rw.op("Exp", rw.op("Neg", rw.op("Square", x))))
+    return rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
+
+
+RULES = [update_one_row, erf_as_series]

@@ -1,0 +1,98 @@
+"""LiteRT with its built-in ops only, on XNNPACK where that applies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Signature, TensorRef
+from graphopt.runtimes.converted import by_key, dtype_name, missing_package, usable_cores
+from graphopt.runtimes.runner import Arrays, Target, reported
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+class TfliteRunner:
+    def __init__(self, target: Target) -> None:
+        with reported("LiteRT cannot load the model"):
+            self._interpreter = interpreter_class()(str(target.path), num_threads=usable_cores())
+            self._names = list(self._interpreter.get_signature_list())
+        self._entries: dict[str, Any] = {}
+
+    def entry(self, name: str) -> Any:
+        """The signature of that name; without one, what the file offers by default."""
+        if name not in self._entries:
+            choices = [n for n in (name, _DEFAULT_SIGNATURE, *self._names) if n in self._names]
+            with reported("LiteRT cannot load the model"):
+                self._entries[name] = (
+                    self._interpreter.get_signature_runner(choices[0])
+                    if choices
+                    else _Unsigned(self._interpreter)
+                )
+        return self._entries[name]
+
+    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        with reported("The model fails in LiteRT"):
+            return dict(self.entry(signature.name)(**feeds))
+
+    def close(self) -> None:
+        self._entries.clear()
+        self._interpreter = None
+
+
+class _Unsigned:
+    """A file without signatures, behind the interface of LiteRT's SignatureRunner."""
+
+    def __init__(self, interpreter: Any) -> None:
+        self._interpreter = interpreter
+        self._inputs = self._keyed(interpreter.get_input_details())
+        self._outputs = self._keyed(interpreter.get_output_details())
+
+    def get_input_details(self) -> dict[str, Any]:
+        return self._inputs
+
+    def get_output_details(self) -> dict[str, Any]:
+        return self._outputs
+
+    def __call__(self, /, **feeds: np.ndarray) -> Arrays:
+        interpreter = self._interpreter
+        for key, array in feeds.items():
+            interpreter.resize_tensor_input(self._inputs[key]["index"], array.shape)
+        interpreter.allocate_tensors()
+        for key, array in feeds.items():
+            interpreter.set_tensor(self._inputs[key]["index"], array)
+        interpreter.invoke()
+        return {key: interpreter.get_tensor(info["index"]) for key, info in self._outputs.items()}
+
+    @staticmethod
+    def _keyed(details: list[dict[str, Any]]) -> dict[str, Any]:
+        return dict(zip(by_key(info["name"] for info in details), details, strict=True))
+
+
+def interpreter_class() -> Any:
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        raise missing_package("ai-edge-litert", "graphopt[tflite]") from None
+    return Interpreter
+
+
+def load(target: Target) -> TfliteRunner:
+    return TfliteRunner(target)
+
+
+def describe(target: Target, name: str = "") -> Signature:
+    entry = TfliteRunner(target).entry(name)
+    return Signature(name, _refs(entry.get_input_details()), _refs(entry.get_output_details()))
+
+
+def _refs(details: Mapping[str, Any]) -> dict[str, TensorRef]:
+    return {
+        key: TensorRef(
+            info["name"],
+            dtype_name(info["dtype"]),
+            # An unknown rank looks like a scalar.
+            tuple(None if size < 0 else int(size) for size in info["shape_signature"]) or None,
+        )
+        for key, info in details.items()
+    }
