@@ -1,9 +1,9 @@
 """The geometry of a two-dimensional convolution or pooling node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from graphopt.ir import Node
+from graphopt.ir import Node, Shape
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -47,3 +47,22 @@ class ConvLayout:
         reach = (window - 1) * self.dilations[axis] + 1
         total = max(reach - ((size or 0) % stride or stride), 0)
         return total // 2, total - total // 2
+
+    def spatial_pads(self, window: Pair, input_shape: Shape) -> list[Pair] | None:
+        """`pads` for both axes."""
+        first = 1 if self.channels_last else 2
+        sizes = input_shape[first : first + 2] if input_shape else (None, None)
+        rows, columns = (self.pads(axis, window[axis], sizes[axis]) for axis in (0, 1))
+        return [rows, columns] if rows and columns else None
+
+    def padding_attrs(
+        self, window: Pair, input_shape: Shape, pads: list[Pair]
+    ) -> dict[str, object]:
+        """VALID or SAME where they say the same, since more kernels and converters know those."""
+        if pads == [(0, 0), (0, 0)]:
+            return {"padding": "VALID", "explicit_paddings": []}
+        if pads == replace(self, padding="SAME").spatial_pads(window, input_shape):
+            return {"padding": "SAME", "explicit_paddings": []}
+        spatial = [*pads[0], *pads[1]]
+        listed = [0, 0, *spatial, 0, 0] if self.channels_last else [0, 0, 0, 0, *spatial]
+        return {"padding": "EXPLICIT", "explicit_paddings": listed}

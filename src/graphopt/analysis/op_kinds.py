@@ -35,6 +35,10 @@ ELEMENTWISE = UNARY | BINARY | ops("SelectV2")
 REDUCTIONS = ops("All Any EuclideanNorm Max Mean Min Prod Sum")
 RESHAPES = ops("Reshape Squeeze ExpandDims")
 BATCH_MATMULS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3")
+BATCH_NORMS = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+FUSED_ACTIVATIONS = ops("Relu Relu6 Elu LeakyRelu")
+"""What TensorFlow's CPU kernels apply while they add a product's bias."""
+
 RANDOM = ops(
     "Multinomial ParameterizedTruncatedNormal RandomGamma RandomPoisson RandomPoissonV2 "
     "RandomShuffle RandomStandardNormal RandomUniform RandomUniformInt TruncatedNormal"

@@ -64,3 +64,11 @@ def ancestors(nodes: Iterable[Node], stop_at: Container[str] = ()) -> dict[Node,
 
 def descendants(nodes: Iterable[Node]) -> dict[Node, None]:
     return reachable(nodes, lambda node: node.graph.successors(node))
+
+
+def sole_reader(node: Node) -> Node | None:
+    """The node that reads the first output, when nothing else depends on `node`."""
+    edges = node.graph.data_edges(node)
+    if len(edges) != 1 or edges[0][0] or node.name in node.graph.pinned:
+        return None
+    return None if node.graph.control_outputs(node) else edges[0][1]

@@ -1,6 +1,5 @@
 """Lets a convolution or a pooling pad its own input, which saves a copy of the tensor."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from graphopt.analysis.convolution import ConvLayout, Pair
@@ -36,7 +35,7 @@ def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
             rw.absorb(x.node, shared=True)
         fits = all(max(pair) < extent for pair, extent in zip(pads, window, strict=True))
         rw.require(fits or node.op == "Conv2D", "a window would hold nothing but padding")
-        padding = _padding_attrs(rw, x, layout, window, pads)
+        padding = layout.padding_attrs(window, rw.shape(x), pads)
         rw.require(explicit or padding["padding"] != "EXPLICIT", "the padding is not SAME")
         return rw.like(node, [x, *node.inputs[1:]], **padding).output()
 
@@ -62,31 +61,8 @@ def _total_pads(
         fill = rw.constant(pad.inputs[2])
         rw.require(fill is not None and not fill.any(), "it pads with something other than zero")
     rw.require(not amounts[[0, layout.channel_axis]].any(), "it pads the batch or the channels")
-    pads = []
-    for axis in (0, 1):
-        position = axis + (1 if layout.channels_last else 2)
-        own = layout.pads(axis, window[axis], _size(rw, node.inputs[0], layout, axis))
-        if own is None:
-            rw.decline("the SAME padding depends on a size that is not fixed")
-        before, after = amounts[position].tolist()
-        pads.append((before + own[0], after + own[1]))
-    return pads
-
-
-def _size(rw: Rewriter, x: Value, layout: ConvLayout, axis: int) -> int | None:
-    shape = rw.shape(x)
-    return shape[axis + (1 if layout.channels_last else 2)] if shape else None
-
-
-def _padding_attrs(
-    rw: Rewriter, x: Value, layout: ConvLayout, window: Pair, pads: list[Pair]
-) -> dict[str, object]:
-    """VALID or SAME where they say the same, since more kernels and converters know those."""
-    same = replace(layout, padding="SAME")
-    if pads == [(0, 0), (0, 0)]:
-        return {"padding": "VALID", "explicit_paddings": []}
-    if pads == [same.pads(axis, window[axis], _size(rw, x, layout, axis)) for axis in (0, 1)]:
-        return {"padding": "SAME", "explicit_paddings": []}
-    spatial = [*pads[0], *pads[1]]
-    listed = [0, 0, *spatial, 0, 0] if layout.channels_last else [0, 0, 0, 0, *spatial]
-    return {"padding": "EXPLICIT", "explicit_paddings": listed}
+    own = layout.spatial_pads(window, rw.shape(node.inputs[0]))
+    if own is None:
+        rw.decline("the SAME padding depends on a size that is not fixed")
+    added = (amounts[1:3] if layout.channels_last else amounts[2:]).tolist()
+    return [(a[0] + b[0], a[1] + b[1]) for a, b in zip(own, added, strict=True)]

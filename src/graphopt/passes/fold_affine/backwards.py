@@ -8,16 +8,16 @@ from typing import TypeAlias
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Entry
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import steps
 from graphopt.passes.fold_affine.products import OPS as PRODUCTS
 from graphopt.passes.fold_affine.products import Product, add_bias, fuses_wrongly, product_of
-from graphopt.passes.fold_affine.steps import Step, finite_const, sole_reader, step_of
+from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
 COPIES = op_kinds.ops("Identity StopGradient")
 _MOVES = op_kinds.RESHAPES | op_kinds.ops("Transpose BatchToSpaceND")
-_FUSED_ACTIVATIONS = op_kinds.ops("Relu Relu6 Elu LeakyRelu")
 
 Stride: TypeAlias = tuple[int, Counter[Entry]]
 """The elements between one channel and the next, as fixed and dynamic factors.
@@ -27,7 +27,7 @@ Unlike an axis number, it stays the same across a reshape.
 
 
 def rule_for(max_bytes: int) -> Rule:
-    @rule(Op(steps.OPS | _FUSED_ACTIVATIONS, name="last"))
+    @rule(Op(steps.OPS | op_kinds.FUSED_ACTIVATIONS, name="last"))
     def fold_into_previous_product(rw: Rewriter, last: Node) -> Value | None:
         product = _product_before(rw, last)
         chain = _chain_after(rw, product) if product else []
@@ -49,7 +49,7 @@ def _node_of(link: Step | Node) -> Node:
 def _product_before(rw: Rewriter, last: Node) -> Product | None:
     node = last
     while node.op not in PRODUCTS:
-        if node.op in COPIES | _MOVES or (node is last and node.op in _FUSED_ACTIVATIONS):
+        if node.op in COPIES | _MOVES or (node is last and node.op in op_kinds.FUSED_ACTIVATIONS):
             source = node.inputs[0].node
         elif (step := step_of(rw, node)) is not None:
             source = step.source.node
@@ -84,7 +84,7 @@ def _chain_after(rw: Rewriter, product: Product) -> list[Step | Node]:
             stride = _stride_after(rw, reader, stride, product.channels)
         else:
             is_apart = any(isinstance(link, Node) and link.op in _MOVES for link in chain)
-            if reader.op in _FUSED_ACTIVATIONS and length and is_apart:
+            if reader.op in op_kinds.FUSED_ACTIVATIONS and length and is_apart:
                 return [*chain, reader]
             break
         node = reader

@@ -10,10 +10,11 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import products, steps
 from graphopt.passes.fold_affine.backwards import COPIES
 from graphopt.passes.fold_affine.products import Product, add_bias, product_of
-from graphopt.passes.fold_affine.steps import Step, finite_const, sole_reader, step_of
+from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 

@@ -1,5 +1,6 @@
 """The affine steps that no product takes."""
 
+from graphopt.analysis.op_kinds import BATCH_NORMS
 from graphopt.ir import Node, Value
 from graphopt.passes.fold_affine import steps
 from graphopt.passes.fold_affine.products import add_bias
@@ -7,7 +8,7 @@ from graphopt.passes.fold_affine.steps import step_of, weight_of
 from graphopt.rewriting import Op, PassContext, Rewriter, rule
 
 
-@rule(Op(steps.OPS - steps.BATCH_NORMS, name="node"))
+@rule(Op(steps.OPS - BATCH_NORMS, name="node"))
 def precompute_operand(rw: Rewriter, node: Node) -> Value | None:
     """Keras 3 derives a batch norm's scale and shift from four variables in every call."""
     step = step_of(rw, node)
@@ -28,7 +29,7 @@ def explain_batch_norms(context: PassContext) -> None:
     """Give a reason for each fused batch norm that stays, unless a rule has given one."""
     explained = {(site.function, site.node) for site in context.standing_declines()}
     for graph in context.graphs:
-        for node in graph.find(*steps.BATCH_NORMS):
+        for node in graph.find(*BATCH_NORMS):
             if (graph.name, node.name) not in explained:
                 context.declined(node, _why_it_stays(context, node))
 

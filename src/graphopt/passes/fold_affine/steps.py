@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.analysis import op_kinds
+from graphopt.analysis.op_kinds import BATCH_NORMS
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Rewriter
 
-BATCH_NORMS = op_kinds.ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 _ADDITIONS = op_kinds.ops("Add AddV2 BiasAdd Sub")
 OPS = BATCH_NORMS | _ADDITIONS | op_kinds.ops("Mul RealDiv")
 
@@ -104,11 +104,3 @@ def finite_const(rw: Rewriter, array: np.ndarray, like: Value) -> Value:
         rounded = array.astype(types.numpy_dtype(like.dtype or "float32"))
     rw.require(np.isfinite(rounded).all(), "the folded weights would not be finite")
     return rw.const(rounded)
-
-
-def sole_reader(node: Node) -> Node | None:
-    """The node that reads the first output, when nothing else depends on `node`."""
-    edges = node.graph.data_edges(node)
-    if len(edges) != 1 or edges[0][0] or node.name in node.graph.pinned:
-        return None
-    return None if node.graph.control_outputs(node) else edges[0][1]
