@@ -112,7 +112,8 @@ def _needs_own_node(rw: Rewriter, node: Node, has_waits: bool) -> bool:
         return False
     if has_waits or any(reader.op == RESULT for _, reader, _ in graph.data_edges(node)):
         return True
-    return any(v.node.op in _SWITCHES for v in outputs) and bool(graph.control_outputs(node))
+    # Grappler hangs its own constants on a loop variable's producer, and breaks on a bare Switch.
+    return any(value.node.op in _SWITCHES for value in outputs)
 
 
 def _is_whole_new_node(rw: Rewriter, node: Node, outputs: list[Value]) -> bool:

@@ -1,6 +1,7 @@
 """Drops ops that return their input."""
 
 from graphopt.analysis import calls
+from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
@@ -31,7 +32,8 @@ def drop_neutral_operand(rw: Rewriter, node: Node, x: Value, operand: Value) -> 
     known = rw.fact(operand).small
     if known is None or known.ndim or known != _NEUTRAL[node.op]:
         return None
-    return x
+    # The read of a v1 variable shares its buffer. Adding zero is the idiom for taking a copy.
+    return None if (behind_identities(x).dtype or "").endswith("_ref") else x
 
 
 RULES = [drop_identity, drop_idle_cast, drop_neutral_operand]
