@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts
 from graphopt.errors import InputError
@@ -10,6 +10,7 @@ from graphopt.ir import Graph, Node, Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import (
     BACK_EDGE_OPS,
     ancestors,
+    descendants,
     forward_predecessors,
     topological_order,
 )
@@ -19,7 +20,8 @@ _INITIALISERS = op_kinds.ops(
     "Assign AssignVariableOp InitializeTable InitializeTableV2 InitializeTableFromTextFile "
     "InitializeTableFromTextFileV2 LookupTableImport LookupTableImportV2"
 )
-_NOT_INITIAL = op_kinds.ops("Placeholder PlaceholderV2 Restore RestoreV2 RestoreSlice")
+_CHECKPOINT_OPS = op_kinds.ops("Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice")
+_NOT_INITIAL = _CHECKPOINT_OPS | {"Placeholder", "PlaceholderV2"}
 
 
 def select_signature(program: Program, name: str | None = None) -> Signature:
@@ -68,14 +70,17 @@ def _graph_signature(program: Program) -> Signature:
 def _leaves(facts: Facts) -> list[Value]:
     """What nothing reads, a Session can fetch, and does not exist just to change state."""
     program = facts.program
-    saver = program.main_nodes(program.meta.saver_def.save_tensor_name)
+    if returned := program.main.find("_Retval"):
+        return [node.inputs[0] for node in returned]
+    saving = program.main_nodes(program.meta.saver_def.save_tensor_name)
+    saver = descendants([*saving, *program.main.find(*_CHECKPOINT_OPS)])
     nesting = v1_nesting(program.main)
     leaves = [
         node
         for node in program.main
         if not program.main.successor_count(node) and not nesting[node] and node not in saver
         if facts.effects.of(node) is not Effect.WRITES
-        or calls.bodies(program, node)
+        or any(program.referenced_functions(node))
         or node.op_def is None
     ]
     computed = [n for n in leaves if n.op not in op_kinds.PLACEHOLDERS | op_kinds.VARIABLES]

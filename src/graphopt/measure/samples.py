@@ -1,22 +1,24 @@
 """Feeds for a signature: the user's, checked, or seeded ones that suit the inputs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.index_ranges import index_limit
+from graphopt.analysis.input_uses import demanded_shape, index_limit
 from graphopt.errors import InputError, RunError
-from graphopt.ir import Program, Shape, Signature, TensorRef, types
+from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
+from graphopt.measure.encoded import encoder_for
 from graphopt.measure.request import Request
 from graphopt.runtimes import Arrays, Runner
 
+_T = TypeVar("_T")
 _WORDS = [b"the quick brown fox", b"hello", b"a", b"graphs run fast", b"1"]
 
 
@@ -64,6 +66,9 @@ class Sampler:
                     f"{', '.join(signature.inputs)}."
                 )
         self._generated = list(self._shapes) if request.inputs is None else []
+        for name in self._generated:
+            demanded = self._ask(demanded_shape, signature.inputs[name])
+            self._shapes[name] = merged_shape(self._shapes[name], demanded)
 
     @property
     def has_free_batch(self) -> bool:
@@ -104,11 +109,8 @@ class Sampler:
         raise RunError(f"{errors[0]}{context}. {advice}") from errors[0]
 
     def _declared(self, ref: TensorRef) -> Shape:
-        if self._facts is None or ref.node_name not in self._facts.program.main:
-            return ref.shape
-        return merged_shape(
-            self._facts.of(self._facts.program.main.value(ref.tensor)).shape, ref.shape
-        )
+        fact = self._ask(Facts.of, ref)
+        return merged_shape(fact.shape if fact else None, ref.shape)
 
     def _has_default(self, ref: TensorRef) -> bool:
         nodes = self._facts.program.main_nodes(ref.tensor) if self._facts else []
@@ -124,7 +126,11 @@ class Sampler:
                     f"The input {name} of shape {types.format_shape(shape)} would exceed "
                     f"{MAX_CONSTANT_BYTES // MIB} MiB. Give a smaller one with --shape."
                 )
-            arrays[name] = random_array(random, ref.dtype, shape, guess.tame, self._limit(ref))
+            limit = self._ask(index_limit, ref) if ref.dtype in types.INDEX_TYPES else None
+            arrays[name] = random_array(random, ref.dtype, shape, guess.tame, limit)
+            if ref.dtype == "string" and (encode := self._ask(encoder_for, ref)):
+                items = [encode(random) for _ in range(math.prod(shape))]
+                arrays[name] = np.array(items, object).reshape(shape)
         for stem in [name.removesuffix("/indices") for name in arrays if name.endswith("/indices")]:
             if f"{stem}/dense_shape" in arrays:
                 count, rank = arrays[f"{stem}/indices"].shape
@@ -134,11 +140,10 @@ class Sampler:
                 arrays[f"{stem}/dense_shape"] = np.full(rank, count, np.int64)
         return arrays
 
-    def _limit(self, ref: TensorRef) -> int | None:
-        if self._facts is None or ref.dtype not in types.INDEX_TYPES:
+    def _ask(self, analysis: Callable[[Facts, Value], _T], ref: TensorRef) -> _T | None:
+        if self._facts is None or ref.node_name not in self._facts.program.main:
             return None
-        main = self._facts.program.main
-        return index_limit(self._facts, main.value(ref.tensor)) if ref.node_name in main else None
+        return analysis(self._facts, self._facts.program.main.value(ref.tensor))
 
 
 def random_array(

@@ -1,0 +1,74 @@
+"""What the ops that read an input demand of it, beyond its declared dtype and shape."""
+
+from collections.abc import Container, Iterator
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.facts import Facts
+from graphopt.ir import RESULT, Node, Shape, Value
+from graphopt.ir.traversal import reachable
+
+_KEEPS_SHAPE = op_kinds.UNARY | {"Identity"}
+_KEEPS_VALUES = op_kinds.RESHAPES | op_kinds.ops(
+    "Identity Cast Transpose StridedSlice Slice Tile ConcatV2 Pad SelectV2 TensorListFromTensor "
+    "TensorListGetItem"
+)
+_COMPARISONS = op_kinds.ops("Less LessEqual Greater GreaterEqual")
+_DECISIONS = (RESULT, "LoopCond", "LogicalAnd")
+_DECODERS = op_kinds.ops("DecodeWav DecodeJpeg DecodePng DecodeImage ParseSingleExample")
+
+
+def eventual_uses(
+    facts: Facts, value: Value, through: Container[str] = _KEEPS_VALUES
+) -> Iterator[tuple[Node, int]]:
+    """Each reader and its input slot, looking into bodies and past the ops in `through`."""
+
+    def onward(current: Value) -> Iterator[Value]:
+        for reader, slot in current.node.graph.uses(current):
+            if reader.op in through:
+                yield reader.output()
+            elif (index := slot - (reader.op in op_kinds.BRANCHES)) >= 0:
+                yield from (
+                    f.arguments[index].output() for f in calls.bodies(facts.program, reader)
+                )
+
+    for current in reachable([value], onward):
+        yield from current.node.graph.uses(current)
+
+
+def index_limit(facts: Facts, value: Value) -> int | None:
+    """The rows of the smallest table that `value` looks up; None when it indexes none."""
+    limits = (_rows(facts, reader) for reader, slot in eventual_uses(facts, value) if slot == 1)
+    return min(filter(None, limits), default=None)
+
+
+def demanded_shape(facts: Facts, value: Value) -> Shape:
+    """The shape that the first particular reader needs; None when no reader is particular."""
+    uses = eventual_uses(facts, value, _KEEPS_SHAPE)
+    return next((s for use in uses if (s := _operand_shape(facts, *use)) is not None), None)
+
+
+def _rows(facts: Facts, node: Node) -> int | None:
+    if node.op not in ("Gather", "GatherV2", "ResourceGather") or node.attr("batch_dims"):
+        return None
+    table = facts.of(node.inputs[0])
+    shape = table.handle.shape if table.handle else table.shape
+    axis = facts.of(node.inputs[2]).small if node.op == "GatherV2" else 0
+    return shape[0] if shape and axis is not None and axis == 0 else None
+
+
+def _operand_shape(facts: Facts, node: Node, slot: int) -> Shape:
+    # A loop takes any condition that is not a scalar for true, and would never end.
+    decides = node.op in _COMPARISONS and any(r.op in _DECISIONS for r in node.output().readers)
+    if node.op in _DECODERS or decides:
+        return ()
+    if node.op in ("Conv2D", "DepthwiseConv2dNative") and slot == 0:
+        kernel = facts.of(node.inputs[1]).shape
+        channels = kernel[2] if kernel and len(kernel) == 4 else None
+        is_last = node.attr("data_format") == "NHWC"
+        return (None, None, None, channels) if is_last else (None, channels, None, None)
+    if node.op in ("MatMul", "_FusedMatMul") and slot < 2:
+        weights = facts.of(node.inputs[1]).shape
+        if slot == 0 and weights and len(weights) == 2 and not node.attr("transpose_a"):
+            return (None, weights[node.attr("transpose_b")])
+        return (None, None)
+    return (None,) if (node.op, slot) in (("BiasAdd", 1), ("_FusedMatMul", 2)) else None
