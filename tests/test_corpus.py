@@ -1,0 +1,170 @@
+"""Other people's models survive a rewrite. Plain TensorFlow is the judge, not graphopt."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from google.protobuf import text_format
+
+import graphopt
+
+FOLDER = os.environ.get("GRAPHOPT_CORPUS")
+MANIFEST = json.loads(Path(FOLDER, "manifest.json").read_text()) if FOLDER else []
+MAIN_JOB = ["depthwise", "simplify"]
+REWRITTEN_FILES = {"saved_model.pb", "saved_model.pbtxt", "fingerprint.pb"}
+
+
+def models(wanted):
+    chosen = [entry for entry in MANIFEST if wanted(entry)]
+    return pytest.mark.parametrize("entry", chosen, ids=[entry["name"] for entry in chosen])
+
+
+def is_saved_model(entry):
+    return entry["kind"].startswith("savedmodel")
+
+
+def feeds_of(corpus, entry):
+    if entry["feeds"]:
+        with np.load(corpus / entry["feeds"]) as stored:
+            return {k: v.astype(object) if v.dtype.kind == "S" else v for k, v in stored.items()}
+    random = np.random.default_rng(0)
+    return {
+        name: random.uniform(0, 1, spec["shape"]).astype(spec["dtype"])
+        for name, spec in entry["inputs"].items()
+    }
+
+
+def call_options(entry):
+    if is_saved_model(entry):
+        return {"tags": entry["tags"], "signature": entry["signature"]}
+    return {"outputs": [*entry["outputs"], *(entry.get("init_ops") or ())]}
+
+
+def session():
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    return tf.compat.v1.Session(graph=tf.Graph(), config=config)
+
+
+def run_graph(path, entry, feeds):
+    graph_def = tf.compat.v1.GraphDef()
+    if entry["kind"] == "graphdef-text":
+        text_format.Merge(path.read_text(), graph_def)
+    else:
+        graph_def.ParseFromString(path.read_bytes())
+    for node in graph_def.node:
+        if node.op == "RandomUniform":
+            node.attr["seed"].i = 1
+    with session() as running:
+        tf.import_graph_def(graph_def, name="")
+        running.run(entry.get("init_ops") or [])
+        return running.run(entry["outputs"], feeds)
+
+
+def run_session(path, entry, feeds):
+    """Two calls, since some models carry state from one to the next."""
+    with session() as running:
+        meta = tf.compat.v1.saved_model.load(running, entry["tags"], str(path))
+        signature = meta.signature_def[entry["signature"]]
+        fed = {signature.inputs[name].name: value for name, value in feeds.items()}
+        fetches = [signature.outputs[name].name for name in entry["outputs"]]
+        return [*running.run(fetches, fed), *running.run(fetches, fed)]
+
+
+def run_tf2(path, entry, feeds):
+    loaded = tf.saved_model.load(str(path), tags=entry["tags"])
+    tensors = {name: tf.constant(value) for name, value in feeds.items()}
+    calls = [loaded.signatures[entry["signature"]](**tensors) for _ in range(2)]
+    return [outputs[name].numpy() for outputs in calls for name in entry["outputs"]]
+
+
+def outputs_in_each_loader(path, entry, feeds):
+    if not is_saved_model(entry):
+        return run_graph(path, entry, feeds)
+    loaders = {"session": run_session, "tf2": run_tf2}
+    working = [run for name, run in loaders.items() if entry["loaders"][name] == "ok"]
+    return [output for run in working for output in run(path, entry, feeds)]
+
+
+def assert_same(expected, actual):
+    for want, got in zip(map(np.asarray, expected), map(np.asarray, actual), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind == "f":
+            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * scale)
+        else:
+            np.testing.assert_array_equal(got, want)
+
+
+def side_files(folder):
+    return {
+        file.relative_to(folder): file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file() and file.name not in REWRITTEN_FILES
+    }
+
+
+def exact_passes():
+    """Those that need no option. `simplify` comes first, since it lays patterns bare."""
+    others = [
+        entry.name
+        for entry in graphopt.list_passes()
+        if entry.fidelity == "exact" and not entry.changes_signature
+        if entry.run.__module__.startswith("graphopt.")
+        if not any(option.required for option in entry.options.values())
+    ]
+    return ["simplify", *others]
+
+
+@models(lambda entry: entry["runs"])
+def test_outputs_and_side_files_stay_the_same(corpus, entry, tmp_path):
+    original, feeds = corpus / entry["path"], feeds_of(corpus, entry)
+    expected = outputs_in_each_loader(original, entry, feeds)
+    fed = [] if is_saved_model(entry) else list(feeds)
+    for number, passes in enumerate([[], MAIN_JOB, exact_passes()]):
+        source, output = tmp_path / "source", tmp_path / f"result{number}"
+        (shutil.copytree if is_saved_model(entry) else shutil.copyfile)(original, source)
+        options = call_options(entry)
+        model = graphopt.load(source, inputs=fed, outputs=options.get("outputs", ()))
+        graphopt.rewrite(model, passes, output=output, verify=False, **options)
+        source.rename(tmp_path / f"moved{number}")  # The result must stand on its own.
+        assert_same(expected, outputs_in_each_loader(output, entry, feeds))
+        if is_saved_model(entry) and len(passes) <= len(MAIN_JOB):
+            assert side_files(output) == side_files(original)
+
+
+@models(lambda entry: entry["runs"])
+def test_own_verification_accepts_the_main_job(corpus, entry, tmp_path):
+    options = {**call_options(entry), "inputs": feeds_of(corpus, entry)}
+    result = graphopt.rewrite(corpus / entry["path"], MAIN_JOB, output=tmp_path / "o", **options)
+    assert result.verification.differences
+
+
+@models(lambda entry: entry["runs"])
+def test_the_main_job_needs_no_options(corpus, entry, tmp_path, cli):
+    passes = [f"--pass={name}" for name in MAIN_JOB]
+    code, out, err = cli("rewrite", corpus / entry["path"], *passes, "-o", tmp_path / "o")
+    assert (code, "Verified" in out) == (0, True), out + err
+
+
+@models(lambda entry: not entry["runs"])
+def test_models_that_do_not_run_are_still_rewritten(corpus, entry, tmp_path, cli):
+    original, copy = corpus / entry["path"], tmp_path / "copy"
+    assert cli("rewrite", original, "--no-verify", "-o", copy).code == 0
+    before, after = graphopt.load(original), graphopt.load(copy)
+    assert sorted(after.to_text().splitlines()) == sorted(before.to_text().splitlines())
+    assert after.program.meta == before.program.meta
+    if is_saved_model(entry):
+        assert side_files(copy) == side_files(original)
+    graphopt.rewrite(before, MAIN_JOB, output=tmp_path / "simplified", verify=False)
+    assert graphopt.load(tmp_path / "simplified").signatures == before.signatures
+
+
+@models(lambda entry: not entry["runs"] and is_saved_model(entry))
+def test_verifying_a_model_that_does_not_run_says_what_to_do(corpus, entry, tmp_path, cli):
+    code, _, err = cli("rewrite", corpus / entry["path"], "-o", tmp_path / "o")
+    assert (code, "--no-verify" in err) == (2, True), err
+    assert not (tmp_path / "o").exists()
