@@ -49,6 +49,10 @@ class Facts:
             self._general[graph] = self.specialised(graph, arguments)
         return self._general[graph]
 
+    def from_outside(self, function: Graph) -> Scope:
+        """The facts that hold when a loader calls `function` directly."""
+        return self.specialised(function, self._declared_arguments(function))
+
     def specialised(self, graph: Graph, arguments: Sequence[Fact]) -> Scope:
         key = graph, tuple(fact.detached() for fact in arguments)
         if key not in self._special:

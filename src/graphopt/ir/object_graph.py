@@ -1,6 +1,6 @@
 """The tensor shapes that a TF2 object graph records for its functions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from graphopt.ir import types
 from graphopt.ir.graph import Graph
@@ -23,6 +23,30 @@ def declare_exported_shapes(
             _declare(node.bare_concrete_function.function_spec.input_signature, count, inputs)
     _declare(saved.output_signature, len(function.results), outputs)
     return _declare(saved.canonicalized_input_signature, count, inputs)
+
+
+def exported_specs(
+    program: Program, function: Graph, inputs: Sequence[int], outputs: Sequence[int]
+) -> Iterator[Proto]:
+    """The TensorSpecs that describe these arguments and results, to be changed in place."""
+    objects = program.meta.object_graph_def
+    if function.name not in objects.concrete_functions:
+        return
+    saved = objects.concrete_functions[function.name]
+    count = len(function.arguments) - len(saved.bound_inputs)
+    given = [index for index in inputs if index < count]
+    structures = [saved.canonicalized_input_signature]
+    for node in objects.nodes if given else ():
+        if node.bare_concrete_function.concrete_function_name == function.name:
+            structures.append(node.bare_concrete_function.function_spec.input_signature)
+        if function.name in node.function.concrete_functions:
+            structures.append(node.function.function_spec.input_signature)
+    for structure, positions in [
+        *((s, given) for s in structures),
+        (saved.output_signature, outputs),
+    ]:
+        specs = list(_tensor_specs(structure))
+        yield from (specs[position] for position in positions if position < len(specs))
 
 
 def _declare(structure: Proto, count: int, shapes: Mapping[int, Shape]) -> bool:

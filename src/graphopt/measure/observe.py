@@ -16,15 +16,16 @@ from graphopt.ir.traversal import topological_order
 from graphopt.measure.compare import Difference, compare
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
-from graphopt.measure.samples import checked_feeds
+from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import stored
-from graphopt.rewriting.context import Observer, PassContext, Settings
+from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Settings
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline
 from graphopt.rewriting.results import PassReport
 from graphopt.runtimes import Arrays, Target
 from graphopt.runtimes.session import SessionRunner
 
 _BYTES_PER_RUN = 512 << 20
+_OBSERVED_BYTES = 256 << 20
 _ASSUMED_BYTES = 4 << 20
 
 
@@ -34,7 +35,7 @@ class Flattened:
     def __init__(self, program: Program, signature: Signature) -> None:
         self.program = program.copy()
         self.signature = signature
-        self._places: dict[tuple[str, str], list[str]] = {}
+        self._inlined: dict[str, dict[str, str]] = {}
         context = PassContext(self.program, Settings(), PassReport("", {}, "exact", "trainable"))
         pending = list(context.facts.calls.signature_nodes(signature))
         while pending:
@@ -46,14 +47,15 @@ class Flattened:
             pending += {
                 outer.node: None for inner, outer in twins.items() if inner.node.op != ARGUMENT
             }
-            for inner, outer in twins.items():
-                self._places.setdefault((function.name, inner.name), []).append(outer.name)
+            self._inlined[call.name] = {i.node.name: o.node.name for i, o in twins.items()}
 
-    def places(self, value: Value) -> list[str]:
-        """The tensors of the flat graph that stand for a value of the original program."""
-        graph = value.node.graph
-        found = self._places.get((graph.name, value.name), []) if graph.name else [value.name]
-        return [name for name in found if name.partition(":")[0] in self.program.main]
+    def tensor_at(self, probe: Probe) -> Value | None:
+        """None where a call on the way stays closed."""
+        name, *rest = (node.name for node in (*probe.calls, probe.node))
+        for inner in rest:
+            name = self._inlined.get(name, {}).get(inner, "")
+        main = self.program.main
+        return main[name].inputs[probe.slot] if name in main else None
 
     @contextlib.contextmanager
     def running(self, model: Model) -> Iterator[SessionRunner]:
@@ -70,21 +72,65 @@ class Flattened:
 
 def observer(model: Model, request: Request) -> Observer | None:
     """How a pass sees activations on the user's inputs. None without any."""
-    inputs = request.inputs
-    if inputs is None:
+    if request.inputs is None:
         return None
 
-    def observe(program: Program, values: Sequence[Value]) -> list[list[np.ndarray]]:
+    def observe(program: Program, probes: Sequence[Probe]) -> Observation:
         signature = select_signature(program, request.signature)
         check_runnable(program, signature, request.allow_side_effects)
-        flat = Flattened(program, signature)
-        places = [flat.places(value) for value in values]
-        fetches = flat.fetching([name for names in places for name in names])
-        with flat.running(model) as runner:
-            arrays = runner.run(fetches, checked_feeds(signature, inputs))
-        return [[arrays[name] for name in names] for names in places]
+        feeds = next(Sampler(program, signature, request).candidates()).feeds
+        return Observation(feeds, batches(Flattened(program, signature), probes, feeds))
+
+    def batches(
+        flat: Flattened, probes: Sequence[Probe], feeds: Arrays
+    ) -> Iterator[tuple[slice, list[np.ndarray | None]]]:
+        live = calls.CallGraph(flat.program).signature_nodes(flat.signature)
+        nesting = v1_nesting(flat.program.main)
+        names = [
+            value.name if value and value.node in live and not nesting[value.node] else ""
+            for value in map(flat.tensor_at, probes)
+        ]
+        if any(names):
+            fetches = flat.fetching(list(filter(None, names)))
+            with flat.running(model) as runner:
+                for rows, arrays in _in_batches(runner, fetches, feeds, request):
+                    yield rows, [arrays.get(name) for name in names]
 
     return observe
+
+
+def _in_batches(
+    runner: SessionRunner, fetches: Signature, feeds: Arrays, request: Request
+) -> Iterator[tuple[slice, Arrays]]:
+    """The first example tells how many fit in memory at once."""
+    count, start, step = example_count(fetches, feeds), 0, 1
+    while count is not None and start < count:
+        request.progress(f"Observing activations: example {start + 1} of {count}")
+        rows = slice(start, start + step)
+        try:
+            arrays = runner.run(fetches, examples(feeds, rows))
+        except RunError:
+            if start:
+                raise
+            break  # The first axis is no batch after all.
+        yield rows, arrays
+        start += step
+        size = sum(array.nbytes for array in arrays.values())
+        step = max(step * _OBSERVED_BYTES // max(size, 1), 1)
+    if not start:
+        yield slice(None), runner.run(fetches, feeds)
+
+
+def example_count(signature: Signature, feeds: Arrays) -> int | None:
+    """The length of the first axis, where the feeds share it and the model leaves it free."""
+    batched = {name: array for name, array in feeds.items() if array.ndim}
+    is_free = all((signature.inputs[name].shape or (None,))[0] is None for name in batched)
+    lengths = {len(array) for array in batched.values()}
+    return lengths.pop() if is_free and len(lengths) == 1 else None
+
+
+def examples(feeds: Arrays, rows: slice) -> Arrays:
+    return {name: array[rows] if array.ndim else array for name, array in feeds.items()}
 
 
 def first_difference(

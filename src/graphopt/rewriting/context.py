@@ -1,9 +1,10 @@
 """What a pass works with."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,23 @@ from graphopt.ir import Graph, Node, Program, Shape, Signature, Value
 from graphopt.ir.traversal import ancestors, reachable
 from graphopt.rewriting.results import PassReport, Site
 
-Observer = Callable[[Program, Sequence[Value]], list[list[np.ndarray]]]
-"""Runs the program on the user's inputs. Gives each value once for each place that runs it."""
+
+class Probe(NamedTuple):
+    """An input of a node, as one chain of calls from the main graph runs it."""
+
+    calls: tuple[Node, ...]
+    node: Node
+    slot: int
+
+
+class Observation(NamedTuple):
+    feeds: Mapping[str, np.ndarray]
+    batches: Iterable[tuple[slice, list[np.ndarray | None]]]
+    """Rows of the feeds, and each probe's value on them. None inside a loop or a branch."""
+
+
+Observer = Callable[[Program, Sequence[Probe]], Observation]
+"""Runs the program on the user's inputs."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ On a CPU, Einsum's 16-bit kernels add up in 16 bits and are 5 to 20 times slower
 one. BatchMatMulV2 adds up in float32.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
+from graphopt.analysis.subscripts import einsum_labels
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
@@ -20,10 +21,10 @@ def einsum_to_matmul(chosen: Container[Node]) -> Rule:
     def spell_out_einsum(rw: Rewriter, einsum: Node) -> Value | None:
         if einsum not in chosen or len(einsum.inputs) != 2:
             return None
-        labels = _labels(einsum.attr("equation"), [rw.shape(v) for v in einsum.inputs])
-        if labels is None:
+        labels = einsum_labels(einsum, [rw.fact(value) for value in einsum.inputs])
+        if labels is None or any(len(set(term)) < len(term) for term in (*labels[0], labels[1])):
             return None
-        left, right, result = labels
+        (left, right), result = labels
         batch = [label for label in result if label in left and label in right]
         rows = [label for label in result if label not in right]
         columns = [label for label in result if label not in left]
@@ -41,26 +42,9 @@ def einsum_to_matmul(chosen: Container[Node]) -> Rule:
         order = [*batch, *rows, *columns]
         if (len(rows), len(columns)) != (1, 1):
             product = rw.reshape(product, [{**a_sizes, **b_sizes}[label] for label in order])
-        return _ordered(rw, product, order, result)
+        return _ordered(rw, product, order, list(result))
 
     return spell_out_einsum
-
-
-def _labels(equation: str, shapes: Sequence[Sequence[object] | None]) -> list[list[str]] | None:
-    """A label for each axis of the operands and the result. An ellipsis becomes numbers."""
-    operands, _, result = equation.replace(" ", "").partition("->")
-    terms = operands.split(",")
-    if any(shape is None for shape in shapes):
-        return None
-    hidden = [
-        len(shape or ()) - len(term.replace("...", ""))
-        for term, shape in zip(terms, shapes, strict=True)
-    ]
-    labels = []
-    for term, count in zip([*terms, result], [*hidden, max(hidden)], strict=True):
-        before, dots, after = term.partition("...")
-        labels.append([*before, *map(str, range(count, 0, -1) if dots else ()), *after])
-    return labels if all(len(set(term)) == len(term) for term in labels) else None
 
 
 def _grouped(rw: Rewriter, value: Value, sizes: dict[str, Size], groups: list[list[str]]) -> Value:
