@@ -1,0 +1,53 @@
+"""`graphopt optimize`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import graphopt
+from graphopt.cli import common
+from graphopt.errors import InputError
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("model", type=common.PATH)
+@common.writing
+@click.option("--recipe", type=common.PATH, metavar="FILE", help="Where to write the recipe.  [default: OUTPUT.recipe.json]")
+@click.option("--budget", type=float, default=300, show_default=True, metavar="SECONDS", help="How long it may take in all.")
+@click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
+@click.option("--allow", type=click.Choice(["exact", "approximate"]), default="exact", show_default=True, help="The kind of pass to try. Approximate ones need --tolerance.")
+@common.tolerance_option
+@common.train_option
+@common.handled
+@common.calling
+def optimize(
+    ui: Terminal,
+    call: CallOptions,
+    model: Path,
+    output: Path | None,
+    force: bool,
+    recipe: Path | None,
+    **goal: Any,
+) -> None:
+    """Search for the fastest equivalent of MODEL on this machine."""
+    from graphopt.formats import atomic
+    from graphopt.report import text
+    from graphopt.report.optimization import optimization_json, optimization_text
+
+    output = output or common.beside(model)
+    recipe = recipe or Path(f"{output.resolve()}.recipe.json")
+    atomic.check_output(recipe, [model], force)
+    if recipe.is_dir() or output.resolve().is_relative_to(recipe.resolve()):
+        raise InputError(f"The recipe {recipe} needs a file of its own. Choose another --recipe.")
+    result = graphopt.optimize(model, output=output, force=force, **goal, **call)
+    result.recipe.save(recipe)
+    ui.show(optimization_text(result))
+    ui.show([text.line(f"Wrote {result.output} and {recipe}")])
+    ui.emit({"ok": True, **optimization_json(result), "recipe": recipe})
