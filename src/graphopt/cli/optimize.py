@@ -19,10 +19,28 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=common.PATH)
 @common.writing
-@click.option("--recipe", type=common.PATH, metavar="FILE", help="Where to write the recipe.  [default: OUTPUT.recipe.json]")
-@click.option("--budget", type=float, default=300, show_default=True, metavar="SECONDS", help="How long it may take in all.")
+@click.option(
+    "--recipe",
+    type=common.PATH,
+    metavar="FILE",
+    help="Where to write the recipe.  [default: OUTPUT.recipe.json]",
+)
+@click.option(
+    "--budget",
+    type=float,
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long it may take in all.",
+)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
-@click.option("--allow", type=click.Choice(["exact", "approximate"]), default="exact", show_default=True, help="The kind of pass to try. Approximate ones need --tolerance.")
+@click.option(
+    "--allow",
+    type=click.Choice(["exact", "approximate"]),
+    default="exact",
+    show_default=True,
+    help="The kind of pass to try. Approximate ones need --tolerance.",
+)
 @common.tolerance_option
 @common.train_option
 @common.handled

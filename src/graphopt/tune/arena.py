@@ -109,9 +109,13 @@ class Arena:
         """The challenger's speed-up. It stops early once the outcome is clear."""
         pair = (holder, challenger)
         self._ready(pair)
-        estimate = self._cost(holder, holder.latency_seconds) / self._cost(challenger, challenger.latency_seconds)
+        estimate = self._cost(holder, holder.latency_seconds) / self._cost(
+            challenger, challenger.latency_seconds
+        )
         if estimate < _HOPELESS:
-            estimate = self._cost(holder, self._time(holder, 1)) / self._cost(challenger, self._time(challenger, 1))
+            estimate = self._cost(holder, self._time(holder, 1)) / self._cost(
+                challenger, self._time(challenger, 1)
+            )
             if estimate < _HOPELESS:
                 return SpeedUp(estimate, estimate, estimate)
         old, new = self.race(pair, seconds / 4)
@@ -127,7 +131,9 @@ class Arena:
         rounds = interleave([partial(self._time, e) for e in entrants], seconds, _MIN_ROUNDS)
         for entrant, times in zip(entrants, rounds, strict=True):
             entrant.latency_seconds = statistics.median(times)
-        return [[self._cost(e, t) for t in times] for e, times in zip(entrants, rounds, strict=True)]
+        return [
+            [self._cost(e, t) for t in times] for e, times in zip(entrants, rounds, strict=True)
+        ]
 
     def call(self, function: Any, *arguments: Any) -> Any:
         self._revive()

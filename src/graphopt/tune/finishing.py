@@ -10,7 +10,7 @@ from graphopt.measure.paired import SpeedUp
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject, stored
-from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.verification import Verification
 from graphopt.tune.applying import verify_rewrite
 from graphopt.tune.arena import Arena, Entrant
 from graphopt.tune.candidates import Candidate
@@ -59,11 +59,15 @@ def _finish(search: Search, request: Request, goal: Goal, schedule: Schedule) ->
         if finding.speed_up.ratio > least:
             return finding
         reason = "a fresh run did not confirm the gain"
-        search.trials.append(Trial(passes, "rejected", candidate.target, finding.speed_up, None, reason))
+        search.trials.append(
+            Trial(passes, "rejected", candidate.target, finding.speed_up, None, reason)
+        )
         break
     if not may_keep_original:
         reasons = [trial.reason for trial in search.trials if trial.verdict == "dropped"]
-        raise CheckError(f"No candidate for {goal.targets[0]} works. {reasons[0] if reasons else ''}")
+        raise CheckError(
+            f"No candidate for {goal.targets[0]} works. {reasons[0] if reasons else ''}"
+        )
     request.progress("Verifying the copy")
     with stored(search.stock.variant.model, request.train) as copy:
         verification = verify_rewrite(search.stock.subject, copy, [], request, goal.tolerance)
@@ -80,7 +84,9 @@ def _confirmed(
         fresh.workload = search.workload
         loading = pool.submit(_enter_all, fresh, entrants)
         reports = list(winner.variant.reports)
-        verification = verify_rewrite(stock.subject, winner.subject, reports, request, goal.tolerance)
+        verification = verify_rewrite(
+            stock.subject, winner.subject, reports, request, goal.tolerance
+        )
         request.progress("Confirming the gain in a fresh process")
         loading.result()
         speed_up = SpeedUp.of(*fresh.race(entrants, schedule.confirm_seconds()))

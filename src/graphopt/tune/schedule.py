@@ -41,7 +41,9 @@ class Schedule:
 
     def trial_deadline(self) -> float:
         """When a candidate counts as hung. No single one may take half of the budget."""
-        return min(self._end - self._reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2)
+        return min(
+            self._end - self._reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
+        )
 
     def site_deadline(self) -> float:
         spare = self.left - self._reserve - statistics.median(self._trial_seconds or [0])

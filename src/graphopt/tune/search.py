@@ -134,7 +134,12 @@ class Search:
             self.trials.append(Trial(change, "dropped", target, reason=summarise(error)))
 
     def _challenge(
-        self, change: str, holder: Candidate, passes: list[PassSpec], target: str, opens: bool = False
+        self,
+        change: str,
+        holder: Candidate,
+        passes: list[PassSpec],
+        target: str,
+        opens: bool = False,
     ) -> Candidate | None:
         """The new candidate, if it replaces the holder."""
         started = time.monotonic()
@@ -150,7 +155,9 @@ class Search:
             gain = self._arena.duel(holder.entrant, challenger.entrant, seconds)
             challenger.speed_up = holder.speed_up * gain.ratio
             reason = self._why_not(challenger, gain)
-            verdict = Trial(change, "rejected" if reason else "kept", target, gain, challenger.speed_up, reason)
+            verdict = Trial(
+                change, "rejected" if reason else "kept", target, gain, challenger.speed_up, reason
+            )
             self.trials.append(verdict)
             is_kept = opens or not reason
         finally:
@@ -174,7 +181,9 @@ class Search:
 
     def _unload_all_but_holders(self, challenger: Candidate, is_kept: bool) -> None:
         kept = {lane.holder for lane in self._lanes} | {self.best}
-        for candidate in {*self.finalists, challenger} - kept - ({challenger} if is_kept else set()):
+        for candidate in (
+            {*self.finalists, challenger} - kept - ({challenger} if is_kept else set())
+        ):
             self._arena.leave(candidate.entrant)
 
     def _check(self, actual: list[Arrays]) -> None:
@@ -192,7 +201,9 @@ class Search:
 
     def _predicted_shares(self, variant: Variant) -> dict[str, float]:
         signature, feeds = self.baseline.entrant.signature, self.baseline.samples[0].feeds
-        estimate = estimate_program(variant.model.program, signature, feeds, train=self._request.train)
+        estimate = estimate_program(
+            variant.model.program, signature, feeds, train=self._request.train
+        )
         total = sum(op.predicted_seconds for op in estimate.ops)
         # An op that is fused away costs nothing now, but a rewrite of it may still matter.
         return {g.name: g.predicted_seconds / total + 0.01 for g in estimate.by_type() if total}

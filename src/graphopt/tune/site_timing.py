@@ -45,7 +45,8 @@ class SiteTrial:
                 return None
             bench.graph.redirect(bench.graph[name].output(), source)
         before, after = (
-            [bench.graph.value(value.name) for value in side] for side in (region.before, region.after)
+            [bench.graph.value(value.name) for value in side]
+            for side in (region.before, region.after)
         )
         return bench.trial(before, after)
 
@@ -130,7 +131,9 @@ class _Bench:
     def _fetching(self, values: list[Value]) -> Signature:
         """TensorFlow does not fuse a node that is fetched, so each is fetched through another."""
         ends = [self.graph.add("Identity", "result", [v], {"T": v.dtype}).name for v in values]
-        return Signature("", {}, {name: TensorRef(name, "", None) for name in ends}, (tuple(self._setup),))
+        return Signature(
+            "", {}, {name: TensorRef(name, "", None) for name in ends}, (tuple(self._setup),)
+        )
 
 
 def time_site(trial: SiteTrial) -> SpeedUp:

@@ -51,6 +51,8 @@ class VariantBuilder:
         variant = self.original
         for step in (*kept.key, None):
             variant.successors = {
-                key: after for key, after in variant.successors.items() if after is variant or key == step
+                key: after
+                for key, after in variant.successors.items()
+                if after is variant or key == step
             }
             variant = variant.successors.get(step or "", variant)
