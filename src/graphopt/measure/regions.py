@@ -79,7 +79,8 @@ def _feed(random: np.random.Generator, given: RegionInput, size: int, positive: 
         return given.array
     if fact.constant is not None:
         return fact.constant.array
-    shape = tuple(size if s is None else s for s in ((size,) if fact.shape is None else fact.shape))
+    # Flattened tokens need as many rows as the tensors that they meet.
+    shape = (size,) if fact.shape is None else tuple(n * size**power for n, power in given.products)
     if fact.entries:
         entries = [size if e is None or isinstance(e, Dim) else e for e in fact.entries]
         return np.array(entries, given.dtype).reshape(shape)

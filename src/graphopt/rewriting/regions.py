@@ -5,6 +5,7 @@ import hashlib
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import attr_key
+from graphopt.analysis.fact import Fact, factored
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
 from graphopt.ir.traversal import post_order
 from graphopt.rewriting.results import Region, RegionInput
@@ -76,7 +77,9 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
             attrs = {"dtype": dtype, "shape": fact.shape}
             source = graph.add("Placeholder", f"input_{len(inputs)}", attrs=attrs)
             array, example = rw.weights_read.get(value), rw.context.example_shape(value)
-            inputs[source.name] = RegionInput(dtype, fact.detached(), array, example)
+            inputs[source.name] = RegionInput(
+                dtype, fact.detached(), array, example, _products(fact)
+            )
             twins[value] = source.output()
             continue
         if value.node not in copies:
@@ -84,6 +87,11 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
         twins[value] = copies[value.node].output(value.port)
     before, after = ([twins[pair[side]] for pair in pairs] for side in (0, 1))
     return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after, kind)
+
+
+def _products(fact: Fact) -> tuple[tuple[int, int], ...]:
+    found = (factored([size]) for size in fact.sizes or ())
+    return tuple((1, 1) if each is None else (each[0], each[1].total()) for each in found)
 
 
 def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:

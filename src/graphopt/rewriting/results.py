@@ -30,6 +30,8 @@ class RegionInput(NamedTuple):
     """The value that the rule relied on."""
     example_shape: Shape = None
     """Its shape on the example inputs, where the settings have any."""
+    products: tuple[tuple[int, int], ...] = ()
+    """Each size as a number, times how many of the model's dynamic sizes."""
 
 
 @dataclass(frozen=True)

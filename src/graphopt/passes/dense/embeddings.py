@@ -1,0 +1,36 @@
+"""Stops TensorFlow from copying an embedding table that is also a layer's weights.
+
+The first ResourceGather puts its variable into copy-on-read mode for good. From then on, each
+ReadVariableOp copies the whole table: in a language model, once for every token.
+"""
+
+from graphopt.ir import Node, Value
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+
+
+@register_pass("tied-embedding")
+def tied_embedding(context: PassContext) -> None:
+    """Look rows up in a plain read of a table that is also read whole, which spares a copy."""
+    graphs = context.graphs
+    if not any(graph.find("ResourceGather") for graph in graphs):
+        return
+    served = context.served_nodes
+    read_whole = {
+        context.weights.key(read.output())
+        for graph in graphs
+        for read in graph.find("ReadVariableOp")
+        if context.calls_of(graph) and (graph.is_function or read in served)
+        if graph.data_edges(read)
+    }
+
+    @rule(Op("ResourceGather", Any("table"), Any("ids"), name="node"), checked=False, stateful=True)
+    def gather_from_read(rw: Rewriter, node: Node, table: Value, ids: Value) -> Value | None:
+        handle = rw.fact(table).handle
+        if handle is None or handle.variable is None or handle.variable not in read_whole:
+            return None
+        rw.require(context.weights.is_fixed(handle.variable), "the model may write the table")
+        rw.require(node.attr("batch_dims") == 0, "the lookup has batch axes")
+        whole = rw.op("ReadVariableOp", table, dtype=node.attr("dtype"))
+        return rw.op("GatherV2", whole, ids, rw.const(0))
+
+    apply_rules(context, [gather_from_read], graphs)

@@ -1,0 +1,132 @@
+"""Computes only the token that is used.
+
+A classifier reads the first token of its last layer, and a language model the last. The other
+tokens still serve as keys and values, but need no query, no MLP and no logits.
+"""
+
+from collections import defaultdict
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.fact import Dim
+from graphopt.analysis.subscripts import slice_subscripts
+from graphopt.ir import Node, Value
+from graphopt.passes.dense.picks import (
+    OperandPicks,
+    Pick,
+    elements_per_token,
+    narrowed_target,
+    operand_picks,
+)
+from graphopt.passes.dense.products import PRODUCTS, graphs_with_products
+from graphopt.passes.simplify import reshapes
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+
+_FIRST = (slice(0, 1, 1), slice(None, 1, 1))
+_LAST = slice(-1, None, 1)
+
+
+@register_pass("narrow-tokens")
+def narrow_tokens(context: PassContext) -> None:
+    """Where only the first or the last token of a tensor is read, skip the work on the others."""
+    graphs = [graph for graph in graphs_with_products(context) if graph.find("StridedSlice")]
+    # In a raw export, Tensordot asks each intermediate tensor for its shape, and so needs it.
+    if apply_rules(context, reshapes.RULES, graphs):
+        context.refresh()
+    if apply_rules(context, [compute_one_token], graphs):
+        context.refresh()
+        apply_rules(context, reshapes.RULES, graphs)
+
+
+@rule(Op("StridedSlice", Any("x"), name="node"))
+def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
+    items = slice_subscripts(node, [rw.fact(value) for value in node.inputs]) or []
+    cuts = [item for item in items if not item.is_whole]
+    if len(cuts) != 1 or any(item.axis is None for item in items):
+        return None
+    axis, cut, drops_axis = cuts[0]
+    if axis is None or cut not in (*_FIRST, _LAST) or (rw.shape(x) or ())[axis] in (0, 1):
+        return None
+    narrowing = _Narrowing(rw, is_last=cut == _LAST)
+    narrowing.plan(x, Pick(axis))
+    if PRODUCTS.isdisjoint(step.op for step in narrowing.steps):
+        return None
+    rw.absorb(*narrowing.steps)
+    token = narrowing.build(x, Pick(axis))
+    return rw.op("Squeeze", token, squeeze_dims=[axis]) if drops_axis else token
+
+
+class _Narrowing:
+    def __init__(self, rw: Rewriter, is_last: bool) -> None:
+        self._rw = rw
+        self._is_last = is_last
+        self._built: dict[tuple[Value, Pick], Value] = {}
+        self.steps: dict[Node, tuple[Pick, OperandPicks]] = {}
+        """The nodes that can compute just the token, readers first."""
+
+    def plan(self, end: Value, wanted: Pick) -> None:
+        graph = self._rw.graph
+        demands: dict[Node, list[Pick | None]] = defaultdict(list)
+        pending: list[tuple[Value, Pick | None]] = [(end, wanted)]
+        while pending:
+            value, pick = pending.pop()
+            node = value.node
+            demands[node].append(pick)
+            if pick is None or demands[node] != [pick] * len(graph.data_edges(node)):
+                continue
+            if self._must_stay(node) or (picks := operand_picks(self._rw, node, pick)) is None:
+                continue
+            self.steps[node] = pick, picks
+            pending += [(operand, picks.get(slot)) for slot, operand in enumerate(node.inputs)]
+
+    def _must_stay(self, node: Node) -> bool:
+        graph = self._rw.graph
+        return (
+            node.name in graph.pinned
+            or bool(graph.control_outputs(node))
+            or calls.has_custom_gradient(node)
+        )
+
+    def build(self, end: Value, wanted: Pick) -> Value:
+        for node, (pick, picks) in reversed(self.steps.items()):
+            self._built[node.output(), pick] = self._narrowed(node, pick, picks)
+        return self._part(end, wanted)
+
+    def _narrowed(self, node: Node, pick: Pick, picks: OperandPicks) -> Value:
+        rw = self._rw
+        inputs = [self._part(v, picks[s]) if s in picks else v for s, v in enumerate(node.inputs)]
+        if node.op in op_kinds.RESHAPES:
+            return rw.reshape(inputs[0], narrowed_target(rw, node.output(), pick) or [])
+        return rw.like(node, inputs).output()
+
+    def _part(self, value: Value, pick: Pick) -> Value:
+        if (value, pick) not in self._built:
+            self._built[value, pick] = self._cut_out(value, pick)
+        return self._built[value, pick]
+
+    def _cut_out(self, value: Value, pick: Pick) -> Value:
+        """From a tensor that is still computed whole."""
+        rw, node = self._rw, value.node
+        if pick.merged is None:
+            return self._token_of(value, pick.axis)
+        if node.op in op_kinds.RESHAPES and (picks := operand_picks(rw, node, pick)):
+            rw.absorb(node, shared=True)
+            return self._narrowed(node, pick, picks)
+        tokens = pick.merged[0]
+        stride, target = elements_per_token(rw, value, pick), narrowed_target(rw, value, pick)
+        if tokens is None or stride is None or target is None:
+            rw.decline(f"the tokens cannot be told apart in {value.name}")
+        count = self._run_time_size(tokens) if isinstance(tokens, Dim) else tokens
+        return rw.reshape(self._token_of(rw.reshape(value, [-1, count, stride]), 1), target)
+
+    def _run_time_size(self, size: Dim) -> Value:
+        origin = size.value.node
+        is_there = origin in self._rw.graph and origin not in self.steps
+        self._rw.require(is_there, "only the skipped work would tell the number of tokens")
+        return self._rw.size_of(size.value, size.axis)
+
+    def _token_of(self, value: Value, axis: int) -> Value:
+        rw, whole = self._rw, (1 << axis) - 1
+        begin, end = [0] * axis + [-1 if self._is_last else 0], [0] * axis + [1]
+        bounds = map(rw.const, (begin, end, [1] * (axis + 1)))
+        open_ends = whole | self._is_last << axis
+        return rw.op("StridedSlice", value, *bounds, begin_mask=whole, end_mask=open_ends)

@@ -1,0 +1,129 @@
+"""Which part of each operand an op needs to compute one token of its result."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.fact import Entry, factored, same_size
+from graphopt.analysis.subscripts import einsum_labels
+from graphopt.ir import Node, Value
+from graphopt.passes.dense.products import transpose_flags
+from graphopt.passes.simplify.reshapes import fixed_target
+from graphopt.rewriting import Rewriter
+
+_POINTWISE = op_kinds.ELEMENTWISE | op_kinds.ops("Identity StopGradient BiasAdd")
+
+
+class Pick(NamedTuple):
+    """The first token, or the last, along an axis."""
+
+    axis: int
+    merged: tuple[Entry, int] | None = None
+    """Where a Reshape has merged the tokens with other axes: their count and their stride."""
+
+
+OperandPicks: TypeAlias = dict[int, Pick]
+"""By input slot. The other inputs are needed whole."""
+
+
+def operand_picks(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
+    """None when the op mixes tokens, or may do so."""
+    shape = rw.shape(node.output())
+    if shape is None or any(rw.shape(value) is None for value in node.inputs):
+        return None
+    from_end = pick.axis - len(shape)
+    if node.op in _POINTWISE and node.attr("data_format") != "NCHW":
+        return _broadcast(rw, node, pick, from_end)
+    if node.op in ("Softmax", "LogSoftmax"):
+        return None if from_end == -1 else {0: pick}
+    if node.op in op_kinds.RESHAPES:
+        return _reshaped(rw, node, pick)
+    if node.op == "Einsum":
+        return _einsum(rw, node, pick)
+    axis = _source_axis(rw, node, pick.axis, from_end)
+    return None if axis is None else {0: pick._replace(axis=axis)}
+
+
+def narrowed_target(rw: Rewriter, value: Value, pick: Pick) -> list[int] | None:
+    """What to give Reshape, for the shape of the picked part of `value`."""
+    shape = list(rw.shape(value) or ())
+    shape[pick.axis] = None if pick.merged else 1
+    return fixed_target(tuple(shape))
+
+
+def elements_per_token(rw: Rewriter, value: Value, pick: Pick) -> int | None:
+    later = (rw.shape(value) or ())[pick.axis + 1 :]
+    if not all(later):
+        return None
+    return math.prod(filter(None, later)) * (pick.merged[1] if pick.merged else 1)
+
+
+def _sizes(rw: Rewriter, value: Value) -> tuple[Entry, ...]:
+    return rw.fact(value).sizes or ()
+
+
+def _broadcast(rw: Rewriter, node: Node, pick: Pick, from_end: int) -> OperandPicks | None:
+    """An operand that turns out to have one token has the same first and last one."""
+    picks, total = {}, _sizes(rw, node.output())[pick.axis]
+    for slot, value in enumerate(node.inputs):
+        sizes = _sizes(rw, value)
+        axis = len(sizes) + from_end
+        if axis >= 0 and sizes[axis] != 1:
+            if pick.merged and not same_size(sizes[axis], total):
+                return None
+            picks[slot] = pick._replace(axis=axis)
+    return picks
+
+
+def _reshaped(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
+    result, sizes = node.output(), _sizes(rw, node.inputs[0])
+    stride = elements_per_token(rw, result, pick)
+    if stride is None or narrowed_target(rw, result, pick) is None:
+        return None
+    tokens = pick.merged[0] if pick.merged else _sizes(rw, result)[pick.axis]
+    for axis, size in reversed(list(enumerate(sizes))):
+        if stride == 1 and same_size(size, tokens):
+            return {0: Pick(axis)}
+        if _divides([tokens, stride], size):
+            return {0: Pick(axis, (tokens, stride))}
+        if not isinstance(size, int) or not size or stride % size:
+            break
+        stride //= size
+    return None
+
+
+def _divides(parts: list[Entry], whole: Entry) -> bool:
+    divisor, dividend = factored(parts), factored([whole])
+    if divisor is None or dividend is None or not divisor[0]:
+        return False
+    return dividend[0] % divisor[0] == 0 and divisor[1] <= dividend[1]
+
+
+def _einsum(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
+    labels = einsum_labels(node, [rw.fact(value) for value in node.inputs])
+    if labels is None:
+        return None
+    terms, label = labels[0], labels[1][pick.axis]
+    if "".join(terms).count(label) != 1 or labels[1].count(label) != 1:
+        return None
+    return {
+        s: pick._replace(axis=term.index(label)) for s, term in enumerate(terms) if label in term
+    }
+
+
+def _source_axis(rw: Rewriter, node: Node, axis: int, from_end: int) -> int | None:
+    """For the ops whose first input alone has the tokens."""
+    if node.op == "MatMul" or node.op in op_kinds.BATCH_MATMULS:
+        rows = rw.rank(node.inputs[0]) - (1 if node.attr(transpose_flags(node)[0]) else 2)
+        return rows if from_end == -2 else None
+    if node.op != "Transpose" and node.op not in op_kinds.REDUCTIONS:
+        return None
+    axes, rank = rw.fact(node.inputs[1]).small, rw.rank(node.inputs[0])
+    if axes is None or not rank:
+        return None
+    named = [int(a) % rank for a in axes.flat]
+    if node.op == "Transpose":
+        return named[axis]
+    if node.attr("keep_dims"):
+        return None if axis in named else axis
+    return [a for a in range(rank) if a not in named][axis]
