@@ -109,6 +109,8 @@ class CallGraph:
         """The functions that something other than a node of this program may call."""
         program, library = self.program, self.program.meta.graph_def.library
         names = set(program.meta.object_graph_def.concrete_functions)
+        objects = program.meta.object_graph_def.nodes
+        names.update(saved.captured_tensor.concrete_function for saved in objects)
         names.update(name for g in library.gradient for name in (g.function_name, g.gradient_func))
         names.update(gradient.gradient_func for gradient in library.registered_gradients)
         for function in program.functions.values():

@@ -43,6 +43,16 @@ def pin_roots(program: Program, inputs: Sequence[str] = (), outputs: Sequence[st
 
     main.fed = {node.name for node in program.main_nodes(*fed)}
     main.pinned = main.fed | {node.name for node in program.main_nodes(*fetched)}
+    _pin_captured_tensors(program)
+
+
+def _pin_captured_tensors(program: Program) -> None:
+    """The TF2 loader looks up, by name, each tensor that a custom gradient captured."""
+    for saved in program.meta.object_graph_def.nodes:
+        function = program.functions.get(saved.captured_tensor.concrete_function)
+        name = saved.captured_tensor.name.partition(":")[0]
+        if function is not None and name in function:
+            function.pinned.add(name)
 
 
 def _check_exist(graph: Graph, tensors: Iterable[str], role: str) -> None:
