@@ -20,7 +20,7 @@ def pool(x):
     return tf.nn.max_pool2d(x, 3, 2, "VALID")
 
 
-def folded(tmp_path, build, size=8, name="fold-pad"):
+def folded(tmp_path, build, size=8, name="fold-pad:pooling=true"):
     return rewrite(
         save_graph(tmp_path / "g.pb", lambda: build(placeholder(None, size, size, 4))), name
     )
@@ -54,6 +54,6 @@ def test_the_reader_pads_for_itself(tmp_path, build, size, padding):
     ],
 )
 def test_what_cannot_fold_says_why(tmp_path, build, reason):
-    result = folded(tmp_path, build, name="fold-pad:explicit=false")
+    result = folded(tmp_path, build, name="fold-pad:explicit=false,pooling=true")
     assert any(reason in text for text in decline_reasons(result))
     assert result.passes[0].applied == 0

@@ -16,9 +16,9 @@ def fold_pad(
     context: PassContext,
     *,
     explicit: Annotated[bool, "also where the result is not SAME padding"] = True,
-    pooling: Annotated[bool, "also into a MaxPool whose input is never negative"] = True,
+    pooling: Annotated[bool, "also into a MaxPool after a ReLU, which XLA may then refuse"] = False,
 ) -> None:
-    """Fold a Pad with zeros into the padding of the convolution or MaxPool that reads it."""
+    """Fold a Pad with zeros into the padding of the convolution that reads it."""
     apply_rules(context, [_rule_for(explicit, _WINDOWED if pooling else _WINDOWED[:2])])
 
 

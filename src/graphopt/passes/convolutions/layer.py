@@ -1,0 +1,90 @@
+"""A convolution together with the bias and the activation that follow it."""
+
+from dataclasses import dataclass
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import sole_reader
+from graphopt.passes.convolutions.sizes import tensor
+from graphopt.rewriting import Op, Rewriter
+
+DEPTHWISE = "DepthwiseConv2dNative"
+_FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
+
+
+@dataclass(frozen=True)
+class Layer:
+    conv: Node
+    followers: tuple[Node, ...]
+    layout: ConvLayout
+    kernel_shape: tuple[int, ...]
+
+    @property
+    def x(self) -> Value:
+        return self.conv.inputs[0]
+
+    @property
+    def kernel(self) -> Value:
+        return self.conv.inputs[1]
+
+    @property
+    def window(self) -> Pair:
+        return self.kernel_shape[0], self.kernel_shape[1]
+
+    def absorb(self, rw: Rewriter) -> None:
+        """Take the layer's nodes, and decline the kinds that no other form here supports."""
+        rw.absorb(self.conv, *self.followers)
+        rw.require(self.layout.channels_last, "the layout is NCHW")
+        rw.require(self.x.dtype in types.FLOATS, f"it computes in {self.x.dtype}")
+        if self.conv.op == "Conv2D":
+            channels = rw.static_dim(self.x, 3)
+            rw.require(channels == self.kernel_shape[2], "the convolution is grouped")
+
+    def pads(self, rw: Rewriter) -> list[Pair]:
+        pads = self.layout.spatial_pads(self.window, rw.shape(self.x))
+        if pads is None:
+            rw.decline("the SAME padding depends on a size that is not fixed")
+        return pads
+
+    def finish(self, rw: Rewriter, value: Value) -> Value:
+        """Apply the bias and the activation to a value whose last axis is the channels."""
+        for node in self.followers:
+            value = rw.like(node, [value, *node.inputs[1:]]).output()
+        return value
+
+
+def layer_pattern(op: str) -> Op:
+    """Matches each node at which a layer may end, as `last`."""
+    return Op({op}.union(*_FOLLOWERS), name="last")
+
+
+def layer_ending_at(rw: Rewriter, last: Node, op: str) -> Layer | None:
+    conv = last
+    for ops in reversed(_FOLLOWERS):
+        conv = conv.inputs[0].node if conv.op in ops else conv
+    shape = rw.shape(conv.inputs[1]) if conv.op == op else None
+    if shape is None or len(shape) != 4 or not all(shape):
+        return None
+    layout, nodes = ConvLayout.of(conv), [conv]
+    for ops in _FOLLOWERS:
+        reader = sole_reader(nodes[-1])
+        data_format = conv.attr("data_format")
+        if reader and reader.op in ops and reader.attr("data_format", data_format) == data_format:
+            nodes.append(reader)
+    if nodes[-1] is not last:
+        return None
+    return Layer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
+
+
+def padded(rw: Rewriter, x: Value, pads: list[Pair]) -> Value:
+    return rw.op("Pad", x, rw.const([(0, 0), *pads, (0, 0)])) if any(map(any, pads)) else x
+
+
+def subsampled(rw: Rewriter, x: Value, strides: Pair) -> Value:
+    """Every n-th pixel. Gather copies whole pixels, where StridedSlice copies single numbers."""
+    for axis, size, stride in zip((1, 2), rw.sizes(x)[1:3], strides, strict=True):
+        if stride > 1 and size != 1:
+            kept = rw.op("Range", rw.const(0), tensor(rw, size), rw.const(stride))
+            x = rw.op("GatherV2", x, kept, rw.const(axis))
+    return x
