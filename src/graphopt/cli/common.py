@@ -158,9 +158,13 @@ tolerance_option = click.option(
 
 def beside(model: Path, ending: str = "optimized") -> Path:
     """The default output: a sibling of the model's file or folder."""
+    from graphopt.formats import keras_files
+
     path = model.resolve() if model.name in ("", "..") else model
     if path.name in ("saved_model.pb", "saved_model.pbtxt"):
         path = path.resolve().parent
     if path.is_dir():
         return path.with_name(f"{path.name}-{ending}")
+    if path.suffix in keras_files.SUFFIXES or keras_files.keras_suffix(path):
+        return path.with_name(f"{path.stem}-{ending}")  # It becomes a SavedModel folder.
     return path.with_name(f"{path.stem}-{ending}{path.suffix}")

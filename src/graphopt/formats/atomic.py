@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from graphopt.errors import InputError
+from graphopt.formats import keras_files
 from graphopt.formats.detect import SAVED_MODEL_FILES
 
 _STAGING_PREFIX = ".graphopt-partial-"
@@ -27,6 +28,10 @@ def check_output(output: Path, inputs: Iterable[Path], force: bool) -> None:
             raise InputError(f"The output {output} lies inside the input. Choose another with -o.")
         if source.is_relative_to(target):
             raise InputError(f"The output {output} contains the input. Choose another with -o.")
+    if target.suffix in keras_files.SUFFIXES:
+        raise InputError(
+            f"The result is a graph, not a Keras file like {output}. Name a folder with -o."
+        )
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
     if not force:

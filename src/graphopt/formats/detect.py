@@ -13,14 +13,12 @@ from graphopt.tfapi.lazy import Proto, graph_pb2, meta_graph_pb2, saved_model_pb
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 _FROM_SOURCE = "Give graphopt the SavedModel or GraphDef that it was converted from."
-_EXPORT = "Load it in Keras, call model.export('folder'), and give graphopt that folder."
 _DOWNLOAD = "Download the raw file again."
 _FOREIGN = (
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the model."),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)", "an HTML page", _DOWNLOAD),
-    (rb"\x89HDF", "a Keras HDF5 (.h5) file", _EXPORT),
-    (rb"(?s)PK\x03\x04.{26}(metadata|config)\.json", "a Keras (.keras) archive", _EXPORT),
-    (rb"PK\x03\x04", "a zip archive", f"Unpack it. If it is a .keras file: {_EXPORT}"),
+    (rb"(?s)PK\x03\x04.{26}(metadata|config)\.json", "a broken Keras archive", _DOWNLOAD),
+    (rb"PK\x03\x04", "a zip archive", "Unpack it first."),
     (rb"\x1f\x8b", "a gzip archive", "Unpack it first."),
     (rb"(?s).{4}TFL3", "a TFLite model", _FROM_SOURCE),
 )
@@ -35,7 +33,7 @@ class Format(Enum):
 def locate(path: Path) -> Path:
     """The protobuf file for a file, a SavedModel folder, or a Serving folder's newest version."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a SavedModel folder or a GraphDef file.")
+        raise InputError(f"{path} does not exist. Give a SavedModel, a GraphDef or a Keras file.")
     if not path.is_dir():
         return path
     versions = [child for child in path.iterdir() if re.fullmatch("[0-9]+", child.name)]

@@ -12,6 +12,7 @@ import networkx as nx
 from graphopt.errors import InputError
 from graphopt.formats import atomic, writer
 from graphopt.formats.detect import SAVED_MODEL_FILES, Format
+from graphopt.formats.exporting import Scratch
 from graphopt.ir import Program, Signature, Weights
 from graphopt.ir.text import to_text
 
@@ -25,14 +26,16 @@ class Model:
     source: Path
     """The file or SavedModel folder. Weights and side files are read from it on demand."""
     given_path: Path
-    """`source`, or the Serving folder that holds it."""
+    """`source`, the Serving folder that holds it, or the Keras file that it was exported from."""
     programs: list[Program]
     selected: int = 0
     only_selected: bool = False
     """Whether passes leave the other MetaGraphs alone."""
+    scratch: Scratch | None = None
+    """Keeps `source` on disk when it is graphopt's own export."""
 
     def __repr__(self) -> str:
-        return f"<Model {self.format.value} from {self.source}>"
+        return f"<Model {self.format.value} from {self.given_path}>"
 
     @property
     def program(self) -> Program:

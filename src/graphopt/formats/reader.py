@@ -1,5 +1,6 @@
 """Loads a model from disk."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from graphopt.errors import InputError
 from graphopt.formats import detect
 from graphopt.formats.checkpoint import check_checkpoint
 from graphopt.formats.detect import Format
+from graphopt.formats.keras_files import export_keras_file, keras_suffix
 from graphopt.formats.model import Model
 from graphopt.formats.roots import pin_roots
 from graphopt.formats.writer import CHECKPOINT_PREFIX
@@ -24,6 +26,10 @@ def read_model(
     outputs: Sequence[str] = (),
 ) -> Model:
     try:
+        if suffix := keras_suffix(path):
+            scratch = export_keras_file(path, suffix)
+            exported = read_model(scratch.model, tags, inputs, outputs)
+            return dataclasses.replace(exported, given_path=path.resolve(), scratch=scratch)
         file = detect.locate(path)
         kind, message, is_text = detect.parse(file)
         if kind is not Format.SAVED_MODEL and path.is_dir():
