@@ -1,10 +1,12 @@
 """The public surface. `graphopt` re-exports exactly these names."""
 
+from graphopt.api.accelerating import accelerate
 from graphopt.api.checking import bench, verify
 from graphopt.api.loading import load
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
+from graphopt.live.accelerated import Accelerated
 from graphopt.measure.bench import Benchmark
 from graphopt.measure.verification import Verification, VerificationError
 from graphopt.rewriting import register_pass
@@ -12,6 +14,7 @@ from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
 
 __all__ = [
+    "Accelerated",
     "Benchmark",
     "CheckError",
     "GraphoptError",
@@ -23,6 +26,7 @@ __all__ = [
     "RewriteResult",
     "Verification",
     "VerificationError",
+    "accelerate",
     "bench",
     "list_passes",
     "load",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from graphopt.analysis.entry_points import select_signature
+from graphopt.display import Displayed
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
@@ -28,7 +29,7 @@ _KERAS_WARNING = (
 
 
 @dataclass
-class RewriteResult:
+class RewriteResult(Displayed):
     model: Model
     passes: list[PassReport]
     verification: Verification | None = None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.analysis.fact import merged_shape
+from graphopt.display import Displayed
 from graphopt.errors import InputError, RunError
 from graphopt.ir import Signature
 from graphopt.measure import stopwatch
@@ -40,7 +41,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Benchmark(Displayed):
     timings: list[Timing]
     shapes: dict[str, tuple[int, ...]]
     generated: bool

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphopt.display import Displayed
 from graphopt.errors import CheckError
 from graphopt.measure.compare import Difference
 from graphopt.measure.regions import RegionCheck
@@ -22,7 +23,7 @@ class Comparison:
 
 
 @dataclass
-class Verification:
+class Verification(Displayed):
     comparisons: list[Comparison] = field(default_factory=list)
     regions: list[RegionCheck] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """A signature's forward and backward pass. The gradients come back among the outputs."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,10 @@ def load(target: Target) -> TrainingRunner:
     return TrainingRunner(target)
 
 
-def with_gradients(forward: Callable[[], Any], variables: Sequence[Any]) -> tuple[Any, dict]:
-    """The outputs, and each variable's gradient of a fixed random weighting of them."""
+def with_gradients(forward: Callable[[], Any], sources: Mapping[str, Any]) -> tuple[Any, dict]:
+    """The outputs, and each source's gradient of a fixed random weighting of them."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(list(variables))
+        tape.watch(list(sources.values()))
         outputs = forward()
     leaves = tf.nest.flatten(outputs, expand_composites=True)
     floats = [leaf for leaf in leaves if tf.is_tensor(leaf) and leaf.dtype.is_floating]
@@ -50,27 +50,27 @@ def with_gradients(forward: Callable[[], Any], variables: Sequence[Any]) -> tupl
         tf.cast(tf.random.stateless_normal(tf.shape(output), [index, 0]), output.dtype)
         for index, output in enumerate(floats)
     ]
-    found = tape.gradient(floats, list(variables), weights) if floats and variables else []
+    found = tape.gradient(floats, list(sources.values()), weights) if floats and sources else []
     return outputs, {
         GRADIENT + name: tf.convert_to_tensor(gradient)
-        for name, gradient in zip(variable_names(variables), found, strict=False)
+        for name, gradient in zip(sources, found, strict=False)
         if gradient is not None
     }
 
 
-def variable_names(variables: Sequence[Any]) -> list[str]:
+def by_name(variables: Iterable[Any]) -> dict[str, Any]:
     """TensorFlow lets variables share a name, so repeats are numbered."""
     seen: Counter[str] = Counter()
-    names = []
+    named = {}
     for variable in variables:
         name = variable.name.removesuffix(":0")
         seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
+        named[name if seen[name] == 1 else f"{name} ({seen[name]})"] = variable
+    return named
 
 
 def _traced_step(function: Any) -> Any:
-    variables = [v for v in function.trainable_variables if v.dtype.is_floating]
+    variables = by_name(v for v in function.trainable_variables if v.dtype.is_floating)
 
     def step(feeds: dict[str, Any]) -> tuple[Any, dict]:
         return with_gradients(lambda: function(**feeds), variables)

@@ -1,0 +1,106 @@
+"""Rewriting a model or function of the running program."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from graphopt.errors import InputError, RunError
+from graphopt.formats.exporting import first_sentence
+from graphopt.live.accelerated import Accelerated, arguments_of, verified
+from graphopt.live.keras_models import KerasSource
+from graphopt.live.search import search
+from graphopt.live.sources import FunctionSource, Source
+from graphopt.live.trace import Trace
+from graphopt.live.trial import why_not_run
+from graphopt.runtimes.runner import summarise
+from graphopt.tfapi.keras_state import keras_of
+from graphopt.tune.applying import PassList, Step, resolve
+
+
+def accelerate(
+    model_or_function: Any,
+    example_args: Any,
+    passes: PassList | None = None,
+    train: bool = False,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    budget: float = 120.0,
+    verify: bool = True,
+    tolerance: float | None = None,
+) -> Accelerated:
+    """Rewrite a Keras model, `tf.function` or concrete function, on its own variables.
+
+    `example_args` is the tuple of one call's arguments. Without `passes`, a search of about
+    `budget` seconds times candidates on that call. With `train`, the call is checked and timed
+    with its gradients, and a Keras model is called with `training=True`. The check runs on copies
+    of the variables, and raises VerificationError.
+    """
+    steps = [] if passes is None else _live_steps(passes)
+    source = _source_of(model_or_function)
+    args = example_args if isinstance(example_args, tuple) else (example_args,)
+    mode = {"training": True} if train and len(args) == 1 and keras_of(model_or_function) else {}
+    try:
+        call = source.call(args, {**mode, **(example_kwargs or {})})
+        if call is None:
+            raise TypeError("they are symbolic")
+        arguments = arguments_of(call)
+    except Exception as error:
+        cause = summarise(error) if "in user code" not in str(error) else _raised_in(error)
+        raise InputError(
+            f"Cannot trace a call with example_args: {cause}. Give a tuple of the "
+            "arguments of one call, such as (x,)."
+        ) from error
+    trace = Trace.of(call.function)
+    try:
+        if passes is not None:
+            rewritten = trace.rewritten(steps)
+            evidence = verified(trace, rewritten, arguments, train, tolerance) if verify else None
+            return Accelerated(model_or_function, source, steps, rewritten, evidence, tolerance)
+        if obstacle := why_not_run(trace, arguments):
+            raise InputError(
+                f"The call cannot be timed, because {obstacle}. Name the passes, such as "
+                "passes=['depthwise']."
+            )
+        found = search(trace, arguments, train, budget, tolerance)
+    except RunError as error:
+        raise RunError(
+            f"The original does not run on example_args. {error}. Give arguments that it accepts."
+        ) from error
+    evidence = found.verification if verify else None
+    fast = Accelerated(
+        model_or_function, source, found.steps, found.trial.trace, evidence, tolerance
+    )
+    fast.speed_up, fast.attempts = found.speed_up, found.attempts
+    return fast
+
+
+def _raised_in(error: Exception) -> str:
+    """AutoGraph's message is a traceback, which ends in the cause."""
+    return first_sentence(Exception(re.split(r"\n\s*\w+(?:Error|Exception): ", str(error))[-1]))
+
+
+def _source_of(original: Any) -> Source:
+    if keras_of(original):
+        return KerasSource(original)
+    if not callable(original):
+        raise InputError(
+            f"A {type(original).__name__} cannot be called. Give a Keras model or a tf.function; "
+            "for a stored model, use graphopt.rewrite."
+        )
+    return FunctionSource(original)
+
+
+def _live_steps(passes: PassList) -> list[Step]:
+    steps = resolve(passes)
+    for definition in (step.definition for step in steps):
+        if definition.use != "trainable":
+            cause = "bakes in the weights' values, so it would not follow the live variables"
+        elif definition.fidelity == "changes-model" or definition.changes_signature:
+            cause = "changes the model's weights or inputs, so the original's no longer fit"
+        else:
+            continue
+        raise InputError(
+            f"The pass {definition.name} {cause}. Use trainable passes here, or apply it to a "
+            "copy with graphopt.rewrite(graphopt.load(model), ...)."
+        )
+    return steps

@@ -1,0 +1,54 @@
+"""Results as HTML or plain text, for a notebook or `print`."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rich.console import Console, RenderableType
+
+from graphopt.api.rewriting import RewriteResult
+from graphopt.live.accelerated import Accelerated
+from graphopt.measure.bench import Benchmark
+from graphopt.measure.verification import Verification
+from graphopt.report import text
+from graphopt.report.accelerated import accelerated_text
+from graphopt.report.benchmark import benchmark_text
+from graphopt.report.passes import pass_text
+from graphopt.report.verification import verification_text
+
+_WIDTH = 110
+_FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</pre>'
+
+
+def _rewrite_text(result: RewriteResult) -> Iterator[RenderableType]:
+    for report in result.passes:
+        yield from pass_text(report)
+    yield from map(text.warning, result.warnings)
+    if result.verification is None:
+        yield text.line("Not verified.")
+    else:
+        yield from verification_text(result.verification)
+
+
+_VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
+    Accelerated: accelerated_text,
+    Benchmark: benchmark_text,
+    RewriteResult: _rewrite_text,
+    Verification: verification_text,
+}
+
+
+def as_html(result: object) -> str:
+    return _printed(result).export_html(inline_styles=True, code_format=_FRAME)
+
+
+def as_text(result: object) -> str:
+    return _printed(result).export_text().rstrip()
+
+
+def _printed(result: object) -> Console:
+    console = Console(file=io.StringIO(), width=_WIDTH, record=True, force_jupyter=False)
+    view = next(_VIEWS[kind] for kind in type(result).__mro__ if kind in _VIEWS)
+    for part in view(result):
+        console.print(part)
+    return console
