@@ -3,6 +3,7 @@
 from graphopt.api.accelerating import accelerate
 from graphopt.api.checking import bench, verify
 from graphopt.api.loading import load
+from graphopt.api.optimizing import OptimizeResult, optimize
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
@@ -12,6 +13,7 @@ from graphopt.measure.verification import Verification, VerificationError
 from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
+from graphopt.tune.recipes import Recipe
 
 __all__ = [
     "Accelerated",
@@ -20,9 +22,11 @@ __all__ = [
     "GraphoptError",
     "InputError",
     "Model",
+    "OptimizeResult",
     "PassError",
     "PassReport",
     "PassSpec",
+    "Recipe",
     "RewriteResult",
     "Verification",
     "VerificationError",
@@ -30,6 +34,7 @@ __all__ = [
     "bench",
     "list_passes",
     "load",
+    "optimize",
     "register_pass",
     "rewrite",
     "verify",

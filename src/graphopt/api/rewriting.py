@@ -11,16 +11,14 @@ from graphopt.display import Displayed
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
-from graphopt.measure.compare import TOLERANCE
-from graphopt.measure.regions import check_region
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
-from graphopt.measure.verification import Verification, VerificationError
-from graphopt.measure.verify import verify_subjects
+from graphopt.measure.verification import Verification
 from graphopt.passes import catalogue
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
-from graphopt.tune.applying import PassList, Step, apply_steps, resolve
+from graphopt.tune.applying import PassList, Step, apply_steps, resolve, verify_rewrite
+from graphopt.tune.recipes import Recipe
 
 _KERAS_WARNING = (
     "Keras' load_model rebuilds the layers from this model's Keras metadata (keras_metadata.pb) "
@@ -48,7 +46,7 @@ def list_passes() -> list[Pass]:
 
 def rewrite(
     model: ModelSource,
-    passes: PassList = (),
+    passes: PassList | Recipe = (),
     *,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
@@ -56,11 +54,13 @@ def rewrite(
     tolerance: float | None = None,
     **options: Unpack[CallOptions],
 ) -> RewriteResult:
-    """Apply passes such as "depthwise" or "freeze:max_bytes=4096" to a copy of the model.
+    """Apply passes such as "depthwise" or "freeze:max_bytes=4096", or a Recipe, to a copy.
 
     The result is compared with the original, on its outputs and on each rewritten region. If
     that fails, VerificationError is raised and nothing is written to `output`.
     """
+    if isinstance(passes, Recipe):
+        passes, tolerance = passes.passes, passes.tolerance if tolerance is None else tolerance
     steps, request = resolve(passes), Request.of(options)
     request.progress("Reading the model")
     original = model_of(model, request)
@@ -70,8 +70,7 @@ def rewrite(
         atomic.check_output(Path(output), [original.source, original.given_path], force)
     edited = original.copy() if verify or original is model else original
     result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
-    if edited.has_keras_metadata and steps:
-        result.warnings.append(_KERAS_WARNING)
+    result.warnings += keras_warnings(edited) if steps else []
 
     with contextlib.ExitStack() as stack:
         if output is not None:
@@ -88,7 +87,9 @@ def rewrite(
                 reference = stack.enter_context(stored(baseline))
             else:
                 reference = Subject(original.source, str(model), original)
-            result.verification = _verified(reference, candidate, result.passes, request, tolerance)
+            result.verification = verify_rewrite(
+                reference, candidate, result.passes, request, tolerance
+            )
     result.output = None if output is None else Path(output)
     return result
 
@@ -111,25 +112,5 @@ def _baseline(original: Model, result: RewriteResult, steps: list[Step], request
     return reshaped
 
 
-def _verified(
-    reference: Subject,
-    candidate: Subject,
-    reports: list[PassReport],
-    request: Request,
-    tolerance: float | None,
-) -> Verification:
-    drifts = any(report.fidelity != "exact" and report.applied_sites for report in reports)
-    # A tolerance given for an inexact pass is a limit on its drift.
-    verification = verify_subjects(
-        reference, candidate, request, tolerance, drift_expected=drifts and tolerance is None
-    )
-    request.progress("Comparing the rewritten regions")
-    verification.regions = [
-        check_region(region, max(tolerance or 0, TOLERANCE))
-        for report in reports
-        if report.fidelity == "exact"
-        for region in report.regions
-    ]
-    if not verification.ok:
-        raise VerificationError(verification, reports)
-    return verification
+def keras_warnings(model: Model) -> list[str]:
+    return [_KERAS_WARNING] if model.has_keras_metadata else []

@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli.bench import bench
+from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
 from graphopt.cli.rewrite import rewrite
 from graphopt.cli.verify import verify
@@ -16,6 +17,7 @@ from graphopt.cli.verify import verify
 _INTERRUPTED = 130
 
 COMMANDS = [
+    optimize,
     rewrite,
     verify,
     bench,

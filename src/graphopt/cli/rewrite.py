@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
     metavar="NAME[:KEY=VALUE,...]",
     help="A pass to apply; repeat it for more. See `graphopt passes`.",
 )
+@click.option(
+    "--recipe",
+    type=common.PATH,
+    metavar="FILE",
+    help="Apply the passes that `graphopt optimize` chose, before any --pass.",
+)
 @common.writing
 @click.option("--no-verify", is_flag=True, help="Write the result without running it.")
 @common.tolerance_option
@@ -37,6 +44,7 @@ def rewrite(
     call: CallOptions,
     model: Path,
     passes: list[str],
+    recipe: Path | None,
     output: Path | None,
     force: bool,
     no_verify: bool,
@@ -55,7 +63,7 @@ def rewrite(
     try:
         result = graphopt.rewrite(
             model,
-            passes,
+            _with_recipe(recipe, passes),
             output=output,
             force=force,
             verify=not no_verify,
@@ -88,3 +96,10 @@ def rewrite(
         }
     )
     return 0 if is_written else common.CHECK_FAILED
+
+
+def _with_recipe(file: Path | None, passes: list[str]) -> graphopt.Recipe:
+    recipe = graphopt.Recipe(()) if file is None else graphopt.Recipe.load(file)
+    return dataclasses.replace(
+        recipe, passes=(*recipe.passes, *map(graphopt.PassSpec.parse, passes))
+    )

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 Timer = Callable[[int], float]
 """Makes that many calls, and returns their mean seconds."""
 
-_TURN_SECONDS = 0.03
 _MAX_ROUNDS = 200
 # Two processes that run the same model differ by this much, through memory layout alone.
 _PROCESS_NOISE = 0.03
@@ -36,9 +35,11 @@ class SpeedUp:
         return cls(statistics.median(ratios), ratios[rank], ratios[-1 - rank])
 
 
-def interleave(timers: Sequence[Timer], seconds: float, min_rounds: int = 8) -> list[list[float]]:
+def interleave(
+    timers: Sequence[Timer], seconds: float, min_rounds: int = 8, turn_seconds: float = 0.03
+) -> list[list[float]]:
     """Each timer's seconds per call in each round. The timers must be warm."""
-    counts = [max(1, round(_TURN_SECONDS / max(timer(1), 1e-6))) for timer in timers]
+    counts = [max(1, round(turn_seconds / max(timer(1), 1e-6))) for timer in timers]
     rounds: list[list[float]] = [[] for _ in timers]
     deadline = time.monotonic() + seconds
     for number in range(_MAX_ROUNDS):

@@ -67,7 +67,7 @@ class _Verifier:
         self.result = Verification(drift_expected=drift_expected)
         self.signature = reference.signature(request.signature)
         self.tolerance = (
-            _default_tolerance(reference, self.signature) if tolerance is None else tolerance
+            default_tolerance(reference, self.signature) if tolerance is None else tolerance
         )
         self._recording: Recording | None = None
 
@@ -199,7 +199,7 @@ def _replayed(recording: Recording, target: Target) -> list[Arrays] | None:
         return None
 
 
-def _default_tolerance(subject: Subject, signature: Signature) -> float:
+def default_tolerance(subject: Subject, signature: Signature) -> float:
     """A model that computes in half precision rounds that coarsely, whatever its outputs are."""
     dtypes = {
         node.output().dtype

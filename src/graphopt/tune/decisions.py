@@ -53,9 +53,25 @@ class Decision:
 WHOLE_MODEL_XLA = "jit-cluster:whole=true"
 
 DECISIONS = (
-    Decision("depthwise", _CONVOLUTIONS, (Option("depthwise", 0.8), Option("", 0.005))),
+    Decision("depthwise", _CONVOLUTIONS, (Option("depthwise", 0.8),)),
     Decision("simplify", None, (Option("simplify:share_bodies=true", 0.1),)),
+    Decision("fold", None, (Option("fold-affine fold-pad", 0.2),)),
     Decision("freeze", None, (Option("", 0.01), Option("freeze:max_bytes=65536", 0.02))),
+    Decision(
+        "precision",
+        _CONVOLUTIONS | _PRODUCTS,
+        (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3)),
+    ),
+    Decision(
+        "xla",
+        None,
+        (
+            Option("", 0.01),
+            Option("jit-cluster", 0.2),
+            Option("jit-cluster:ops=elementwise", 0.15),
+            Option("jit-cluster:ops=elementwise", 0.05, True),
+        ),
+    ),
 )
 
 

@@ -75,7 +75,9 @@ def _cluster_trial(scope: Scope, call: Node, function: Graph) -> SiteTrial | Non
     inputs = []
     for value in call.inputs:
         fact = scope.of(value)
-        source = bench.input(value.dtype or "", fact.shape, fact.constant and fact.constant.array)
+        source = bench.input(
+            value.dtype or "", fact.shape, fact.constant.array if fact.constant else None
+        )
         if source is None:
             return None
         inputs.append(source)
@@ -86,9 +88,10 @@ def _cluster_trial(scope: Scope, call: Node, function: Graph) -> SiteTrial | Non
         bench.program.functions[body.name] = body
         twin = bench.graph.add_copy(call)
         twin.set_attr("f", body.name, "func")
-        for flag in () if is_compiled or body.header is None else (calls.MUST_COMPILE, "_noinline"):
-            twin.attrs.pop(flag, None)
-            body.header.attr.pop(flag, None)
+        if not is_compiled and body.header is not None:
+            for flag in (calls.MUST_COMPILE, "_noinline"):
+                twin.attrs.pop(flag, None)
+                body.header.attr.pop(flag, None)
         for slot, source in enumerate(inputs):
             bench.graph.connect(source, twin, slot)
         sides.append(twin.outputs)
