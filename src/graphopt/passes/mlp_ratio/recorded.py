@@ -1,0 +1,60 @@
+"""The shapes that a file records beside the graph, which loaders check against the real ones."""
+
+from collections.abc import Iterator
+
+from graphopt.ir import ARGUMENT, RESULT, Graph, Node, Program, Value
+from graphopt.ir.object_graph import exported_specs
+from graphopt.tfapi.lazy import Proto
+
+
+def record_size(program: Program, value: Value, axis: int, size: int) -> None:
+    """A dynamic size stays dynamic."""
+    for shape in _shapes_of(program, value):
+        if axis < len(shape.dim) and shape.dim[axis].size >= 0:
+            shape.dim[axis].size = size
+
+
+def forget_size(program: Program, function: Graph, size: int) -> None:
+    """Let a function take any size wherever it records this one."""
+    for value in (value for node in function for value in node.outputs):
+        if value.node.op != "Const":
+            for dim in (dim for shape in _shapes_of(program, value) for dim in shape.dim):
+                dim.size = -1 if dim.size == size else dim.size
+
+
+def _shapes_of(program: Program, value: Value) -> Iterator[Proto]:
+    """TensorShapeProtos that may be changed in place. A variable's are those of its value."""
+    node, graph = value.node, value.node.graph
+    for name in ("_output_shapes", "output_shapes"):
+        if name in node.attrs:
+            yield from _own_attr(node, name).list.shape[value.port : value.port + 1]
+    if "shape" in node.attrs:
+        yield _own_attr(node, "shape").shape
+    if "_handle_shapes" in node.attrs:
+        yield from _own_attr(node, "_handle_shapes").list.shape
+    header = graph.header
+    if header is None:
+        return
+    inputs, outputs = [], []
+    if node.op == ARGUMENT:
+        index = graph.arguments.index(node)
+        inputs.append(index)
+        yield from (held.shape for held in header.signature.input_arg[index].handle_data)
+        if index in header.arg_attr:
+            for attr in header.arg_attr[index].attr.values():
+                yield from attr.list.shape
+        if "_input_shapes" in header.attr:
+            yield from header.attr["_input_shapes"].list.shape[index : index + 1]
+    for result in (reader for reader in value.readers if reader.op == RESULT):
+        outputs.append(graph.results.index(result))
+        yield from (held.shape for held in header.signature.output_arg[outputs[-1]].handle_data)
+    if inputs or outputs:
+        yield from (spec.shape for spec in exported_specs(program, graph, inputs, outputs))
+
+
+def _own_attr(node: Node, name: str) -> Proto:
+    """Attributes are shared between copies of a model."""
+    copy = type(node.attrs[name])()
+    copy.CopyFrom(node.attrs[name])
+    node.attrs[name] = copy
+    return copy

@@ -1,0 +1,170 @@
+"""Brings the graphs, and every shape that the file records, in line with the new widths."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.ir import ARGUMENT, Graph, Node, Program, Value, types
+from graphopt.ir.traversal import post_order
+from graphopt.passes.mlp_ratio.blocks import Block
+from graphopt.passes.mlp_ratio.frames import Frame
+from graphopt.passes.mlp_ratio.parameters import Parameters
+from graphopt.passes.mlp_ratio.recorded import forget_size, record_size
+from graphopt.rewriting import PassContext
+from graphopt.rewriting.building import Builder
+
+
+@dataclass
+class _Edits:
+    """By node name, so that they apply to a copy of the graph as well."""
+
+    axes: dict[tuple[str, int], int] = field(default_factory=dict)
+    """The new size, for a tensor and an axis."""
+    elements: dict[tuple[str, int, int], int] = field(default_factory=dict)
+    """The new value, for a node, an input slot and an index in that input."""
+
+
+def reshape_graphs(
+    context: PassContext, parameters: Parameters, widths: Mapping[Block, int]
+) -> None:
+    program, frames = context.program, parameters.frames
+    edits = {frame: _Edits() for frame in frames.all}
+    for block, width in widths.items():
+        for ((frame, value), axis), parts in block.units.marks.items():
+            edits[frame].axes[value.name, axis] = parts * width
+            if calls.has_custom_gradient(value.node):
+                for function in _gradient_functions(context, value.node):
+                    forget_size(program, function, parts * block.width)
+        for frame, node, size in block.units.sizes:
+            edits[frame].elements[node.name, size.slot, size.index] = size.multiple * width
+    versions = _versions(program, frames.all, edits)
+    # Copies go first, since they take their facts from the unchanged original.
+    for graph, frame in reversed({graph: frame for frame, graph in versions.items()}.items()):
+        for call, inner in frame.children.items():
+            _point_at(graph[call.name], [versions[child] for child in inner])
+        for (tensor, axis), new_size in edits[frame].axes.items():
+            record_size(program, graph.value(tensor), axis, new_size)
+        _set_elements(context, graph, frame, edits[frame])
+    context.refresh()
+
+
+def _gradient_functions(context: PassContext, node: Node) -> list[Graph]:
+    program = context.program
+    named = [
+        program.functions[gradient.gradient_func]
+        for gradient in program.meta.graph_def.library.registered_gradients
+        if gradient.registered_op_type == node.attr("_gradient_op_type")
+    ]
+    return list(context.facts.calls.below(named))
+
+
+def _versions(
+    program: Program, frames: list[Frame], edits: dict[Frame, _Edits]
+) -> dict[Frame, Graph]:
+    """A graph for each frame. A function is copied only where its frames need different edits."""
+    kinds: dict[Hashable, int] = {}
+    kind_of: dict[Frame, int] = {}
+    for frame in reversed(frames):
+        own = edits[frame]
+        inner = tuple(kind_of[child] for group in frame.children.values() for child in group)
+        kind = frame.graph, frozenset(own.axes.items()), frozenset(own.elements.items()), inner
+        kind_of[frame] = kinds.setdefault(kind, len(kinds))
+    graphs: dict[int, Graph] = {}
+    taken: set[Graph] = set()
+    for frame in frames:  # The roots come first, and so keep the names that loaders use.
+        if kind_of[frame] not in graphs:
+            graph = frame.graph
+            graphs[kind_of[frame]] = program.clone_function(graph) if graph in taken else graph
+            taken.add(graph)
+    return {frame: graphs[kind_of[frame]] for frame in frames}
+
+
+def _point_at(call: Node, functions: list[Graph]) -> None:
+    names = [function.name for function in functions]
+    if not names:
+        return
+    if "branches" in call.attrs:
+        call.set_attr("branches", names)
+    elif call.op in op_kinds.LOOPS | op_kinds.BRANCHES | op_kinds.CALLS:
+        roles = ("cond", "body") if call.op in op_kinds.LOOPS else ("then_branch", "else_branch")
+        for role, name in zip(("f",) if call.op in op_kinds.CALLS else roles, names, strict=True):
+            if call.attr(role) != name:
+                call.set_attr(role, name, "func")
+    else:
+        call.graph.change_op(call, names[0])
+
+
+def _set_elements(context: PassContext, graph: Graph, frame: Frame, edits: _Edits) -> None:
+    if not edits.elements:
+        return
+    lengths = {
+        value.name: types.element_count(frame.scope.shape(frame.graph.value(value.name)))
+        for node in graph.find("ConcatV2")
+        for value in node.inputs
+        if value.dtype in types.INDEX_TYPES
+    }
+    replaced = []
+    for (name, slot, index), number in edits.elements.items():
+        node = graph[name]
+        source = node.inputs[slot].node
+        if source.op == "Shape" and (source.inputs[0].name, index) in edits.axes:
+            continue
+        replaced.append(source)
+        graph.set_input(node, slot, _with_element(node.inputs[slot], index, number, lengths))
+    for node in reversed(_only_shapes(replaced)):
+        is_unread = not graph.successor_count(node) and node.name not in graph.pinned
+        if is_unread and context.facts.effects.of(node) is Effect.NONE:
+            graph.remove(node)
+
+
+def _only_shapes(ends: list[Node]) -> list[Node]:
+    """The integer arithmetic behind the nodes, producers first."""
+
+    def is_arithmetic(node: Node) -> bool:
+        return node.op != ARGUMENT and node.output().dtype in types.INDEX_TYPES
+
+    def sources(node: Node) -> list[Node]:
+        return [value.node for value in node.inputs if is_arithmetic(value.node)]
+
+    return post_order(filter(is_arithmetic, ends), sources)
+
+
+def _with_element(
+    vector: Value, index: int, number: int, lengths: Mapping[str, int | None]
+) -> Value:
+    """A copy with one element replaced. It keeps its form, for later passes to recognise."""
+    node, build = vector.node, Builder(vector.node)
+    inputs = node.inputs
+    if node.op == "Const":
+        array = np.array(node.attr("value"))
+        array.flat[index] = number
+        twin = build.const(array)
+        for before in node.control_inputs:  # They place a constant inside a v1 loop.
+            node.graph.add_control(before, twin.node)
+        return twin
+    if node.op == "Pack":
+        inputs[index] = _anchored(build.const(number, vector.dtype), inputs[index])
+        return build.like(node, inputs).output()
+    start = 0
+    for position, piece in enumerate(inputs[:-1] if node.op == "ConcatV2" else ()):
+        if (length := lengths.get(piece.name)) is None:
+            break
+        if index < start + length:
+            inputs[position] = _with_element(piece, index - start, number, lengths)
+            return build.like(node, inputs).output()
+        start += length
+    where, what = build.const([[index]]), build.const([number], vector.dtype)
+    return build.op(
+        "TensorScatterUpdate", vector, _anchored(where, vector), _anchored(what, vector)
+    )
+
+
+def _anchored(constant: Value, beside: Value) -> Value:
+    """Inside a v1 loop, a constant needs an edge that places it in the loop."""
+    graph = constant.node.graph
+    if graph.find("Enter"):
+        graph.add_control(beside.node, constant.node)
+    return constant
