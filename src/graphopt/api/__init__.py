@@ -5,6 +5,7 @@ from graphopt.api.checking import bench, verify
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
+from graphopt.api.sweeping import sweep
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
 from graphopt.live.accelerated import Accelerated
@@ -14,6 +15,7 @@ from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
 from graphopt.tune.recipes import Recipe
+from graphopt.tune.sweeping import Sweep
 
 __all__ = [
     "Accelerated",
@@ -28,6 +30,7 @@ __all__ = [
     "PassSpec",
     "Recipe",
     "RewriteResult",
+    "Sweep",
     "Verification",
     "VerificationError",
     "accelerate",
@@ -37,5 +40,6 @@ __all__ = [
     "optimize",
     "register_pass",
     "rewrite",
+    "sweep",
     "verify",
 ]

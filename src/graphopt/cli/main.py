@@ -12,6 +12,7 @@ from graphopt.cli.bench import bench
 from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
 from graphopt.cli.rewrite import rewrite
+from graphopt.cli.sweep import sweep
 from graphopt.cli.verify import verify
 
 _INTERRUPTED = 130
@@ -21,6 +22,7 @@ COMMANDS = [
     rewrite,
     verify,
     bench,
+    sweep,
     passes,
 ]
 
