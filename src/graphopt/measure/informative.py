@@ -6,13 +6,14 @@ import numpy as np
 
 from graphopt.measure.compare import compare
 from graphopt.runtimes import Arrays
+from graphopt.runtimes.training import GRADIENT
 
 _ROUNDING = 1e-7
 
 
 def uninformative_outputs(runs: Sequence[Arrays], inputs_vary: bool) -> Iterator[str]:
     """A warning for each. `runs` are calls of one signature."""
-    for name in runs[0]:
+    for name in (name for name in runs[0] if not name.startswith(GRADIENT)):
         if flaw := _flaw([outputs[name] for outputs in runs], inputs_vary):
             yield (
                 f"The output {name} is {flaw} on these inputs, so comparing it proves nothing. "

@@ -8,7 +8,8 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.errors import InputError, RunError
 from graphopt.ir import Program, Signature
 from graphopt.measure import randomness
-from graphopt.measure.compare import LOW_PRECISION_TOLERANCE, TOLERANCE, compare
+from graphopt.measure.compare import LOW_PRECISION_TOLERANCE, TOLERANCE
+from graphopt.measure.gradients import compare_results
 from graphopt.measure.informative import uninformative_outputs
 from graphopt.measure.observe import first_difference
 from graphopt.measure.pairing import MismatchError, SignaturePair, takes_same_inputs
@@ -63,7 +64,9 @@ class _Verifier:
         tolerance: float | None,
         drift_expected: bool,
     ) -> None:
-        self.reference, self.candidate, self.request = reference, candidate, request
+        self.reference = dataclasses.replace(reference, train=request.train)
+        self.candidate = dataclasses.replace(candidate, train=request.train)
+        self.request = request
         self.result = Verification(drift_expected=drift_expected)
         self.signature = reference.signature(request.signature)
         self.tolerance = (
@@ -178,7 +181,7 @@ class _Verifier:
                 target.runtime,
                 {name: array.shape for name, array in call.sample.feeds.items()},
                 bool(call.sample.assumed),
-                [compare(name, want[name], got.get(name), self.tolerance) for name in want],
+                compare_results(want, got, self.tolerance),
             )
             for call, want, got in zip(recording.calls, expected, actual, strict=True)
         ]
