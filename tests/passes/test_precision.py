@@ -64,7 +64,9 @@ def test_layers_in_separate_functions_need_no_casts_between_them_and_train(tmp_p
         return np.array(tape.gradient(loss, list(loaded.kernels)))
 
     expected = gradients(path)
-    np.testing.assert_allclose(gradients(result.save(tmp_path / "low")), expected, atol=0.05 * expected.max())
+    np.testing.assert_allclose(
+        gradients(result.save(tmp_path / "low")), expected, atol=0.05 * expected.max()
+    )
 
 
 def test_a_frozen_graph_stores_low_constants_and_keeps_its_fetched_name(tmp_path):

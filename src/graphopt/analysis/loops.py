@@ -11,6 +11,7 @@ from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir.traversal import ancestors
 
 _MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 _PROBE_SIZES = (2, 3)
@@ -74,6 +75,13 @@ class Loop:
     def is_counted(self) -> bool:
         """Whether counters alone end the loop, so that its length is known when it starts."""
         return len(self.bounds) == len(self._terms)
+
+    @property
+    def stops_on_data(self) -> bool:
+        """Whether the condition reads a variable that neither counts nor stays the same."""
+        steady = self.invariants | self.counters.keys()
+        read = ancestors(self.condition.results)
+        return any(n in read and i not in steady for i, n in enumerate(self.condition.arguments))
 
     @cached_property
     def max_trips(self) -> int | None:

@@ -10,6 +10,7 @@ from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import Node
 from graphopt.ir.node import INTERFACE_OPS
+from graphopt.rewriting.scoping import compile_pattern
 
 OpSet: TypeAlias = Literal["all", "elementwise", "no-conv", "no-depthwise", "loops"]
 
@@ -51,12 +52,8 @@ class Selection:
     ) -> Selection:
         if min_size < 1:
             raise InputError(f"min_size={min_size} is not valid. Give 1 or more.")
-        try:
-            pattern = None if scope is None else re.compile(scope)
-        except re.error as error:
-            raise InputError(f"scope={scope} is not a regular expression: {error}.") from None
         wanted = None if keys is None else frozenset(re.findall(r"\w+", keys))
-        return cls(pattern, ops, min_size, keep_fusions, wanted)
+        return cls(compile_pattern("scope", scope), ops, min_size, keep_fusions, wanted)
 
     def allows(self, op: str) -> bool:
         if self.ops == "elementwise":

@@ -1,0 +1,58 @@
+"""Takes slices, and other work that need not be repeated, out of loops."""
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.frames import frames_in
+from graphopt.ir import Graph, Node
+from graphopt.passes.hoist_slices import preparing, siblings
+from graphopt.passes.hoist_slices.invariants import Invariants
+from graphopt.passes.hoist_slices.sites import FrameSite, LoopSite, WhileSite
+from graphopt.passes.hoist_slices.steps import batch_products
+from graphopt.rewriting import PassContext, apply_rules, register_pass
+
+_MAX_ROUNDS = 16
+
+
+@register_pass("hoist-slices")
+def hoist_slices(context: PassContext) -> None:
+    """Move invariant slices and the work around them in front of each loop, multiply all of a
+    recurrent layer's inputs at once, and turn sibling slices of one tensor into one Split."""
+    # Work that left an inner loop may be free to leave the next one.
+    for _ in range(_MAX_ROUNDS):
+        if not sum(_hoist_in(context, graph) for graph in context.graphs):
+            break
+    apply_rules(context, siblings.RULES)
+
+
+def _hoist_in(context: PassContext, graph: Graph) -> int:
+    count = sum(_hoist_while(context, node) for node in graph.find(*sorted(op_kinds.LOOPS)))
+    frames = frames_in(graph)
+    for index in range(len(frames)):
+        site = FrameSite(context, frames[index])
+        if _hoist(context, site, Invariants(context, site)):
+            count += 1
+            frames = frames_in(graph)
+    return count
+
+
+def _hoist_while(context: PassContext, node: Node, is_guarded: bool = False) -> bool:
+    with preparing.own_functions(context, node):
+        site = WhileSite.at(context, node, is_guarded)
+        if site is None:
+            return False
+        if preparing.inline_helpers(context, site):
+            return True
+        invariants = Invariants(context, site)
+        if invariants.needs_guard and preparing.can_guard(context, site):
+            invariants.discard()
+            return _hoist_while(context, preparing.guard(context, site), is_guarded=True)
+        return _hoist(context, site, invariants)
+
+
+def _hoist(context: PassContext, site: LoopSite, invariants: Invariants) -> bool:
+    invariants.leave_what_could_fail()
+    count = batch_products(context, site, invariants) + invariants.move()
+    invariants.discard()
+    if count:
+        site.finish()
+        context.refresh()
+    return bool(count)

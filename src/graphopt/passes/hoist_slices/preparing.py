@@ -1,0 +1,125 @@
+"""Edits that make a While loop ready to have work taken out of it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.effects import Effect
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Graph, Node
+from graphopt.passes.hoist_slices.invariants import PRODUCTS, SLICES
+from graphopt.passes.hoist_slices.sites import WhileSite
+from graphopt.rewriting import PassContext
+from graphopt.rewriting.building import Builder
+from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
+from graphopt.rewriting.specialising import own_copy, retarget
+
+_LOWERING = "_lower_using_switch_merge"
+
+
+@contextlib.contextmanager
+def own_functions(context: PassContext, loop: Node) -> Iterator[None]:
+    """Give the loop copies of the functions that it shares, and take them back if unchanged."""
+    program, call_graph = context.program, context.facts.calls
+    shared = [
+        function
+        for function in calls.bodies(program, loop)
+        if function in call_graph.exposed or len(call_graph.callers[function]) > 1
+    ]
+    copies = {function: own_copy(program, loop, function) for function in shared}
+    if copies:
+        context.refresh()
+    count = len(context.report.applied_sites)
+    yield
+    if copies and count == len(context.report.applied_sites):
+        for function, copy in copies.items():
+            retarget(loop, copy, function)
+            del program.functions[copy.name]
+        context.refresh()
+
+
+def inline_helpers(context: PassContext, site: WhileSite) -> bool:
+    """Open the calls that take an invariant and slice or multiply, as a cell's own function does."""
+    opened = False
+    for node in site.nodes:
+        function = calls.callee(context.program, node)
+        if function is None or not any(_may_be_invariant(site, v.node) for v in node.inputs):
+            continue
+        ops = {op for graph in context.facts.calls.below([function]) for op in graph.op_types}
+        if ops.isdisjoint(SLICES | PRODUCTS):
+            continue
+        reason = why_keep_call(context, node, function) or why_cannot_inline(
+            context, node, function
+        )
+        if reason is None:
+            context.applied(node, "inline call")
+            inline_call(context, node, function)
+            opened = True
+        else:
+            context.declined(node, reason)
+    if opened:
+        context.refresh()
+    return opened
+
+
+def _may_be_invariant(site: WhileSite, node: Node) -> bool:
+    if node.op == "ReadVariableOp":
+        node = node.inputs[0].node
+    return node.op == "Const" or behind_identities(node.output()) in site.entries
+
+
+def can_guard(context: PassContext, site: WhileSite) -> bool:
+    """XLA cannot take a TensorList or a variable out of a branch."""
+    loop = site.loop
+    return (
+        context.facts.effects.of_function(loop.condition) is Effect.NONE
+        and "variant" not in (loop.node.output_dtypes or ())
+        and all(value.dtype != "resource" for value in Piece([loop.node]).outputs)
+        and not any((value.dtype or "").endswith("_ref") for value in loop.node.inputs)
+    )
+
+
+def guard(context: PassContext, site: WhileSite) -> Node:
+    """Turn `while c: body` into `if c: while c: body`, and return the loop in the branch."""
+    facts, loop, graph = context.facts, site.loop.node, site.outer
+    build, piece = Builder(loop), Piece([loop])
+    context.applied(loop, "skip the loop when it runs zero times")
+    taken = function_of(facts, piece, "loop_runs")
+    skipped = function_of(facts, piece, "loop_skipped")
+    _bypass_loop(skipped)
+    verdict = site.loop.condition.results[0].inputs[0]
+    test = build.node(
+        "PartitionedCall", loop.inputs, f=site.loop.condition.name, Tout=[verdict.dtype]
+    )
+    call = replace_with_call(facts, piece, taken, loop.name + "/guarded")
+    branch = build.node(
+        "If" if call.op == "StatefulPartitionedCall" else "StatelessIf",
+        test.output(),
+        call.inputs,
+        Tout=call.attr("Tout"),
+        output_shapes=call.attr("_output_shapes"),
+        then_branch=taken.name,
+        else_branch=skipped.name,
+    )
+    if _LOWERING in loop.attrs:
+        branch.attrs[_LOWERING] = loop.attrs[_LOWERING]
+    for old, new in zip(call.outputs, branch.outputs, strict=True):
+        graph.redirect(old, new)
+    for before in call.control_inputs:
+        graph.add_control(before, branch)
+    for after in graph.control_outputs(call):
+        graph.add_control(branch, after)
+    graph.remove(call)
+    context.refresh()
+    inline_call(context, test, site.loop.condition)
+    context.refresh()
+    return taken.find(*op_kinds.LOOPS)[0]
+
+
+def _bypass_loop(function: Graph) -> None:
+    (loop,) = function.find(*op_kinds.LOOPS)
+    for result, first in zip(loop.outputs, loop.inputs, strict=True):
+        function.redirect(result, first)
+    for node in (*function.control_outputs(loop), loop):
+        function.remove(node)
