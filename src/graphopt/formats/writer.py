@@ -33,10 +33,10 @@ def write_saved_model(
     """Links make a cheap scratch copy. A real output must own all of its files."""
     weights = programs[0].weights
     rewritten = {source / name for name in (*SAVED_MODEL_FILES, _FINGERPRINT)}
-    if weights.changed:
+    if weights.changed or weights.removed:
         rewritten.update((source / CHECKPOINT_PREFIX).parent.glob("variables.*"))
     _copy_tree(source, folder, rewritten, _link if link_side_files else _copy)
-    if weights.changed:
+    if weights.changed or weights.removed:
         write_checkpoint(weights, folder / CHECKPOINT_PREFIX)
 
     saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)

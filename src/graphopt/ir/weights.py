@@ -18,6 +18,7 @@ class Weights:
     def __init__(self, prefix: Path | None = None) -> None:
         self.prefix = prefix
         self.changed: dict[str, np.ndarray] = {}
+        self.removed: set[str] = set()
 
     @cached_property
     def _reader(self) -> Any:
@@ -28,7 +29,7 @@ class Weights:
         return self._reader.get_variable_to_shape_map() if self.prefix else {}
 
     def keys(self) -> list[str]:
-        return sorted({*self._stored, *self.changed})
+        return sorted({*self._stored, *self.changed} - self.removed)
 
     def shape(self, key: str) -> tuple[int, ...]:
         return self.changed[key].shape if key in self.changed else tuple(self._stored[key])
@@ -42,12 +43,12 @@ class Weights:
         return str(tf.as_dtype(found).name)
 
     def __contains__(self, key: str) -> bool:
-        return key in self.changed or key in self._stored
+        return key not in self.removed and (key in self.changed or key in self._stored)
 
     def __getitem__(self, key: str) -> np.ndarray:
         if key in self.changed:
             return self.changed[key]
-        if key not in self._stored:
+        if key not in self:
             raise KeyError(key)
         try:
             value = self._reader.get_tensor(key)
@@ -60,8 +61,13 @@ class Weights:
 
     def __setitem__(self, key: str, value: np.ndarray) -> None:
         self.changed[key] = np.asarray(value)
+        self.removed.discard(key)
+
+    def __delitem__(self, key: str) -> None:
+        self.changed.pop(key, None)
+        self.removed.add(key)
 
     def copy(self) -> "Weights":
         clone = Weights(self.prefix)
-        clone.changed = dict(self.changed)
+        clone.changed, clone.removed = dict(self.changed), set(self.removed)
         return clone
