@@ -1,6 +1,5 @@
 """Loads candidates side by side in a worker process, checks their outputs, and times them."""
 
-import contextlib
 import itertools
 import os
 import statistics
@@ -71,8 +70,15 @@ class Arena:
     def close(self) -> None:
         self._worker.close()
 
+    @property
+    def worker(self) -> Worker:
+        if not self._worker.is_alive:
+            self._worker.close()
+            self._worker = Worker()
+            self._loaded.clear()
+        return self._worker
+
     def load(self, entrant: Entrant) -> None:
-        self._revive()
         seconds = self.call(stopwatch.load, entrant.key, entrant.target, entrant.signature)
         entrant.load_seconds = seconds
         self._loaded.add(entrant)
@@ -136,17 +142,15 @@ class Arena:
         ]
 
     def call(self, function: Any, *arguments: Any) -> Any:
-        self._revive()
         timeout = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.5)
-        return self._worker.call(function, *arguments, timeout=timeout)
+        return self.worker.call(function, *arguments, timeout=timeout)
 
     def _cost(self, entrant: Entrant, seconds: float) -> float:
         return seconds + entrant.overhead_per_call(self.workload)
 
     def _ready(self, entrants: Sequence[Entrant]) -> None:
-        self._revive()
         for entrant in entrants:
-            if entrant not in self._loaded:
+            if entrant not in self._loaded or not self._worker.is_alive:
                 self.enter(entrant)
 
     def _time(self, entrant: Entrant, count: int) -> float:
@@ -155,10 +159,3 @@ class Arena:
         return statistics.fmean(
             self.run(entrant, feeds)[0] for _ in range(count) for feeds in self.workload.feeds
         )
-
-    def _revive(self) -> None:
-        if not self._worker.is_alive:
-            with contextlib.suppress(OSError):
-                self._worker.close()
-            self._worker = Worker()
-            self._loaded.clear()

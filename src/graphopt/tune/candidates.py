@@ -9,8 +9,10 @@ from pathlib import Path
 
 from graphopt.formats.model import write_model
 from graphopt.measure.request import Request
-from graphopt.measure.subject import Subject
+from graphopt.measure.subject import Subject, subject_of
+from graphopt.porting.converting import EXPORTERS, convert
 from graphopt.tune.arena import Entrant
+from graphopt.tune.outcome import TENSORFLOW
 from graphopt.tune.variants import Variant
 
 
@@ -41,9 +43,16 @@ class Workshop:
         start = time.monotonic()
         path = Path(self._scratch.name, str(next(self._numbers)), "model")
         path.parent.mkdir()
-        write_model(variant.model, path, link_side_files=True)
-        subject = Subject(path, "the candidate", variant.model, self._request.train)
-        loadable = next(t for t in subject.targets() if t.runtime == self._loader)
+        if target == TENSORFLOW:
+            write_model(variant.model, path, link_side_files=True)
+            subject = Subject(path, "the candidate", variant.model, self._request.train)
+            loadable = next(t for t in subject.targets() if t.runtime == self._loader)
+        else:
+            path = path.with_suffix(EXPORTERS[target].suffix)
+            timeout = None if deadline is None else max(deadline - start, 0.5)
+            convert(variant.model, target, path, self._request, timeout=timeout)
+            with subject_of(path, self._request) as subject:
+                (loadable,) = subject.targets()
         entrant = Entrant(loadable, subject.signature(self._request.signature))
         return Candidate(variant, target, subject, entrant, time.monotonic() - start)
 

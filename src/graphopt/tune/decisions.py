@@ -7,13 +7,14 @@ from typing import TypeAlias
 from graphopt.analysis import op_kinds
 from graphopt.passes import find_pass
 from graphopt.rewriting.options import PassSpec
-from graphopt.tune.outcome import TENSORFLOW
+from graphopt.tune.outcome import EVERY_TARGET, TENSORFLOW
 
 Choice: TypeAlias = tuple[PassSpec, ...]
 Plan: TypeAlias = Mapping[str, Choice]
 """A choice for each decision, by name. One that is left out applies no pass."""
 
 _CONVOLUTIONS = op_kinds.ops("Conv2D DepthwiseConv2dNative")
+_DENSE_CONVOLUTIONS = op_kinds.ops("Conv2D")
 _PRODUCTS = op_kinds.BATCH_MATMULS | op_kinds.ops("MatMul Einsum")
 _LIGHT = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | op_kinds.ops("BiasAdd Softmax Transpose")
 
@@ -52,24 +53,38 @@ class Decision:
 
 WHOLE_MODEL_XLA = "jit-cluster:whole=true"
 
+_TIDY = (
+    "depthwise simplify:share_bodies=true tied-embedding narrow-tokens merge-convs hoist-strides"
+)
+_FOLD = "fold-affine fold-pad"
+
 DECISIONS = (
-    Decision("depthwise", _CONVOLUTIONS, (Option("depthwise", 0.8),)),
-    Decision("simplify", None, (Option("simplify:share_bodies=true", 0.1),)),
-    Decision("fold", None, (Option("fold-affine fold-pad", 0.2),)),
-    Decision("freeze", None, (Option("", 0.01), Option("freeze:max_bytes=65536", 0.02))),
+    Decision("tidy", None, (Option(_TIDY, 0.5),), EVERY_TARGET),
+    Decision("gradients", None, (Option("drop-gradients", 0.01),)),
     Decision(
-        "precision",
-        _CONVOLUTIONS | _PRODUCTS,
-        (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3)),
+        "activations",
+        op_kinds.UNARY,
+        (Option("activations:gelu=foldable layer-norm", 0.1), Option("activations layer-norm", 0.05)),
     ),
+    Decision("folding", _LIGHT, (Option(_FOLD, 0.5), Option("fold-pad", 0.01)), EVERY_TARGET),
+    Decision("pointwise", _CONVOLUTIONS, (Option("", 0.01), Option("conv-to-matmul", 0.05), Option("conv-to-matmul", 0.03, by_site=True))),
+    Decision("winograd", _DENSE_CONVOLUTIONS, (Option("", 0.001), Option("winograd", 0.2, by_site=True)), (TENSORFLOW, "onnx")),
+    Decision("flattening", _PRODUCTS, (Option("flatten-dense", 0.05), Option("", 0.002))),
+    Decision("merging", _PRODUCTS, (Option("", 0.01), Option("merge-products", 0.03)), EVERY_TARGET),
+    Decision("layout", _PRODUCTS, (Option("", 0.01), Option("weight-layout", 0.2, by_site=True), Option("weight-layout:layout=transposed", 0.05, by_site=True))),
+    Decision("norms", op_kinds.REDUCTIONS, (Option("", 0.01), Option("fuse-layer-norm", 0.05))),
+    Decision("freezing", None, (Option("", 0.002), Option("freeze:max_bytes=65536", 0.01))),
+    Decision("precision", _CONVOLUTIONS | _PRODUCTS, (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3))),
     Decision(
         "xla",
         None,
         (
             Option("", 0.01),
-            Option("jit-cluster", 0.2),
+            Option("jit-cluster", 0.1),
             Option("jit-cluster:ops=elementwise", 0.15),
-            Option("jit-cluster:ops=elementwise", 0.05, True),
+            Option("jit-cluster:ops=elementwise", 0.05, by_site=True),
+            Option("jit-cluster:ops=no-conv", 0.04),
+            Option("unroll-depthwise jit-cluster:ops=elementwise", 0.06),
         ),
     ),
 )

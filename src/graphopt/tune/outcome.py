@@ -9,6 +9,7 @@ Verdict: TypeAlias = Literal["kept", "rejected", "dropped"]
 
 DEFAULT_BUDGET_SECONDS = 300.0
 TENSORFLOW = "tensorflow"
+EVERY_TARGET = (TENSORFLOW, "onnx", "tflite")
 
 
 @dataclass(frozen=True)

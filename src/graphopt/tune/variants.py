@@ -1,11 +1,12 @@
 """Builds the candidates of a search, sharing the work of their common first passes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
 from graphopt.measure.request import Request
+from graphopt.progress import silent
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
 from graphopt.tune.applying import apply_steps, resolve
@@ -28,7 +29,7 @@ class Variant:
 class VariantBuilder:
     def __init__(self, model: Model, request: Request, example: Mapping[str, Fact]) -> None:
         self.original = Variant(model)
-        self._request = request
+        self._request = replace(request, progress=silent)
         self._example = example
 
     def build(self, passes: Iterable[PassSpec]) -> Variant:
