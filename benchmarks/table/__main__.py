@@ -38,9 +38,22 @@ class Row:
 @click.command()
 @click.argument("models", nargs=-1)
 @click.option("--zoo-dir", type=Path, help="Where the zoo is cached.")
-@click.option("--dir", "folder", type=Path, default="build/table", help="Where the converted and optimized models are cached.")
-@click.option("--column", "columns", type=click.Choice(list(_COLUMNS)), multiple=True, help="Only these.")
-@click.option("--batch", type=click.Choice([1, 8]), default=1, help="The batch to time. Models are optimized at batch 1.")
+@click.option(
+    "--dir",
+    "folder",
+    type=Path,
+    default="build/table",
+    help="Where the converted and optimized models are cached.",
+)
+@click.option(
+    "--column", "columns", type=click.Choice(list(_COLUMNS)), multiple=True, help="Only these."
+)
+@click.option(
+    "--batch",
+    type=click.Choice([1, 8]),
+    default=1,
+    help="The batch to time. Models are optimized at batch 1.",
+)
 @click.option("--budget", default=300.0, help="Seconds for each search.")
 @click.option("--seconds", default=20.0, help="Seconds of timing for each model.")
 @click.option("--prepare", is_flag=True, help="Only convert and optimize.")
@@ -75,7 +88,9 @@ def _entry(
         return peers.under_xla if column == "xla" else peers.frozen, model
     if column in ("onnx", "tflite"):
         convert = peers.convert_to_onnx if column == "onnx" else peers.convert_to_tflite
-        return peers.by_extension, artifacts.converted(model, stem.with_suffix(f".{column}"), convert)
+        return peers.by_extension, artifacts.converted(
+            model, stem.with_suffix(f".{column}"), convert
+        )
     return peers.by_extension, artifacts.optimized(model, inputs, stem, column, budget)
 
 
@@ -83,14 +98,20 @@ def _measured(name: str, model: Path, entries: dict, feeds: Arrays, seconds: flo
     row = Row(name)
     with Worker() as worker:
         for column, (load, path) in {_STOCK: (peers.saved_model, model), **entries}.items():
-            failure = path if isinstance(path, str) else worker.call(peers.enter, column, load, path, feeds)
+            failure = (
+                path
+                if isinstance(path, str)
+                else worker.call(peers.enter, column, load, path, feeds)
+            )
             if failure:
                 row.failures[column] = failure
         times = worker.call(peers.race, feeds, seconds, _MIN_ROUNDS)
         peak = worker.call(peers.peak_flops)
     row.stock_seconds = statistics.median(times[_STOCK])
     row.speed_ups = {column: SpeedUp.of(times[_STOCK], own).ratio for column, own in times.items()}
-    row.speed_ups[_FLOOR] = row.stock_seconds / (graphopt.estimate(model, inputs=feeds).flops / peak)
+    row.speed_ups[_FLOOR] = row.stock_seconds / (
+        graphopt.estimate(model, inputs=feeds).flops / peak
+    )
     return row
 
 

@@ -82,7 +82,9 @@ def onnx_runtime(path: Path) -> Run:
 def litert(path: Path) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
-    entry = Interpreter(str(path), num_threads=os.cpu_count()).get_signature_runner("serving_default")
+    entry = Interpreter(str(path), num_threads=os.cpu_count()).get_signature_runner(
+        "serving_default"
+    )
     return lambda feeds: entry(**feeds)
 
 
@@ -104,7 +106,9 @@ def enter(name: str, load: Callable[[Path], Run], path: Path, feeds: Arrays) -> 
     _expected.append(outputs)
     for key, expected in _expected[0].items():
         actual = outputs.get(key)
-        difference = compare(key, expected, None if actual is None else np.asarray(actual), _TOLERANCE)
+        difference = compare(
+            key, expected, None if actual is None else np.asarray(actual), _TOLERANCE
+        )
         if not difference.agrees:
             return f"wrong result: {difference}"
     _runs[name] = run

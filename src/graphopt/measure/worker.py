@@ -88,6 +88,8 @@ class Worker:
         return result
 
     def close(self) -> None:
+        if self._log.closed:
+            return
         self._process.kill()
         with contextlib.suppress(BrokenPipeError), self._process, self._log:
             pass

@@ -64,17 +64,47 @@ DECISIONS = (
     Decision(
         "activations",
         op_kinds.UNARY,
-        (Option("activations:gelu=foldable layer-norm", 0.1), Option("activations layer-norm", 0.05)),
+        (
+            Option("activations:gelu=foldable layer-norm", 0.1),
+            Option("activations layer-norm", 0.05),
+        ),
     ),
     Decision("folding", _LIGHT, (Option(_FOLD, 0.5), Option("fold-pad", 0.01)), EVERY_TARGET),
-    Decision("pointwise", _CONVOLUTIONS, (Option("", 0.01), Option("conv-to-matmul", 0.05), Option("conv-to-matmul", 0.03, by_site=True))),
-    Decision("winograd", _DENSE_CONVOLUTIONS, (Option("", 0.001), Option("winograd", 0.2, by_site=True)), (TENSORFLOW, "onnx")),
+    Decision(
+        "pointwise",
+        _CONVOLUTIONS,
+        (
+            Option("", 0.01),
+            Option("conv-to-matmul", 0.05),
+            Option("conv-to-matmul", 0.03, by_site=True),
+        ),
+    ),
+    Decision(
+        "winograd",
+        _DENSE_CONVOLUTIONS,
+        (Option("", 0.001), Option("winograd", 0.2, by_site=True)),
+        (TENSORFLOW, "onnx"),
+    ),
     Decision("flattening", _PRODUCTS, (Option("flatten-dense", 0.05), Option("", 0.002))),
-    Decision("merging", _PRODUCTS, (Option("", 0.01), Option("merge-products", 0.03)), EVERY_TARGET),
-    Decision("layout", _PRODUCTS, (Option("", 0.01), Option("weight-layout", 0.2, by_site=True), Option("weight-layout:layout=transposed", 0.05, by_site=True))),
+    Decision(
+        "merging", _PRODUCTS, (Option("", 0.01), Option("merge-products", 0.03)), EVERY_TARGET
+    ),
+    Decision(
+        "layout",
+        _PRODUCTS,
+        (
+            Option("", 0.01),
+            Option("weight-layout", 0.2, by_site=True),
+            Option("weight-layout:layout=transposed", 0.05, by_site=True),
+        ),
+    ),
     Decision("norms", op_kinds.REDUCTIONS, (Option("", 0.01), Option("fuse-layer-norm", 0.05))),
     Decision("freezing", None, (Option("", 0.002), Option("freeze:max_bytes=65536", 0.01))),
-    Decision("precision", _CONVOLUTIONS | _PRODUCTS, (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3))),
+    Decision(
+        "precision",
+        _CONVOLUTIONS | _PRODUCTS,
+        (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3)),
+    ),
     Decision(
         "xla",
         None,
