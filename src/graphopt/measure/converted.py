@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from graphopt import runtimes
 from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
 from graphopt.errors import RunError
 from graphopt.formats.detect import Format
@@ -15,7 +14,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, Weights, types
 from graphopt.measure import stopwatch
 from graphopt.measure.worker import Worker
-from graphopt.runtimes import Arrays, Runner, Target, onnx, tflite
+from graphopt.runtimes import Arrays, Runner, Target, onnx, opened, tflite
 from graphopt.tfapi.lazy import meta_graph_pb2
 
 RUNTIMES = ("onnx", "tflite")
@@ -49,7 +48,7 @@ def _describe(target: Target, name: str) -> Signature:
 
 
 class _Remote:
-    """A Runner in a worker, since a bad file can crash these runtimes."""
+    """A Runner in a worker, since a bad file can crash these """
 
     def __init__(self, worker: Worker, target: Target) -> None:
         self._worker, self._target = worker, target
@@ -67,10 +66,10 @@ class _Remote:
 
 @contextlib.contextmanager
 def opened(target: Target) -> Iterator[Runner]:
-    """`runtimes.opened`, with a converted file kept out of this process."""
+    """`opened`, with a converted file kept out of this process."""
     if target.runtime in RUNTIMES:
         with Worker(imports_tensorflow=False) as worker:
             yield _Remote(worker, target)
     else:
-        with runtimes.opened(target) as runner:
+        with opened(target) as runner:
             yield runner
