@@ -14,7 +14,8 @@ from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, Weights, types
 from graphopt.measure import stopwatch
 from graphopt.measure.worker import Worker
-from graphopt.runtimes import Arrays, Runner, Target, onnx, opened, tflite
+from graphopt.runtimes import Arrays, Runner, Target, onnx, tflite
+from graphopt.runtimes import opened as opened_here
 from graphopt.tfapi.lazy import meta_graph_pb2
 
 RUNTIMES = ("onnx", "tflite")
@@ -48,7 +49,7 @@ def _describe(target: Target, name: str) -> Signature:
 
 
 class _Remote:
-    """A Runner in a worker, since a bad file can crash these """
+    """A Runner in a worker, since a bad file can crash these runtimes."""
 
     def __init__(self, worker: Worker, target: Target) -> None:
         self._worker, self._target = worker, target
@@ -66,10 +67,10 @@ class _Remote:
 
 @contextlib.contextmanager
 def opened(target: Target) -> Iterator[Runner]:
-    """`opened`, with a converted file kept out of this process."""
+    """`runtimes.opened`, with a converted file kept out of this process."""
     if target.runtime in RUNTIMES:
         with Worker(imports_tensorflow=False) as worker:
             yield _Remote(worker, target)
     else:
-        with opened(target) as runner:
+        with opened_here(target) as runner:
             yield runner
