@@ -37,6 +37,12 @@ class Device:
     call_seconds: float
     """For each call of the model."""
     xla_launch_seconds: float
+    launch_seconds: float = 0.0
+    """What an accelerator adds for each kernel that runs on it."""
+    variable_seconds: float = 0.0
+    """For each variable, in each call."""
+    cores: int = 1
+    """How many small kernels can run side by side."""
     fault_seconds_per_byte: float = 0.0
     """For a tensor so large that the allocator asks the system for new pages."""
     half_peak_flops: float | None = None

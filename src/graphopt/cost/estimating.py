@@ -15,7 +15,7 @@ from graphopt.cost.kernels import plan
 from graphopt.cost.ops import Op, Workload
 from graphopt.cost.profiles import find_device
 from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
-from graphopt.cost.roofline import Time, kernel_times
+from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
 from graphopt.cost.scopes import scope_of
 from graphopt.cost.unrolling import unroll
 from graphopt.ir import Program, Signature
@@ -23,6 +23,8 @@ from graphopt.ir import Program, Signature
 # What the runtime's own scaffolding consists of. It counts in the totals, but is not listed.
 _UNLISTED = frozenset({"Const", "VarHandleOp", "VariableV2", "Variable", "Placeholder"})
 _GUESS_MATTERS_BYTES = 1024
+# Between calls the allocator returns none, some or all of the activations' memory to the system.
+_REFAULTED_SHARE = 1 / 3
 
 
 def estimate_program(
@@ -71,14 +73,19 @@ def price(
         fixed = 0.0
     else:
         kernels = plan(workload)
-        times, fixed = kernel_times(kernels, device), device.call_seconds
+        times = kernel_times(kernels, device)
+        variables = sum(op.type == "VarHandleOp" for op in workload.ops)
+        fixed = device.call_seconds + variables * device.variable_seconds
         hosts = {op: kernel.op for kernel in kernels for op in kernel.fused}
         moved = {kernel.op: kernel.work.bytes for kernel in kernels}
         sizes = {
             op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
             for op in (*times, *hosts)
         }
-    seconds = {op: time.seconds for op, time in times.items()}
+    peak = schedule.peak_memory(workload, _unstored(hosts))
+    if time_model == "roofline":
+        fixed += min(peak, FRESH_PAGES_BYTES) * _REFAULTED_SHARE * device.fault_seconds_per_byte
+    path = schedule.critical_path(workload, times)
     weights = schedule.weights(workload)
     return Estimate(
         device,
@@ -92,9 +99,10 @@ def price(
         ],
         parameters=sum(tensor.elements for tensor in weights),
         parameter_bytes=sum(tensor.bytes for tensor in weights),
-        peak_memory_bytes=schedule.peak_memory(workload, _unstored(hosts)),
-        predicted_seconds=fixed + sum(seconds.values()),
-        critical_path_seconds=fixed + schedule.critical_path(workload, seconds),
+        peak_memory_bytes=peak,
+        predicted_seconds=fixed + schedule.latency(times, path, device.cores),
+        work_seconds=fixed + sum(time.seconds for time in times.values()),
+        critical_path_seconds=fixed + sum(times[op].seconds for op in path),
         uncounted=[gap for op in workload.ops if not op.is_folded and (gap := _gap(op))],
         assumptions=list(workload.assumptions),
     )
@@ -122,7 +130,8 @@ def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | No
         op.repeats * (work_of(op) or BOOKKEEPING).macs,
         flops,
         moved,
-        *time,
+        time.seconds,
+        time.bound,
         fused_into=host and host.name,
         is_compiled=op.cluster is not None,
         is_backward=op.is_backward,

@@ -1,15 +1,137 @@
-"""Where devices come from."""
+"""Device profiles: their stored form, and finding the one that is meant."""
 
+import dataclasses
+import json
+import math
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from graphopt.cost import host, presets
 from graphopt.cost.device import Device
+from graphopt.errors import InputError
+
+DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
+
+FORMAT = "graphopt-device"
+VERSION = 1
+_REFERENCE = Path(__file__).with_name("reference_cpu.json")
+_NAME = re.compile(r"\w[\w.-]*")
+_MAX_POINTS = 2000
+_RATES = ("peak_flops", "dispatch_seconds", "grappler_ops", "grappler_bandwidth", "cores")
+_MAY_BE_ZERO = (
+    "call_seconds",
+    "variable_seconds",
+    "launch_seconds",
+    "xla_launch_seconds",
+    "fault_seconds_per_byte",
+)
 
 
-def find_device() -> Device:
-    efficiencies = {
-        "matmul": 0.85, "conv": 0.8, "matvec": 0.5, "depthwise": 0.15, "grouped": 0.01,
-        "xla/grouped": 0.007, "function": 0.15, "transpose": 0.2, "softmax": 0.15, "elementwise": 0.9,
-    }  # fmt: skip
-    points = {kernel: [[efficiency]] for kernel, efficiency in efficiencies.items()}
-    bandwidths = [(8e6, 60e9), (64e6, 25e9)]
-    return Device(
-        "this machine", "rough", 150e9, bandwidths, 1e-6, 2e-4, 3e-5, 6e-10, efficiencies=points
+def find_device(source: DeviceSource = None) -> Device:
+    """A preset, a stored profile or a file. By default this machine's profile, or a rough one."""
+    if isinstance(source, Device):
+        return source
+    if source is None:
+        own = stored_path(host.profile_name())
+        return read_profile(own) if own.is_file() else rough_device()
+    name = os.fspath(source)
+    if Path(name).is_file():
+        return read_profile(Path(name))
+    if _NAME.fullmatch(name) and stored_path(name).is_file():
+        return read_profile(stored_path(name))
+    if name.lower() in presets.NAMES:
+        return presets.preset(name.lower())
+    stored = sorted(path.stem for path in _folder().glob("*.json"))
+    raise InputError(
+        f"There is no device named {name}, and no such file. Choose from: "
+        f"{', '.join([*presets.NAMES, *stored])}; or measure one with `graphopt calibrate`."
     )
+
+
+def stored_path(name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name} cannot name a device. Use letters, digits, dots and hyphens.")
+    return _folder() / f"{name}.json"
+
+
+@cache
+def reference_device() -> Device:
+    """The profile that ships with the package, measured on two cores of a server CPU."""
+    return read_profile(_REFERENCE)
+
+
+def rough_device() -> Device:
+    reference, cores = reference_device(), host.cores()
+    # One call of a model seldom keeps many cores busy.
+    scale = (cores / reference.cores) ** 0.7
+    return dataclasses.replace(
+        reference,
+        name="this machine",
+        basis="rough",
+        cores=cores,
+        peak_flops=reference.peak_flops * scale,
+        bandwidths=[(size, rate * math.sqrt(scale)) for size, rate in reference.bandwidths],
+        grappler_ops=cores * host.megahertz() * 1e6,
+        machine=host.description(),
+    )
+
+
+def profile_text(device: Device) -> str:
+    """JSON, with a line for each kind of kernel."""
+    fields = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(device)}
+    kernels = sorted(fields.pop("efficiencies").items())
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
+    table = ",\n".join(f"  {json.dumps(kind)}: {json.dumps(points)}" for kind, points in kernels)
+    return "{\n" + ",\n".join(lines) + ',\n "efficiencies": {\n' + table + "\n }\n}\n"
+
+
+def read_profile(path: Path) -> Device:
+    again = "Make a new one with `graphopt calibrate`."
+    try:
+        fields = json.loads(path.read_text())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the device profile {path}: {error}. {again}") from error
+    if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+        raise InputError(f"{path} is not a device profile. {again}")
+    if (version := fields.pop("version", None)) != VERSION:
+        raise InputError(
+            f"The device profile {path} has version {version}, and this graphopt reads version "
+            f"{VERSION}. {again}"
+        )
+    try:
+        device = Device(**fields)
+        _check(device)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"The device profile {path} is damaged: {error}. {again}") from error
+    return device
+
+
+def _check(device: Device) -> None:
+    if device.basis not in ("calibrated", "rough", "datasheet") or not isinstance(device.name, str):
+        raise ValueError("it needs a name, and a basis of calibrated, rough or datasheet")
+    for name in (*_RATES, *_MAY_BE_ZERO, "half_peak_flops", "memory_bytes"):
+        value = getattr(device, name)
+        is_absent = value == 0 if name in _MAY_BE_ZERO else value is None and name not in _RATES
+        if not is_absent and not _is_positive(value):
+            raise ValueError(f"{name} is not a positive number")
+    for name, rows in [("bandwidths", device.bandwidths), *device.efficiencies.items()]:
+        widths = {len(row) for row in rows}
+        if len(widths) != 1 or 0 in widths or len(rows) > _MAX_POINTS:
+            raise ValueError(f"{name} needs 1 to {_MAX_POINTS} rows of one length")
+        if not all(_is_positive(value) for row in rows for value in row):
+            raise ValueError(f"{name} holds something other than positive numbers")
+    sizes = [size for size, _ in device.bandwidths]
+    if sizes != sorted(sizes):
+        raise ValueError("bandwidths are not in order of size")
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf
+
+
+def _folder() -> Path:
+    home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(home, "graphopt", "devices")

@@ -76,6 +76,8 @@ class Estimate:
     peak_memory_bytes: int
     """Inputs, activations and gradients, without the parameters."""
     predicted_seconds: float
+    work_seconds: float
+    """With every kernel waiting for the one before."""
     critical_path_seconds: float
     uncounted: list[Uncounted]
     assumptions: list[str]
@@ -99,7 +101,7 @@ class Estimate:
     @property
     def parallelism(self) -> float:
         """The most that running independent branches side by side could gain."""
-        return self.predicted_seconds / self.critical_path_seconds if self.predicted_seconds else 1
+        return self.work_seconds / self.critical_path_seconds if self.critical_path_seconds else 1.0
 
     def by_type(self) -> list[Group]:
         return _grouped(self.ops, lambda op: op.op)

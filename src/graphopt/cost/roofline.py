@@ -15,6 +15,14 @@ FRESH_PAGES_BYTES = 32 * MIB
 """From this size on, glibc maps new pages for each allocation and returns them afterwards."""
 
 _UNKNOWN_EFFICIENCY = 0.5
+# Below this, Eigen does not hand a kernel to its thread pool.
+_NARROW_SECONDS = 25e-6
+# Page faults contend for a lock, so more threads than these do not help.
+_FAULTING_THREADS = 2
+_MEASURED_IN_PLACE = frozenset(
+    f"elementwise/{variant}"
+    for variant in ("unary", "binary", "row", "column", "bias", "broadcast")
+)
 _COMPUTES = frozenset({"matmul", "conv", "depthwise", "grouped", "function", "softmax", "fourier"})
 
 
@@ -22,6 +30,8 @@ class Time(NamedTuple):
     seconds: float
     """Of all the kernel's runs."""
     bound: Bound
+    is_narrow: bool = False
+    """Whether it occupies one core, and leaves the others to other kernels."""
 
 
 def kernel_times(kernels: list[Kernel], device: Device) -> dict[Op, Time]:
@@ -38,8 +48,19 @@ def ideal_seconds(work: Work, dtype: str, device: Device) -> float:
     return device.dispatch_seconds + max(_roofs(work, dtype, device))
 
 
-def precision_of(op: Op) -> str:
-    return op.outputs[0].dtype if op.outputs else "float32"
+def warm_seconds(work: Work, dtype: str, device: Device) -> float:
+    """One run, with the operands in whichever cache holds them."""
+    plain = work.kernel.removeprefix("xla/")
+    kinds = (work.kernel, plain, plain.partition("/")[0])
+    known = (device.efficiency(kind, work.size) for kind in kinds)
+    efficiency = next((e for e in known if e is not None), _UNKNOWN_EFFICIENCY)
+    efficiency *= device.efficiency(precision_kind(work, dtype), ()) or 1
+    return ideal_seconds(work, dtype, device) / efficiency
+
+
+def precision_kind(work: Work, dtype: str) -> str:
+    """Its efficiency is relative: how a precision fares against float32 on such kernels."""
+    return f"{dtype}/{'products' if work.macs else 'arithmetic' if work.flops else 'movement'}"
 
 
 def _roofs(work: Work, dtype: str, device: Device) -> tuple[float, float]:
@@ -47,35 +68,42 @@ def _roofs(work: Work, dtype: str, device: Device) -> tuple[float, float]:
 
 
 def _time(kernel: Kernel, device: Device, footprint: int) -> Time:
-    work, dtype = kernel.work, precision_of(kernel.op)
+    op, work = kernel.op, kernel.work
     overhead = device.xla_launch_seconds if kernel.enters_xla else 0.0
     if work.kernel.endswith("bookkeeping"):
-        overhead += device.dispatch_seconds if work.family != "xla" else 0.0
-        return Time(overhead * kernel.op.repeats, "overhead")
-    seconds = _warm_seconds(work, dtype, device) + overhead
-    waiting = 0.0
-    if footprint > work.bytes:
-        slower = 1 / device.bandwidth(footprint) - 1 / device.bandwidth(work.bytes)
-        waiting += kernel.weight_bytes * max(slower, 0)
-    if kernel.new_bytes >= FRESH_PAGES_BYTES:
-        waiting += kernel.new_bytes * device.fault_seconds_per_byte
+        if work.family != "xla" and op.type != "VarHandleOp":
+            overhead += device.dispatch_seconds
+        return Time(overhead * op.repeats, "overhead", is_narrow=True)
+    overhead += device.launch_seconds
+    dtype = op.output.dtype if op.outputs else "float32"
+    running = warm_seconds(work, dtype, device)
+    is_serial = work.kernel.startswith("matvec") or op.type == "ReadVariableOp"
+    waiting = _waiting(kernel, device, footprint, 1 if is_serial else device.cores)
     compute, memory = _roofs(work, dtype, device)
     family = work.kernel.removeprefix("xla/").partition("/")[0]
+    seconds = overhead + running + waiting
     bound: Bound = "memory"
-    if overhead + device.dispatch_seconds > max(compute, memory + waiting):
+    if 2 * (overhead + device.dispatch_seconds) > seconds:
         bound = "overhead"
-    elif compute > memory + waiting or (family in _COMPUTES and seconds > 4 * (memory + waiting)):
+    elif compute > memory + waiting or (family in _COMPUTES and running > 4 * (memory + waiting)):
         bound = "compute"
-    return Time((seconds + waiting) * kernel.op.repeats, bound)
+    return Time(seconds * op.repeats, bound, is_serial or seconds < _NARROW_SECONDS)
 
 
-def _warm_seconds(work: Work, dtype: str, device: Device) -> float:
-    plain = work.kernel.removeprefix("xla/")
-    kinds = (work.kernel, plain, plain.partition("/")[0])
-    known = (device.efficiency(kind, work.size) for kind in kinds)
-    efficiency = next((e for e in known if e is not None), _UNKNOWN_EFFICIENCY)
-    if dtype != "float32":
-        # A relative figure: how this precision fares against float32 on such kernels.
-        group = "products" if work.macs else "elementwise" if work.flops else ""
-        efficiency *= device.efficiency(f"{dtype}/{group}", ()) or 1
-    return ideal_seconds(work, dtype, device) / efficiency
+def _waiting(kernel: Kernel, device: Device, footprint: int, threads: int) -> float:
+    """For memory that a kernel finds warm when it runs alone, but not inside a model."""
+    work, seconds = kernel.work, 0.0
+    slower = 1 / device.bandwidth(footprint) - 1 / device.bandwidth(work.bytes)
+    seconds += kernel.weight_bytes * max(slower, 0)
+    if kernel.new_bytes >= FRESH_PAGES_BYTES:
+        seconds += (
+            kernel.new_bytes * device.fault_seconds_per_byte / min(threads, _FAULTING_THREADS)
+        )
+    if kernel.new_bytes and work.kernel in _MEASURED_IN_PLACE:
+        size, moved = (kernel.new_bytes / 4,), 2 * kernel.new_bytes
+        apart, in_place = (
+            warm_seconds(Work(f"elementwise/{variant}", size, bytes=moved), "float32", device)
+            for variant in ("allocating", "unary")
+        )
+        seconds += max(apart - in_place, 0)
+    return seconds

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.roofline import Time
 
 # Beside variables, a constant up to this size is part of the arithmetic, not a parameter.
 _SMALL_CONSTANT = 64
@@ -58,13 +59,27 @@ def peak_memory(workload: Workload, unstored: set[Op]) -> int:
     return peak
 
 
-def critical_path(workload: Workload, seconds: Mapping[Op, float]) -> float:
+def critical_path(workload: Workload, times: Mapping[Op, Time]) -> list[Op]:
     """The longest chain of dependent ops. A loop's iterations follow one another."""
     finished: dict[Op | None, float] = {None: 0.0}
+    before: dict[Op, Op | None] = {}
     for op in workload.ops:
-        start = max((finished.get(tensor.producer, 0.0) for tensor in op.inputs), default=0.0)
-        finished[op] = start + seconds.get(op, 0.0)
-    return max(finished.values())
+        sources = [tensor.producer for tensor in op.inputs if tensor.producer in finished]
+        before[op] = max(sources, key=finished.__getitem__, default=None)
+        finished[op] = finished[before[op]] + (times[op].seconds if op in times else 0.0)
+    path, last = [], max(finished, key=finished.__getitem__)
+    while last is not None:
+        path.append(last)
+        last = before[last]
+    return [op for op in path if op in times]
+
+
+def latency(times: Mapping[Op, Time], path: list[Op], cores: int) -> float:
+    """Kernels that use every core take turns. Narrow ones overlap, unless they form a chain."""
+    wide = sum(time.seconds for time in times.values() if not time.is_narrow)
+    narrow = sum(time.seconds for time in times.values() if time.is_narrow)
+    chained = sum(times[op].seconds for op in path if times[op].is_narrow)
+    return wide + chained + (narrow - chained) / cores
 
 
 def _weights_just_in_time(ops: list[Op]) -> list[Op]:

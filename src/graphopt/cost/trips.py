@@ -1,4 +1,4 @@
-"""How often a loop runs, as far as an estimate needs to know: a bound is good enough."""
+"""How often a v1 loop runs, read from its condition. `analysis.loops` does so for While."""
 
 import math
 from collections.abc import Callable
@@ -30,26 +30,7 @@ class _Line(NamedTuple):
     step: float
 
 
-def function_loop_trips(scope: Scope, loop: Node) -> Trips:
-    condition, body = scope.enter(loop)
-
-    def line(value: Value) -> _Line | None:
-        if (fixed := _scalar(condition, value)) is not None:
-            return _Line(fixed, 0)
-        if value.node not in condition.graph.arguments:
-            return None
-        index = condition.graph.arguments.index(value.node)
-        start = _scalar(scope, loop.inputs[index])
-        counter, after = body.graph.arguments[index], body.graph.results[index].inputs[0]
-        step = _step(body, after, lambda node: node is counter)
-        return None if start is None or step is None else _Line(start, step)
-
-    return _trips(condition.graph.results[0].inputs[0], line)
-
-
 def frame_trips(scope: Scope, loop_cond: Node) -> Trips:
-    """For a v1 loop."""
-
     def line(value: Value) -> _Line | None:
         merge = value.node
         if merge.op != "Merge" or len(merge.inputs) != 2:

@@ -10,11 +10,11 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.loops import Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import Op, Origin, Tensor, Workload
-from graphopt.cost.trips import Trips, frame_trips, function_loop_trips
+from graphopt.cost.trips import Trips, frame_trips
 from graphopt.errors import InputError
 from graphopt.ir import CONTROL_RESULT, Node, Program, Signature, Value, types
 from graphopt.ir.node import INTERFACE_OPS
@@ -126,10 +126,10 @@ class _Walk:
     ) -> Sequence[Tensor | None]:
         if node.op in _DROPPED and "_gradient_op_type" not in node.attrs:
             return inputs
-        may_call = node.op in op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
+        if loop := Loop.at(scope, node):
+            return self._loop(loop, inputs, place)
+        may_call = node.op in op_kinds.CALLS or node.op in op_kinds.BRANCHES
         if (may_call or node.op in self.facts.program.functions) and scope.enter(node):
-            if node.op in op_kinds.LOOPS:
-                return self._loop(scope, node, inputs, place)
             if node.op in op_kinds.BRANCHES:
                 return self._branch(scope, node, inputs, place)
             inner = place.inside(node)
@@ -155,25 +155,23 @@ class _Walk:
         )
         return [known.get(result.inputs[0]) for result in function.results]
 
-    def _loop(
-        self, scope: Scope, node: Node, inputs: list[Tensor], place: _Place
-    ) -> list[Tensor | None]:
-        condition, body = scope.enter(node)
-        count = self._count(place.name_of(node), function_loop_trips(scope, node))
-        inner = replace(place.inside(node), repeats=place.repeats * count)
-        varies = [
-            behind_identities(result.inputs[0]).node is not argument
-            for argument, result in zip(body.graph.arguments, body.graph.results, strict=False)
-        ]
+    def _loop(self, loop: Loop, inputs: list[Tensor], place: _Place) -> list[Tensor | None]:
+        trips = Trips(loop.max_trips, loop.trips is not None)
+        count = self._count(place.name_of(loop.node), trips)
+        inner = replace(place.inside(loop.node), repeats=place.repeats * count)
+        if loop.reshaped:
+            self.assumptions.append(
+                f"The variables of the loop {place.name_of(loop.node)} keep their first shapes."
+            )
         state = list(inputs)
-        for index, tensor in enumerate(inputs[: len(varies)]):
-            if varies[index]:
+        for index, tensor in enumerate(inputs):
+            if index not in loop.invariants:
                 merge = Op(f"{inner.prefix}merge_{index}", "Merge", [tensor], repeats=inner.repeats)
                 merge.cluster = place.cluster
                 state[index] = tensors.loop_variable(merge)
                 self.ops.append(merge)
-        ends = self._function(condition, state, inner)
-        results = self._function(body, state, inner)
+        ends = self._function(loop.in_condition, state, inner)
+        results = self._function(loop.in_body, state, inner)
         self.kept.update(t.producer for t in (*ends, *results) if t and t.producer)
         self.carried += [(a, b) for a, b in zip(state, results, strict=False) if b and a is not b]
         return results

@@ -46,10 +46,10 @@ _UPDATES = op_kinds.ops(
 def _elementwise(op: Op) -> Work:
     count, moved = op.output.elements, traffic(op)
     function = _FUNCTIONS.get(op.type)
-    if op.type == "Pow" and (power := op.inputs[1].value) is not None and power.size == 1:
+    power = op.inputs[1].value if op.type == "Pow" else None
+    if power is not None and power.size == 1 and power.item() in (2, 3, 0.5, -0.5, 1, -1):
         # Grappler turns these powers into a product or a root.
-        if power.item() in (2, 3, 0.5, -0.5, 1, -1):
-            return Work("elementwise/unary", (count,), count, moved)
+        return Work("elementwise/unary", (count,), count, moved)
     if function is not None:
         return Work(f"function/{function}", (count,), TRANSCENDENTAL_FLOPS * count, moved)
     if op.type in ("Select", "SelectV2"):

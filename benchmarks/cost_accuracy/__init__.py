@@ -1,0 +1,1 @@
+"""How well the cost model predicts the clock: `python -m benchmarks.cost_accuracy`."""

@@ -1,0 +1,52 @@
+"""Hugging Face architectures, built from their configurations."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import transformers
+
+_TOKENS = {"input_ids": (1, 128)}
+_PIXELS = {"pixel_values": (1, 3, 224, 224)}
+
+
+def _widths(hidden: int, layers: int) -> dict[str, int]:
+    return {
+        "hidden_size": hidden,
+        "num_hidden_layers": layers,
+        "num_attention_heads": hidden // 64,
+        "intermediate_size": 4 * hidden,
+    }
+
+
+_MODELS = {
+    "hf-bert-mini": ("BertModel", _widths(256, 4), _TOKENS),
+    "hf-gpt2": ("GPT2LMHeadModel", {"n_layer": 4, "n_embd": 512, "n_head": 8}, _TOKENS),
+    "hf-vit": ("ViTModel", _widths(384, 6), _PIXELS),
+    "hf-albert": ("AlbertModel", _widths(768, 4), {"input_ids": (2, 64)}),
+    "hf-swin": ("SwinModel", {"depths": [2, 2, 2, 2]}, _PIXELS),
+    "hf-segformer": ("SegformerForSemanticSegmentation", {}, _PIXELS),
+    "hf-whisper": (
+        "WhisperModel",
+        {"encoder_layers": 2, "decoder_layers": 2},
+        {"input_features": (1, 80, 3000), "decoder_input_ids": (1, 8)},
+    ),
+}
+
+
+def export(name: str, path: Path) -> dict[str, np.ndarray]:
+    architecture, options, shapes = _MODELS[name]
+    model_class = getattr(transformers, f"TF{architecture}")
+    model = model_class(model_class.config_class(**options))
+    random = np.random.default_rng(0)
+    feeds = {
+        key: random.uniform(0, 9, shape).astype(np.int32 if key.endswith("ids") else np.float32)
+        for key, shape in shapes.items()
+    }
+    specs = {key: tf.TensorSpec((None, *a.shape[1:]), a.dtype, key) for key, a in feeds.items()}
+    module = tf.Module()
+    module.serve = tf.function(lambda inputs: {"y": model(**inputs)[0]}, input_signature=[specs])
+    signature = module.serve.get_concrete_function()
+    module.weights = list(model.weights)
+    tf.saved_model.save(module, str(path), signatures=signature)
+    return feeds

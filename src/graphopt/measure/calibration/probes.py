@@ -1,0 +1,282 @@
+"""The synthetic ops that a calibration times. None comes from a particular model."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from graphopt.tfapi.lazy import tf
+
+Dims = tuple[int, ...]
+
+_LENGTHS = (300, 3_000, 20_000, 80_000, 300_000, 1_200_000, 5_000_000)
+_FEW_LENGTHS = (2_000, 40_000, 300_000, 2_000_000)
+_SIDES = (4, 7, 14, 28, 56, 112)
+_WIDTHS = (16, 24, 32, 64, 96, 144, 256, 384, 512, 768, 1024, 2048, 3072)
+_MAX_ELEMENTS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Probe:
+    group: str
+    shapes: tuple[Dims, ...]
+    build: Callable[..., Any]
+    chained: bool = False
+    """Whether each copy takes the last one's result, and so works in place."""
+    compiled: bool = False
+    dtype: str = "float32"
+    kernel: str | None = None
+    """The kind of kernel that it measures, where the cost model cannot tell from the graph."""
+
+
+def catalogue() -> list[list[Probe]]:
+    """By group."""
+    groups: dict[str, list[Probe]] = {}
+    for family in (_products, _convolutions, _gradients, _streams, _windows, _moves, _compiled):
+        for probe in family():
+            groups.setdefault(probe.group, []).append(probe)
+    return list(groups.values())
+
+
+def _spread(count: int, limit: float, *axes: Sequence[int]) -> Iterator[Dims]:
+    """Combinations that use each value about equally often, with a product up to `limit`."""
+    chance = random.Random(count)
+    decks: list[list[int]] = [[] for _ in axes]
+    found: set[Dims] = set()
+    for _ in range(50 * count):
+        for deck, axis in zip(decks, axes, strict=True):
+            deck += [] if deck else chance.sample(list(axis), len(axis))
+        choice = tuple(deck.pop() for deck in decks)
+        if math.prod(choice) <= limit and choice not in found and len(found) < count:
+            found.add(choice)
+            yield choice
+
+
+def _squares(values: Sequence[int]) -> list[int]:
+    return [value * value for value in values]
+
+
+def _matmuls(count: int, group: str = "matmul") -> Iterator[Probe]:
+    rows = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
+    for m, k, n in _spread(count, 5e8, rows, _WIDTHS, _WIDTHS):
+        if max(m * k, m * n) <= _MAX_ELEMENTS:
+            yield Probe(group, ((m, k), (k, n)), tf.matmul)
+
+
+def _products() -> Iterator[Probe]:
+    yield from _matmuls(70)
+    for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
+        yield Probe("peak", shapes, tf.matmul)
+    for k, n in [(64, 64), (128, 512), (256, 1024), (1024, 256), (768, 768), (768, 3072), (3072, 768),
+                 (512, 16000), (1024, 16), (16, 1024)]:  # fmt: skip
+        yield Probe("matvec", ((1, k), (k, n)), tf.matmul)
+        yield Probe("matvec/transposed", ((1, k), (n, k)), partial(tf.matmul, transpose_b=True))
+    lengths = (16, 32, 64, 128, 256, 512)
+    for b, m, k, n in _spread(24, 1e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
+        if b * n * max(m, k) <= _MAX_ELEMENTS:
+            yield Probe("batched", ((b, m, k), (b, k, n)), tf.matmul)
+    for dtype in ("float16", "bfloat16", "float64"):
+        yield Probe(dtype, ((128, 256), (256, 384)), tf.matmul, dtype=dtype)
+        yield Probe(dtype, ((200_000,), (200_000,)), tf.multiply, chained=True, dtype=dtype)
+
+
+def _dense_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims, int]]:
+    """Images, filter and stride."""
+    depths, windows = (3, 16, 32, 64, 128, 256, 512, 1024), _squares((1, 2, 3, 3, 3, 3, 4, 5, 7))
+    for pixels, depth, filters, taps in _spread(
+        count, limit, _squares((*_SIDES, 224)), depths, depths[1:], windows
+    ):
+        window = math.isqrt(taps)
+        stride = {1: 2, 2: 2, 4: 4}.get(window, 1)
+        side = math.isqrt(pixels) * stride
+        if max(side * side * depth, pixels * filters, taps * depth * filters) <= _MAX_ELEMENTS:
+            yield (1, side, side, depth), (window, window, depth, filters), stride
+
+
+def _conv(images: Any, weights: Any, stride: int = 1) -> Any:
+    return tf.nn.conv2d(images, weights, stride, "SAME")
+
+
+def _depthwise(images: Any, weights: Any) -> Any:
+    return tf.nn.depthwise_conv2d(images, weights, [1] * 4, "SAME")
+
+
+def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, int]]:
+    """Images and window."""
+    channels = (16, 32, 64, 100, 192, 384, 768, 1152)
+    for pixels, depth, taps in _spread(
+        count, limit, _squares(_SIDES[1:]), channels, (9, 9, 25, 49)
+    ):
+        if pixels * depth <= _MAX_ELEMENTS:
+            yield (1, math.isqrt(pixels), math.isqrt(pixels), depth), math.isqrt(taps)
+
+
+def _grouped(group: str, windows: Sequence[int]) -> Iterator[Probe]:
+    for side, channels in [(64, 48), (24, 160), (12, 320), (6, 640)]:
+        for window in windows:
+            yield Probe(group, ((1, side, side, channels), (window, window, 1, channels)), _conv)
+    for side, channels, depth in [(28, 128, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
+        yield Probe(group, ((1, side, side, channels), (3, 3, depth, channels)), _conv)
+
+
+def _convolutions() -> Iterator[Probe]:
+    for images, weights, stride in _dense_shapes(64, 6e8):
+        yield Probe("conv", (images, weights), partial(_conv, stride=stride))
+    for images, window in _depthwise_shapes(28, 4e7):
+        yield Probe("depthwise", (images, (window, window, images[-1], 1)), _depthwise)
+    yield from _grouped("grouped", (3, 7))
+    for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
+        shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
+        yield Probe("conv/3d", shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
+
+
+def _gradients() -> Iterator[Probe]:
+    raw = tf.compat.v1.nn
+    for images, weights, stride in _dense_shapes(14, 2e8):
+        result = (1, images[1] // stride, images[2] // stride, weights[-1])
+        how = {"strides": [1, stride, stride, 1], "padding": "SAME"}
+        by_input = partial(raw.conv2d_backprop_input, images, **how)
+        yield Probe("conv/transposed", (weights, result), by_input)
+        by_filter = partial(_by_filter, raw.conv2d_backprop_filter, weights, **how)
+        yield Probe("conv/filter-gradient", (images, result), by_filter)
+    for images, window in _depthwise_shapes(6, 8e6):
+        weights, how = (window, window, images[-1], 1), {"strides": [1] * 4, "padding": "SAME"}
+        by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
+        yield Probe("depthwise/transposed", (weights, images), by_input)
+        by_filter = partial(_by_filter, raw.depthwise_conv2d_native_backprop_filter, weights, **how)
+        yield Probe("depthwise/filter-gradient", (images, images), by_filter)
+
+
+def _by_filter(op: Callable[..., Any], weights: Dims, images: Any, result: Any, **how: Any) -> Any:
+    return op(images, weights, result, **how)
+
+
+def _tables() -> Iterator[Dims]:
+    """Rows and columns."""
+    for count, columns in [(2_000, 64), (20_000, 256), (50_000, 1024), (100_000, 32), (150_000, 3),
+                           (100_000, 768), (400_000, 96), (1_200_000, 384), (4_000_000, 48)]:  # fmt: skip
+        yield count // columns, columns
+
+
+def _streams() -> Iterator[Probe]:
+    for count in _LENGTHS:
+        yield Probe("unary", ((count,),), tf.negative, chained=True)
+        yield Probe("binary", ((count,), (count,)), tf.add, chained=True)
+        yield Probe("allocating", ((count,),), tf.negative, kernel="elementwise/allocating")
+    functions = [tf.exp, tf.math.log, tf.tanh, tf.sigmoid, tf.math.erf, tf.math.erfc, tf.math.rsqrt]
+    functions += [tf.nn.softplus, lambda x: tf.pow(x, 1.7), lambda x: tf.cast(x, tf.int32)]
+    functions += [lambda x: tf.random.uniform(x.shape)]
+    for index, function in enumerate(functions):
+        for count in _FEW_LENGTHS:
+            yield Probe(f"function/{index}", ((count,),), function)
+    for count in _FEW_LENGTHS:
+        yield Probe("select", ((count,),), lambda x: tf.where(_mask(x.shape), x, 0.0))
+    for table in _tables():
+        rows, columns = table
+        yield Probe("row", (table, (columns,)), tf.add, chained=True)
+        yield Probe("column", (table, (rows, 1)), tf.add, chained=True)
+        yield Probe("bias", (table, (columns,)), tf.nn.bias_add, chained=True)
+        yield Probe("outer", ((rows, 1), (columns,)), tf.add)
+        yield Probe("reduce/inner", (table,), partial(tf.reduce_mean, axis=1))
+        yield Probe("reduce/outer", (table,), partial(tf.reduce_mean, axis=0))
+    for rows, columns in list(_tables())[::2]:
+        cube = (4, rows // 4, columns)
+        yield Probe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
+        yield Probe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
+    for table in [(8, 32), (1, 30_000), (1500, 128), (10_000, 49), (2000, 512)]:
+        yield Probe("softmax", (table,), tf.nn.softmax, chained=True)
+    for count in _FEW_LENGTHS[:3]:
+        yield Probe("scan", ((4, count // 4),), partial(tf.argmax, axis=1))
+    for table in [(20, 256), (100, 512)]:
+        yield Probe("fourier", (table,), tf.signal.rfft)
+
+
+def _mask(shape: Sequence[int]) -> Any:
+    return tf.constant(True, shape=shape)
+
+
+def _batch_norm(images: Any, scale: Any, training: bool) -> Any:
+    statistics = (None, None) if training else (scale, scale)
+    return tf.compat.v1.nn.fused_batch_norm(
+        images, scale, scale, *statistics, is_training=training
+    )[0]
+
+
+def _windows() -> Iterator[Probe]:
+    for side, channels, window in [
+        (112, 64, 3),
+        (56, 128, 2),
+        (28, 256, 3),
+        (14, 32, 2),
+        (64, 16, 2),
+    ]:
+        images = (1, side, side, channels)
+        how = {"ksize": window, "strides": 1 if side == 28 else 2, "padding": "SAME"}
+        yield Probe("max", (images,), partial(tf.nn.max_pool2d, **how))
+        yield Probe("average", (images,), partial(tf.nn.avg_pool2d, **how))
+        for training in (False, True):
+            build = partial(_batch_norm, training=training)
+            yield Probe(f"normalise/{training}", (images, (channels,)), build, chained=True)
+    for side, channels in [(16, 128), (56, 32), (112, 3)]:
+        for method in ("bilinear", "nearest"):
+            build = partial(tf.image.resize, size=(2 * side, 2 * side), method=method)
+            yield Probe(method, ((1, side, side, channels),), build)
+
+
+def _moves() -> Iterator[Probe]:
+    for rows, columns in _tables():
+        cube, is_sampled = (4, rows // 4, columns), columns in (64, 3, 768, 96, 384)
+        yield Probe("transpose", (cube,), partial(tf.transpose, perm=[1, 0, 2]))
+        yield Probe(
+            "pad", ((1, *cube),), partial(tf.pad, paddings=[[0, 0], [0, 1], [1, 1], [0, 0]])
+        )
+        if not is_sampled:
+            continue
+        yield Probe("transpose", (cube,), partial(tf.transpose, perm=[0, 2, 1]))
+        yield Probe("slice", ((4, rows // 4, 2 * columns),), lambda x: x[..., : x.shape[-1] // 2])
+        halves = (rows // 2, 2 * columns)
+        yield Probe("split", (halves,), lambda x: tf.split(x, 2, axis=1)[0])
+        yield Probe("concat", ((rows // 2, columns),) * 2, lambda *parts: tf.concat(parts, 1))
+        yield Probe("gather", ((rows, columns),), _gather)
+    for count in _FEW_LENGTHS:
+        yield Probe("fill", ((),), partial(tf.fill, [count]))
+        yield Probe("copy", ((count,),), lambda x: tf.raw_ops.DeepCopy(x=x))
+        yield Probe("tile", ((count // 256, 1, 64),), partial(tf.tile, multiples=[1, 4, 1]))
+        images = (1, 8, count // 512, 64)
+        yield Probe("shuffle", (images,), partial(tf.nn.depth_to_space, block_size=2))
+
+
+def _gather(table: Any) -> Any:
+    rows = table.shape[0]
+    return tf.gather(table, random.Random(0).sample(range(rows), rows))
+
+
+def _compiled() -> Iterator[Probe]:
+    def probes() -> Iterator[Probe]:
+        yield from _matmuls(14, "xla/matmul")
+        yield from _grouped("xla/grouped", (3, 5, 7))
+        for images, weights, stride in _dense_shapes(12, 2e8):
+            yield Probe("xla/conv", (images, weights), partial(_conv, stride=stride))
+        for k, n in [(256, 1024), (768, 3072)]:
+            yield Probe("xla/matvec", ((1, k), (k, n)), tf.matmul)
+            build = partial(tf.matmul, transpose_b=True)
+            yield Probe("xla/matvec/transposed", ((1, k), (n, k)), build)
+        for b, m, k, n in [(8, 1, 64, 32), (12, 128, 64, 128), (48, 49, 32, 49)]:
+            yield Probe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
+        for table in [(300, 128), (800, 384), (4000, 512)]:
+            yield Probe("xla/loop", (table, table[1:]), lambda x, y: tf.nn.relu(x * y + y))
+            yield Probe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)
+            yield Probe("xla/reduce", (table,), lambda x: tf.reduce_mean(x * x, 1))
+            yield Probe("xla/softmax", (table,), tf.nn.softmax)
+        for images, window in _depthwise_shapes(2, 2e6):
+            weights = (window, window, images[-1], 1)
+            raw, how = tf.compat.v1.nn, {"strides": [1] * 4, "padding": "SAME"}
+            by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
+            yield Probe("xla/depthwise/transposed", (weights, images), by_input)
+            gradient = raw.depthwise_conv2d_native_backprop_filter
+            by_filter = partial(_by_filter, gradient, weights, **how)
+            yield Probe("xla/depthwise/filter-gradient", (images, images), by_filter)
+
+    return (replace(probe, compiled=True) for probe in probes())
