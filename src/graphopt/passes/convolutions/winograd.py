@@ -57,12 +57,11 @@ def winograd(
 
 def _best_side(rw: Rewriter, layer: Layer) -> int:
     batch, height, width, _ = rw.shape(layer.conv.output()) or (None,) * 4
-    for side in (4, 2):
-        if not height or not width:
-            return side
-        if (batch or 1) * -(-height // side) * -(-width // side) >= _MIN_TILES:
-            return side
-    rw.decline("the image has too few tiles")
+    if not height or not width:
+        return 4
+    tiles = {side: (batch or 1) * -(-height // side) * -(-width // side) for side in (2, 4)}
+    rw.require(tiles[2] >= _MIN_TILES, "the image has too few tiles")
+    return 4 if tiles[4] >= _MIN_TILES else 2
 
 
 def _transforms(side: int) -> _Transforms:

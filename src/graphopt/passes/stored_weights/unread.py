@@ -1,0 +1,82 @@
+"""Finds the variables that are passed around or stored, and never read."""
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.ir import Node
+from graphopt.ir.traversal import reachable
+from graphopt.passes.stored_weights.checkpoint import Checkpoint, entry_lists, remove_with_readers
+from graphopt.passes.stored_weights.handles import remove_arguments, why_fixed_interface
+from graphopt.rewriting import PassContext, cleanup
+
+_BOOKKEEPING = op_kinds.ops(
+    "VarHandleOp ReadVariableOp VarIsInitializedOp AssignVariableOp Identity"
+)
+
+
+def drop_arguments(context: PassContext) -> None:
+    program, exported = context.program, context.program.meta.object_graph_def.concrete_functions
+    for function in context.graphs:
+        sites = context.facts.calls.callers[function]
+        if not function.is_function or any(site.op not in op_kinds.CALLS for site in sites):
+            continue
+        if why_fixed_interface(context, function):
+            continue
+        cleanup.drop_unread_reads(context, function)
+        bound = context.facts.variables.bound_objects(function)
+        gone = {
+            index
+            for index, argument in enumerate(function.arguments)
+            if argument.output().dtype == "resource" and not function.successor_count(argument)
+            if argument in bound or function.name not in exported
+            if argument.name not in function.pinned
+        }
+        for index in sorted(gone):
+            context.applied(function.arguments[index], "drop unread argument")
+        if gone:
+            remove_arguments(program, function, sites, gone)
+
+
+def drop_variables(context: PassContext, checkpoint: Checkpoint) -> None:
+    program, variables = context.program, context.facts.variables
+    objects = program.meta.object_graph_def
+    if any(node.user_object.identifier.startswith("_tf_keras") for node in objects.nodes):
+        return  # Keras' own loader rebuilds the layers, and expects each of their variables.
+    used = {i for function in objects.concrete_functions.values() for i in function.bound_inputs}
+    for node in objects.nodes:
+        used.update(reference.node_id for reference in node.dependencies)
+        for slot in node.slot_variables:
+            used.update((slot.original_variable_node_id, slot.slot_variable_node_id))
+    ids = {
+        key: object_id for object_id, key in variables.object_keys.items() if object_id not in used
+    }
+    savers = (checkpoint.saver, checkpoint.restorer)
+    sites = [site for function in savers for site in context.facts.calls.callers[function]]
+    doomed = {
+        key: users
+        for holder, key in variables.keys.items()
+        if key in ids and (users := _bookkeeping(holder, sites))
+    }
+    for keys in entry_lists(checkpoint):
+        if doomed.keys() >= set(keys):
+            del doomed[keys[0]]  # SaveV2 needs something to write.
+    if not doomed:
+        return
+    for users in doomed.values():
+        context.applied(users[0], "drop unread variable")
+    checkpoint.remove({ids[key]: key for key in doomed})
+    nodes = dict.fromkeys(node for users in doomed.values() for node in users)
+    for site in sites:
+        function = calls.callee(program, site)
+        assert function is not None
+        gone = {slot for slot, value in enumerate(site.inputs) if value.node in nodes}
+        arguments = [function.arguments[slot] for slot in sorted(gone)]
+        remove_with_readers([reader for a in arguments for reader in a.output().readers])
+        remove_arguments(program, function, [site], gone)
+    remove_with_readers(list(nodes))
+
+
+def _bookkeeping(holder: Node, saver_sites: list[Node]) -> list[Node]:
+    """The handle and its users in the main graph. Empty if any does more than save or fill it."""
+    graph = holder.graph
+    users = reachable([holder], lambda n: [r for r in graph.successors(n) if r not in saver_sites])
+    is_idle = all(node.op in _BOOKKEEPING and node.name not in graph.pinned for node in users)
+    return list(users) if is_idle else []
