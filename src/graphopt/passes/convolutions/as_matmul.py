@@ -1,6 +1,9 @@
-"""Convolutions whose windows do not overlap, as one matrix product."""
+"""Convolutions as one matrix product, where gathering their windows costs little."""
 
-from graphopt.ir import Node, Value
+import math
+from typing import Annotated
+
+from graphopt.ir import Node, Value, types
 from graphopt.passes.convolutions.layer import (
     Layer,
     layer_ending_at,
@@ -8,35 +11,57 @@ from graphopt.passes.convolutions.layer import (
     padded,
     subsampled,
 )
+from graphopt.passes.convolutions.shifts import shifted
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
 
+_MAX_TAPS = 25
+
 
 @register_pass("conv-to-matmul")
-def conv_to_matmul(context: PassContext) -> None:
-    """Run 1x1 convolutions, patch convolutions and those that cover their whole input as
-    MatMul, which XLA and the passes for dense layers handle better."""
+def conv_to_matmul(
+    context: PassContext,
+    *,
+    max_pixels: Annotated[int, "copy out overlapping windows for an output up to this size"] = 64,
+) -> None:
+    """Run 1x1 convolutions, patch convolutions and those with a small output as MatMul, which
+    XLA and the passes for dense layers handle better."""
+
+    @rule(layer_pattern("Conv2D"))
+    def convolution_as_matmul(rw: Rewriter, last: Node) -> Value | None:
+        layer = layer_ending_at(rw, last, "Conv2D")
+        if layer is None:
+            return None
+        is_disjoint = _has_disjoint_windows(rw, layer)
+        if not is_disjoint and not _is_small(rw, layer, max_pixels):
+            return None
+        layer.absorb(rw)
+        x = padded(rw, layer.x, layer.pads(rw))
+        if layer.window == (1, 1):
+            x = subsampled(rw, x, layer.layout.strides)
+        elif is_disjoint:
+            return _multiplied(rw, layer, *_patches(rw, x, layer))
+        else:
+            windows = shifted(rw, x, 1, layer.window, layer.layout.strides)
+            x = rw.op("ConcatV2", windows, rw.const(3))
+        return _multiplied(rw, layer, x, rw.sizes(x)[1:3])
+
     apply_rules(context, [convolution_as_matmul])
 
 
-@rule(layer_pattern("Conv2D"))
-def convolution_as_matmul(rw: Rewriter, last: Node) -> Value | None:
-    layer = layer_ending_at(rw, last, "Conv2D")
-    if layer is None or not _has_disjoint_windows(rw, layer):
-        return None
-    layer.absorb(rw)
-    height, width, channels, filters = layer.kernel_shape
-    x = padded(rw, layer.x, layer.pads(rw))
-    if layer.window == (1, 1):
-        x = subsampled(rw, x, layer.layout.strides)
-        grid = rw.sizes(x)[1:3]
-    else:
-        x, grid = _patches(rw, x, layer)
-    depth = height * width * channels
-    product = rw.op(
-        "MatMul", rw.reshape(x, [-1, depth]), rw.reshape(layer.kernel, [depth, filters])
-    )
+def _multiplied(rw: Rewriter, layer: Layer, windows: Value, grid: list[Size]) -> Value:
+    depth, filters = math.prod(layer.kernel_shape[:3]), layer.kernel_shape[3]
+    kernel = rw.reshape(layer.kernel, [depth, filters])
+    product = rw.op("MatMul", rw.reshape(windows, [-1, depth]), kernel)
     return rw.reshape(layer.finish(rw, product), with_batch(rw, layer.x, [*grid, filters]))
+
+
+def _is_small(rw: Rewriter, layer: Layer, max_pixels: int) -> bool:
+    """Whether the kernel outweighs the copy of the windows, which is when XLA's own is slow."""
+    pixels = types.element_count((rw.shape(layer.conv.output()) or (None,) * 4)[1:3])
+    if pixels is None or layer.layout.dilations != (1, 1) or math.prod(layer.window) > _MAX_TAPS:
+        return False
+    return pixels <= min(max_pixels, layer.kernel_shape[3])
 
 
 def _has_disjoint_windows(rw: Rewriter, layer: Layer) -> bool:

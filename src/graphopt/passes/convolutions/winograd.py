@@ -1,16 +1,18 @@
-"""3x3 convolutions by Winograd's method, as gathers and matrix products.
+"""3x3 convolutions by Winograd's method, as weighted sums and batched products.
 
 A tile of m x m outputs needs (m + 2)^2 multiplications for each pair of channels, in place of
 9 m^2: a quarter as many for m = 4. The kernel grows by (m + 2)^2 / 9 in exchange.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import Layer, layer_ending_at, layer_pattern
-from graphopt.passes.convolutions.sizes import Size, combine, tensor, with_batch
+from graphopt.passes.convolutions.shifts import shifted, weighted_sum
+from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.specialising import specialise_reads
 
@@ -21,7 +23,7 @@ _MIN_TILES = 36
 
 
 class _Transforms(NamedTuple):
-    """Each acts on a flattened square."""
+    """Each acts on one axis."""
 
     kernel: np.ndarray
     inputs: np.ndarray
@@ -36,7 +38,7 @@ def winograd(
     min_channels: Annotated[int, "with fewer, the transforms cost more than they save"] = 32,
 ) -> None:
     """Run 3x3 convolutions of stride 1 as batched matrix products by Winograd's method, with
-    up to a quarter of the multiplications."""
+    as little as a quarter of the multiplications. Follow it with jit-cluster."""
 
     @rule(layer_pattern("Conv2D"))
     def convolution_by_winograd(rw: Rewriter, last: Node) -> Value | None:
@@ -52,7 +54,8 @@ def winograd(
         return layer.finish(rw, _convolved(rw, layer, side))
 
     specialise_reads(context)
-    apply_rules(context, [convolution_by_winograd])
+    if apply_rules(context, [convolution_by_winograd]):
+        context.note("Winograd's transforms are fast only under XLA. Follow with jit-cluster.")
 
 
 def _best_side(rw: Rewriter, layer: Layer) -> int:
@@ -70,8 +73,7 @@ def _transforms(side: int) -> _Transforms:
     def powers(count: int) -> np.ndarray:
         return np.vstack([np.vander(_POINTS[side], count, increasing=True), np.eye(count)[-1]])
 
-    matrices = powers(3), np.linalg.inv(powers(side + 2)).T, powers(side).T
-    return _Transforms(*(np.kron(matrix, matrix) for matrix in matrices))
+    return _Transforms(powers(3), np.linalg.inv(powers(side + 2)).T, powers(side).T)
 
 
 def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
@@ -79,79 +81,45 @@ def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
     if kernel is None:
         rw.decline("the kernel is not a fixed weight")
     channels, filters = layer.kernel_shape[2:]
-    transforms, dtype, points = _transforms(side), layer.x.dtype, (side + 2) ** 2
-    kernels = (transforms.kernel @ kernel.reshape(9, -1)).reshape(points, channels, filters)
-    tiling = _Tiling(rw, layer, side)
-    tiles = rw.reshape(tiling.split(layer.x), [points, -1])
-    spectra = rw.op("MatMul", rw.const(transforms.inputs, dtype), tiles)
-    spectra = rw.reshape(spectra, [points, -1, channels])
-    products = rw.op("BatchMatMulV2", spectra, rw.const(kernels, dtype))
-    outputs = rw.op(
-        "MatMul", rw.const(transforms.outputs, dtype), rw.reshape(products, [points, -1])
+    transforms, dtype, points = _transforms(side), layer.x.dtype, side + 2
+    x, outputs, (rows, columns) = _padded_to_tiles(rw, layer, side)
+
+    def mixed(values: Sequence[Value], matrix: np.ndarray, inner_axes: int) -> Value:
+        """Multiply the values by the matrix, whose rows make a new axis."""
+        shape = (-1, *[1] * inner_axes)
+        return weighted_sum(rw, values, [rw.const(c.reshape(shape), dtype) for c in matrix.T])
+
+    # The axes become (point along the width, point along the height, image, row, column, channel).
+    x = mixed(shifted(rw, x, 1, [points], [side]), transforms.inputs, 4)
+    x = mixed(shifted(rw, x, 3, [points], [side]), transforms.inputs, 5)
+    both_axes = np.kron(transforms.kernel, transforms.kernel)
+    kernels = both_axes @ kernel.transpose(1, 0, 3, 2).reshape(9, -1)
+    y = rw.op(
+        "BatchMatMulV2",
+        rw.reshape(x, [points**2, -1, channels]),
+        rw.const(kernels.reshape(-1, filters, channels), dtype),
+        adj_y=True,
     )
-    return tiling.join(outputs)
+    y = rw.reshape(y, [points, points, -1, columns, 1, filters])
+    y = mixed(rw.node("Unpack", y, num=points).outputs, transforms.outputs, 1)
+    height, width = (combine(rw, "Mul", tiles, side) for tiles in (rows, columns))
+    y = rw.reshape(y, [points, -1, 1, width, filters])
+    y = mixed(rw.node("Unpack", y, num=points).outputs, transforms.outputs, 2)
+    y = rw.reshape(y, with_batch(rw, layer.x, [height, width, filters]))
+    if outputs == [height, width]:
+        return y
+    return rw.op("Slice", y, rw.const([0] * 4), rw.vector([-1, *outputs, -1]))
 
 
-class _Tiling:
-    """Moves pixels between images and tiles, in the order (place in tile, image, tile).
-
-    The indices are computed in the graph, so that any size fits. Grappler folds the fixed parts.
-    """
-
-    def __init__(self, rw: Rewriter, layer: Layer, side: int) -> None:
-        self._rw, self._layer, self._side = rw, layer, side
-        self._batch, *sizes = rw.sizes(layer.x)[:3]
-        self._outputs: list[Size] = []
-        self._tiles: list[Size] = []
-        self._padded: list[Size] = []
-        self._pads: list[Size] = []
-        for size, (before, after) in zip(sizes, layer.pads(rw), strict=True):
-            outputs = combine(rw, "AddV2", size, before + after - 2)
-            tiles = combine(rw, "FloorDiv", combine(rw, "AddV2", outputs, side - 1), side)
-            fill = combine(rw, "Sub", self._times(tiles, side), outputs)
-            self._outputs.append(outputs)
-            self._tiles.append(tiles)
-            self._padded.append(combine(rw, "AddV2", self._times(tiles, side), 2))
-            self._pads += [before, combine(rw, "AddV2", fill, after)]
-
-    def split(self, x: Value) -> Value:
-        rw, side, (height, width) = self._rw, self._side, self._padded
-        x = rw.op("Pad", x, rw.reshape(rw.vector([0, 0, *self._pads, 0, 0]), [4, 2]))
-        places = self._outer(self._steps(side + 2, width), self._steps(side + 2, 1))
-        rows = self._steps(self._tiles[0], self._times(width, side))
-        corners = self._outer(rows, self._steps(self._tiles[1], side))
-        images = self._steps(self._batch, self._times(height, width))
-        indices = self._outer(places, self._outer(images, corners))
-        return self._gather(x, self._layer.kernel_shape[2], indices)
-
-    def join(self, tiles: Value) -> Value:
-        rw, filters = self._rw, self._layer.kernel_shape[3]
-        per_image = self._times(*self._tiles)
-        places = self._by_pixel("FloorMod", self._side)
-        within = self._times(places, self._times(self._batch, per_image))
-        first = combine(rw, "AddV2", within, self._by_pixel("FloorDiv", self._tiles[1]))
-        indices = self._outer(self._steps(self._batch, per_image), first)
-        shape = with_batch(rw, self._layer.x, [*self._outputs, filters])
-        return rw.reshape(self._gather(tiles, filters, indices), shape)
-
-    def _by_pixel(self, op: str, per_row: Size) -> Value:
-        """For each output pixel, the number of its tile (FloorDiv) or its place there."""
-        row, column = (combine(self._rw, op, self._steps(n, 1), self._side) for n in self._outputs)
-        return self._outer(self._times(row, per_row), column)
-
-    def _times(self, first: Size, second: Size) -> Size:
-        return first if second == 1 else combine(self._rw, "Mul", first, second)
-
-    def _steps(self, count: Size, step: Size) -> Size:
-        rw = self._rw
-        return self._times(rw.op("Range", rw.const(0), tensor(rw, count), rw.const(1)), step)
-
-    def _outer(self, slow: Size, fast: Size) -> Value:
-        """Every sum of an element of each vector."""
-        rw = self._rw
-        column = rw.reshape(tensor(rw, slow), [-1, 1])
-        return rw.reshape(rw.op("AddV2", column, tensor(rw, fast)), [-1])
-
-    def _gather(self, x: Value, channels: int, indices: Value) -> Value:
-        rw = self._rw
-        return rw.op("GatherV2", rw.reshape(x, [-1, channels]), indices, rw.const(0))
+def _padded_to_tiles(rw: Rewriter, layer: Layer, side: int) -> tuple[Value, list[Size], list[Size]]:
+    """The padded input, and the outputs and the tiles along each axis."""
+    outputs: list[Size] = []
+    tiles: list[Size] = []
+    pads: list[Size] = []
+    for size, (before, after) in zip(rw.sizes(layer.x)[1:3], layer.pads(rw), strict=True):
+        outputs.append(combine(rw, "AddV2", size, before + after - 2))
+        tiles.append(combine(rw, "FloorDiv", combine(rw, "AddV2", outputs[-1], side - 1), side))
+        fill = combine(rw, "Sub", combine(rw, "Mul", tiles[-1], side), outputs[-1])
+        pads += [before, combine(rw, "AddV2", fill, after)]
+    amounts = rw.reshape(rw.vector([0, 0, *pads, 0, 0]), [4, 2])
+    return rw.op("Pad", layer.x, amounts), outputs, tiles
