@@ -86,7 +86,7 @@ def _patches(rw: Rewriter, x: Value, layer: Layer) -> tuple[Value, list[Size]]:
     ]
     used = [combine(rw, "Mul", n, extent) for n, extent in zip(grid, layer.window, strict=True)]
     if used != sizes:
-        x = rw.op("Slice", x, rw.const([0] * 4), rw.vector([-1, *used, -1]))
+        x = rw.op("Slice", x, rw.const([0] * 4), rw.vector([-1, *used, channels]))
     if height > 1 and grid[1] != 1:
         rows = rw.reshape(x, [-1, height, grid[1], width * channels])
         x = rw.transpose(rows, [0, 2, 1, 3])

@@ -108,7 +108,7 @@ def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
     y = rw.reshape(y, with_batch(rw, layer.x, [height, width, filters]))
     if outputs == [height, width]:
         return y
-    return rw.op("Slice", y, rw.const([0] * 4), rw.vector([-1, *outputs, -1]))
+    return rw.op("Slice", y, rw.const([0] * 4), rw.vector([-1, *outputs, filters]))
 
 
 def _padded_to_tiles(rw: Rewriter, layer: Layer, side: int) -> tuple[Value, list[Size], list[Size]]:
