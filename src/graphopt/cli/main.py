@@ -1,7 +1,6 @@
 """The `graphopt` command."""
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from graphopt.cli.bench import bench
 from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
 from graphopt.cli.rewrite import rewrite
+from graphopt.cli.signals import stop_on_signals
 from graphopt.cli.sweep import sweep
 from graphopt.cli.verify import verify
 
@@ -48,8 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
-    # As an exception, the signal removes unfinished outputs and workers on its way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    stop_on_signals()
     status = main()
     sys.stdout.flush()
     sys.stderr.flush()

@@ -16,6 +16,7 @@ from graphopt.formats.detect import SAVED_MODEL_FILES
 
 _STAGING_PREFIX = ".graphopt-partial-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_unfinished: set[Path] = set()
 
 
 def check_output(output: Path, inputs: Iterable[Path], force: bool) -> None:
@@ -51,6 +52,7 @@ def staged(output: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(target.parent)
         staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=target.parent))
+        _unfinished.add(staging)
         try:
             with FileLock(staging / "lock"):
                 (staging / "new").mkdir()
@@ -60,11 +62,18 @@ def staged(output: Path) -> Iterator[Path]:
                 _publish(draft, target, staging / "old")
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+            _unfinished.discard(staging)
     except OSError as error:
         raise InputError(
             f"Cannot write {output}: {error.strerror or error}. Free some space, or choose "
             "another place with -o."
         ) from error
+
+
+def discard_unfinished() -> None:
+    """For a process that has to exit without unwinding its stack."""
+    for staging in list(_unfinished):
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _remove_abandoned(folder: Path) -> None:
