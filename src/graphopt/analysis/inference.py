@@ -33,21 +33,25 @@ class Inference:
 
     def __init__(self) -> None:
         self._shape_functions = ShapeFunctions()
-        self._shapes: dict[Hashable, list[Fact]] = {}
+        self._shapes: dict[Hashable, list[Fact] | None] = {}
         self._values: dict[Hashable, list[np.ndarray] | None] = {}
 
     def outputs(self, node: Node, inputs: list[Fact], is_pure: bool) -> list[Fact]:
         rule = RULES.get(node.op)
         facts = rule(node, inputs) if rule else None
         if facts is None:
-            facts = self._ask_tensorflow(node, inputs)
+            facts = self._ask_tensorflow(node, inputs) or [UNKNOWN] * len(node.outputs)
             if node.op in _KEEPS_BATCH and (sizes := facts[0].sizes) and inputs[0].dims:
                 facts = [Fact.of_dims((inputs[0].dims[0], *sizes[1:])), *facts[1:]]
         if not is_pure or not inputs or not facts or facts[0].constant or facts[0].entries:
             return facts
         return self._with_values(node, inputs, facts) or facts
 
-    def _ask_tensorflow(self, node: Node, inputs: list[Fact]) -> list[Fact]:
+    def accepts(self, node: Node, inputs: list[Fact]) -> bool:
+        """Whether the op's own shape function lets such inputs through."""
+        return self._ask_tensorflow(node, inputs) is not None
+
+    def _ask_tensorflow(self, node: Node, inputs: list[Fact]) -> list[Fact] | None:
         dtypes = [dtype.removesuffix("_ref") for dtype in node.output_dtypes or ()]
         operands = [
             _operand(value.dtype or "invalid", fact)
@@ -57,7 +61,7 @@ class Inference:
         if key not in self._shapes:
             attrs = {name: a for name, a in node.attrs.items() if not name.startswith("_")}
             shapes = self._shape_functions.infer(node.op, operands, attrs, dtypes)
-            self._shapes[key] = [Fact(s) for s in shapes] if shapes else [UNKNOWN] * len(dtypes)
+            self._shapes[key] = None if shapes is None else [Fact(shape) for shape in shapes]
         return self._shapes[key]
 
     def _with_values(self, node: Node, inputs: list[Fact], facts: list[Fact]) -> list[Fact] | None:

@@ -12,6 +12,7 @@ from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
 from graphopt.measure.request import CallOptions, Request
+from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
 from graphopt.measure.verification import Verification
 from graphopt.passes import catalogue
@@ -64,8 +65,7 @@ def rewrite(
     steps, request = resolve(passes), Request.of(options)
     request.progress("Reading the model")
     original = model_of(model, request)
-    if request.signature is not None:
-        select_signature(original.program, request.signature)
+    _check_request(original, steps, request)
     if output is not None:
         atomic.check_output(Path(output), [original.source, original.given_path], force)
     edited = original.copy() if verify or original is model else original
@@ -83,7 +83,7 @@ def rewrite(
             else:
                 candidate = Subject(draft, os.fspath(output), edited)
             baseline = _baseline(original, result, steps, request)
-            if baseline is model or baseline is not original:
+            if isinstance(model, Model) or baseline is not original:
                 reference = stack.enter_context(stored(baseline))
             else:
                 reference = Subject(original.source, str(model), original)
@@ -92,6 +92,14 @@ def rewrite(
             )
     result.output = None if output is None else Path(output)
     return result
+
+
+def _check_request(model: Model, steps: list[Step], request: Request) -> None:
+    """Refuse a wrong signature, feed or shape at once, even if nothing is going to run."""
+    if request.signature is not None or request.inputs or request.shapes:
+        signature = select_signature(model.program, request.signature)
+        if not any(step.definition.changes_signature for step in steps):
+            Sampler(model.program, signature, request)
 
 
 def _baseline(original: Model, result: RewriteResult, steps: list[Step], request: Request) -> Model:

@@ -67,6 +67,23 @@ def read_model(
     )
 
 
+def reselected(
+    model: Model, tags: Sequence[str] | None, inputs: Sequence[str], outputs: Sequence[str]
+) -> Model:
+    """The model as if it had been read with these arguments: itself, or else a copy."""
+    program = model.program if tags is None else _select(model.programs, tags)
+    fed = program.main.fed
+    unfed = [] if program.signatures else [n for n in inputs if n.partition(":")[0] not in fed]
+    outputs = tuple(outputs) or program.requested_outputs
+    if program is model.program and not unfed and outputs == program.requested_outputs:
+        return model
+    copy = model.copy()
+    copy.selected = model.programs.index(program)
+    copy.only_selected |= tags is not None
+    pin_roots(copy.program, [*program.requested_inputs, *unfed], outputs)
+    return copy
+
+
 def _meta_graphs(kind: Format, message: Proto) -> list[Proto]:
     if kind is Format.SAVED_MODEL:
         return list(message.meta_graphs)

@@ -14,6 +14,7 @@ from graphopt.errors import InputError, RunError
 from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
+from graphopt.measure.composite import align_ragged, align_sparse
 from graphopt.measure.encoded import encoder_for
 from graphopt.measure.request import Request
 from graphopt.runtimes import Arrays, Runner
@@ -36,6 +37,7 @@ class _Guess(NamedTuple):
     """For an input of unknown rank."""
     tame: bool
     """Positive numbers, ones and empty strings, for models that reject the varied ones."""
+    ragged: bool = False
 
 
 _GUESSES = [
@@ -45,6 +47,7 @@ _GUESSES = [
     _Guess(1, 1, True),
     _Guess(3, 0, False),
     _Guess(16000, 1, False),
+    _Guess(32, 2, False, ragged=True),
 ]
 
 
@@ -79,9 +82,10 @@ class Sampler:
         seen: set[object] = set()
         for guess in _GUESSES:
             shapes = {name: _filled(self._shapes[name], batch, guess) for name in self._generated}
-            key = (tuple(shapes.values()), guess.tame and bool(shapes))
+            key = (tuple(shapes.values()), guess.tame and bool(shapes), guess.ragged)
             is_huge = any(math.prod(shape) > 64 * MIB for shape in shapes.values())
-            if key not in seen and not (is_huge and seen):
+            is_futile = guess.ragged and len(shapes) < 2
+            if key not in seen and not (is_huge and seen) and not is_futile:
                 seen.add(key)
                 yield Sample({**self._given, **self._arrays(shapes, guess, seed)}, shapes)
 
@@ -131,13 +135,9 @@ class Sampler:
             if ref.dtype == "string" and (encode := self._ask(encoder_for, ref)):
                 items = [encode(random) for _ in range(math.prod(shape))]
                 arrays[name] = np.array(items, object).reshape(shape)
-        for stem in [name.removesuffix("/indices") for name in arrays if name.endswith("/indices")]:
-            if f"{stem}/dense_shape" in arrays:
-                count, rank = arrays[f"{stem}/indices"].shape
-                arrays[f"{stem}/indices"] = np.arange(count, dtype=np.int64)[:, None].repeat(
-                    rank, 1
-                )
-                arrays[f"{stem}/dense_shape"] = np.full(rank, count, np.int64)
+        if guess.ragged:
+            align_ragged(arrays)
+        align_sparse(arrays)
         return arrays
 
     def _ask(self, analysis: Callable[[Facts, Value], _T], ref: TensorRef) -> _T | None:

@@ -12,7 +12,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.errors import InputError
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model, write_model
-from graphopt.formats.reader import read_model
+from graphopt.formats.reader import read_model, reselected
 from graphopt.ir import Program, Signature
 from graphopt.measure.converted import outline
 from graphopt.measure.request import Request
@@ -53,17 +53,17 @@ class Subject:
 
 
 def model_of(source: ModelSource, request: Request) -> Model:
+    fed = list(dict.fromkeys([*(request.inputs or ()), *request.shapes]))
     if isinstance(source, Model):
-        return source
-    fed = [*(request.inputs or ()), *request.shapes]
-    return read_model(Path(source), request.tags, list(dict.fromkeys(fed)), request.outputs)
+        return reselected(source, request.tags, fed, request.outputs)
+    return read_model(Path(source), request.tags, fed, request.outputs)
 
 
 @contextlib.contextmanager
 def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     """A path runs as it is stored. A Model may have been edited, so it is written out first."""
     if isinstance(source, Model):
-        with stored(source, request.train) as subject:
+        with stored(model_of(source, request), request.train) as subject:
             yield subject
     elif runtime := converted_runtime(Path(source)):
         model = outline(Target(Path(source), runtime), request.signature)

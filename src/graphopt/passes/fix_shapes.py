@@ -10,6 +10,14 @@ from graphopt.ir.traversal import descendants
 from graphopt.rewriting import PassContext, register_pass
 from graphopt.rewriting.specialising import own_copy
 
+# Ops whose shape function refuses operands only when the kernel would too.
+_PARTICULAR = (
+    op_kinds.BINARY
+    | op_kinds.BATCH_MATMULS
+    | op_kinds.ops("MatMul Einsum BiasAdd ConcatV2 Conv2D Conv3D DepthwiseConv2dNative")
+    | op_kinds.ops("MaxPool AvgPool FusedBatchNorm FusedBatchNormV3 Transpose")
+)
+
 
 @register_pass("fix-shapes", changes_signature=True)
 def fix_shapes(context: PassContext, **shapes: str) -> None:
@@ -110,6 +118,8 @@ def _record_shapes(context: PassContext, nodes: list[Node], functions: list[Grap
         shapes = [facts.of(value).shape for value in node.outputs]
         if node.op == "Reshape":
             _check_reshape(node, facts.of(node.inputs[0]).shape, shapes[0])
+        if node.op in _PARTICULAR:
+            _check_operands(context, node)
         if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
             node.set_attr("output_shapes", shapes)
         if shapes and ("_output_shapes" in node.attrs or calls.bodies(context.program, node)):
@@ -118,6 +128,16 @@ def _record_shapes(context: PassContext, nodes: list[Node], functions: list[Grap
         for index, argument in enumerate(function.arguments):
             if argument.output().dtype not in types.HANDLES:
                 declare_argument_shape(function, index, facts.of(argument.output()).shape)
+
+
+def _check_operands(context: PassContext, node: Node) -> None:
+    operands = [context.facts.of(value) for value in node.inputs]
+    if not context.facts.inference.accepts(node, operands):
+        shapes = ", ".join(types.format_shape(fact.shape) for fact in operands)
+        raise InputError(
+            f"With that shape, the {node.op} {node.name} gets {shapes}, which it does not accept. "
+            "Change only sizes that the weights do not depend on."
+        )
 
 
 def _check_reshape(node: Node, before: Shape, after: Shape) -> None:
