@@ -1,0 +1,1 @@
+"""A differential fuzzer: random graphs, run before and after random sequences of passes."""
