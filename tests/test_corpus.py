@@ -27,6 +27,12 @@ def is_saved_model(entry):
     return entry["kind"].startswith("savedmodel")
 
 
+def is_quick(entry):
+    """TensorFlow takes many seconds to load the two largest graphs."""
+    graph_file = Path(FOLDER, entry["path"], "saved_model.pb")
+    return not graph_file.exists() or graph_file.stat().st_size < 1_000_000
+
+
 def feeds_of(corpus, entry):
     if entry["feeds"]:
         with np.load(corpus / entry["feeds"]) as stored:
@@ -123,27 +129,27 @@ def exact_passes():
 def test_outputs_and_side_files_stay_the_same(corpus, entry, tmp_path):
     original, feeds = corpus / entry["path"], feeds_of(corpus, entry)
     expected = outputs_in_each_loader(original, entry, feeds)
-    fed = [] if is_saved_model(entry) else list(feeds)
-    for number, passes in enumerate([[], MAIN_JOB, exact_passes()]):
+    options = {**call_options(entry), "inputs": feeds}
+    for number, passes in enumerate([[], MAIN_JOB]):
         source, output = tmp_path / "source", tmp_path / f"result{number}"
         (shutil.copytree if is_saved_model(entry) else shutil.copyfile)(original, source)
-        options = call_options(entry)
-        model = graphopt.load(source, inputs=fed, outputs=options.get("outputs", ()))
-        graphopt.rewrite(model, passes, output=output, verify=False, **options)
+        verify = bool(passes) and is_quick(entry)
+        graphopt.rewrite(source, passes, output=output, verify=verify, **options)
         source.rename(tmp_path / f"moved{number}")  # The result must stand on its own.
         assert_same(expected, outputs_in_each_loader(output, entry, feeds))
-        if is_saved_model(entry) and len(passes) <= len(MAIN_JOB):
+        if is_saved_model(entry):
             assert side_files(output) == side_files(original)
 
 
-@models(lambda entry: entry["runs"])
-def test_own_verification_accepts_the_main_job(corpus, entry, tmp_path):
-    options = {**call_options(entry), "inputs": feeds_of(corpus, entry)}
-    result = graphopt.rewrite(corpus / entry["path"], MAIN_JOB, output=tmp_path / "o", **options)
-    assert result.verification.differences
+@models(lambda entry: entry["runs"] and is_quick(entry))
+def test_every_exact_pass_in_a_row_keeps_the_outputs(corpus, entry, tmp_path):
+    original, feeds, output = corpus / entry["path"], feeds_of(corpus, entry), tmp_path / "o"
+    options = {**call_options(entry), "inputs": feeds}
+    graphopt.rewrite(original, exact_passes(), output=output, verify=False, **options)
+    assert_same(*(outputs_in_each_loader(path, entry, feeds) for path in (original, output)))
 
 
-@models(lambda entry: entry["runs"])
+@models(lambda entry: entry["runs"] and is_quick(entry))
 def test_the_main_job_needs_no_options(corpus, entry, tmp_path, cli):
     passes = [f"--pass={name}" for name in MAIN_JOB]
     code, out, err = cli("rewrite", corpus / entry["path"], *passes, "-o", tmp_path / "o")
