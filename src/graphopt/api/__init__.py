@@ -4,6 +4,7 @@ from graphopt.api.accelerating import accelerate
 from graphopt.api.checking import bench, verify
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
+from graphopt.api.porting import ExportResult, export, inspect
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.api.sweeping import sweep
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
@@ -11,6 +12,7 @@ from graphopt.formats.model import Model
 from graphopt.live.accelerated import Accelerated
 from graphopt.measure.bench import Benchmark
 from graphopt.measure.verification import Verification, VerificationError
+from graphopt.porting.inspection import Inspection
 from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
@@ -21,8 +23,10 @@ __all__ = [
     "Accelerated",
     "Benchmark",
     "CheckError",
+    "ExportResult",
     "GraphoptError",
     "InputError",
+    "Inspection",
     "Model",
     "OptimizeResult",
     "PassError",
@@ -35,6 +39,8 @@ __all__ = [
     "VerificationError",
     "accelerate",
     "bench",
+    "export",
+    "inspect",
     "list_passes",
     "load",
     "optimize",

@@ -32,6 +32,11 @@ def outline(target: Target, signature: str | None) -> Model:
     return outline_of(dataclasses.replace(found, name=name), target.path)
 
 
+def outline_as(model: Model, name: str) -> Model:
+    (signature,) = model.signatures.values()
+    return outline_of(dataclasses.replace(signature, name=name), model.source)
+
+
 def outline_of(signature: Signature, path: Path) -> Model:
     program = Program(meta_graph_pb2.MetaGraphDef(), Weights())
     proto = program.meta.signature_def[signature.name or DEFAULT_SIGNATURE]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphopt.errors import RunError
+from graphopt.measure.converted import opened
 from graphopt.measure.pairing import SignaturePair
 from graphopt.measure.samples import Sample, Sampler
-from graphopt.runtimes import Arrays, Target, opened
+from graphopt.runtimes import Arrays, Target
 
 _SECOND_BATCH = 3
 

@@ -9,6 +9,7 @@ from graphopt.errors import InputError, RunError
 from graphopt.ir import Program, Signature
 from graphopt.measure import randomness
 from graphopt.measure.compare import LOW_PRECISION_TOLERANCE, TOLERANCE
+from graphopt.measure.converted import outline_as
 from graphopt.measure.gradients import compare_results
 from graphopt.measure.informative import uninformative_outputs
 from graphopt.measure.observe import first_difference
@@ -30,6 +31,8 @@ def verify_subjects(
     drift_expected: bool = False,
 ) -> Verification:
     """Raises InputError when the reference itself cannot run."""
+    if reference.runtime or candidate.runtime:
+        return _verify_converted(reference, candidate, request, tolerance, drift_expected)
     verifier = _Verifier(reference, candidate, request, tolerance, drift_expected)
     result = verifier.run()
     if result.problems or all(found.agrees for found in result.differences):
@@ -51,6 +54,32 @@ def verify_subjects(
         result.problems.append(
             f"{draws} and the outputs differ even with fixed seeds, so the comparison is "
             "impossible. Check the result yourself, and use --no-verify."
+        )
+    return result
+
+
+def _verify_converted(
+    reference: Subject,
+    candidate: Subject,
+    request: Request,
+    tolerance: float | None,
+    drift_expected: bool,
+) -> Verification:
+    """A converted file holds one signature, and no graph to look into or to seed."""
+    source = candidate if reference.runtime else reference
+    signature = source.signature(request.signature)
+    first, second = (
+        dataclasses.replace(subject, model=outline_as(subject.model, signature.name))
+        if subject.runtime
+        else subject
+        for subject in (reference, candidate)
+    )
+    request = dataclasses.replace(request, signature=signature.name or None)
+    result = _Verifier(first, second, request, tolerance, drift_expected).run()
+    if not result.ok and (node := randomness.random_source(source.model.program, signature)):
+        result.problems.append(
+            f"{node.name} ({node.op}) draws random numbers, and each runtime draws its own. "
+            "Check the result yourself, and use --no-verify."
         )
     return result
 

@@ -8,10 +8,12 @@ from graphopt.formats.model import Model
 from graphopt.ir import Shape
 from graphopt.measure.request import Request
 from graphopt.passes import find_pass, no_xla
+from graphopt.passes.dense.activations import drop_softmax_shift
 from graphopt.passes.no_xla.indexing import lower_dynamic_update
 from graphopt.porting import serving
 from graphopt.porting.idioms.gelu import gelu_rule
-from graphopt.porting.idioms.norms import norm_rule, unfuse_layer_norm
+from graphopt.porting.idioms.products import einsum_as_batched_product
+from graphopt.porting.idioms.slices import plain_slice
 from graphopt.porting.tflite import forms
 from graphopt.rewriting import PassContext, apply_rules
 from graphopt.rewriting.context import Settings
@@ -22,8 +24,7 @@ from graphopt.rewriting.results import PassReport
 
 
 def _spell_layers(context: PassContext) -> None:
-    apply_rules(context, [unfuse_layer_norm])
-    apply_rules(context, [gelu_rule(), norm_rule()])
+    apply_rules(context, [gelu_rule(), drop_softmax_shift, einsum_as_batched_product, plain_slice])
 
 
 def _lower_xla_for_tflite(context: PassContext) -> None:
@@ -50,19 +51,22 @@ class Plan:
     last: str
 
 
+_FOLDING = "narrow-tokens flatten-dense fold-affine fold-pad hoist-strides"
 _PLANS = {
     "onnx": Plan(
-        "simplify no-xla",
-        "fold-affine fold-pad",
+        "portable-rnn simplify no-xla",
+        f"layer-norm spell-layers {_FOLDING}",
         "spell-layers erfc-to-erf lower-lists simplify",
     ),
     "tflite": Plan(
-        "simplify lower-xla channels-last depthwise split-groups",
-        "fold-affine fold-pad",
+        "portable-rnn simplify lower-xla channels-last depthwise split-groups",
+        f"layer-norm spell-layers hoist-slices {_FOLDING}",
         "spell-layers erfc-to-erf lower-lists simplify tflite-forms",
     ),
-    "graphdef": Plan("simplify no-xla", "fold-affine fold-pad", "simplify"),
-    "aot": Plan("simplify depthwise", "fold-affine fold-pad", "simplify"),
+    "graphdef": Plan(
+        "portable-rnn simplify no-xla", f"layer-norm activations {_FOLDING}", "simplify"
+    ),
+    "aot": Plan("portable-rnn simplify depthwise", f"layer-norm {_FOLDING}", "simplify"),
 }
 
 

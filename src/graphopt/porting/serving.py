@@ -41,7 +41,7 @@ def serving_model(
     """Also returns notes on what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
-    context = _context(program)
+    context = analysing(program)
     written = context.weights.written
     notes = _drop_side_effects(program)
     context.refresh()
@@ -104,7 +104,8 @@ def save_for_converter(program: Program, folder: Path) -> None:
     write_message(saved_model, False, folder / SAVED_MODEL_FILES[0])
 
 
-def _context(program: Program) -> PassContext:
+def analysing(program: Program) -> PassContext:
+    """The analyses that a pass has, outside any pass."""
     report = PassReport("serving", {}, "exact", "inference")
     return PassContext(program, Settings(records_regions=False), report)
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from graphopt.errors import InputError
-
 _HEAD_BYTES = 16
 
 
@@ -36,7 +34,3 @@ def by_key(names: Iterable[str]) -> dict[str, str]:
 
 def dtype_name(dtype: np.dtype | type[np.generic]) -> str:
     return "string" if np.dtype(dtype).kind in "OSU" else np.dtype(dtype).name
-
-
-def missing_package(package: str, requirement: str) -> InputError:
-    return InputError(f"This needs the package {package}. Run: pip install '{requirement}'")

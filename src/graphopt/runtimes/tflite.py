@@ -1,12 +1,14 @@
 """LiteRT with its built-in ops only, on XNNPACK where that applies."""
 
+import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from graphopt.errors import InputError
 from graphopt.ir import Signature, TensorRef
-from graphopt.runtimes.converted import by_key, dtype_name, missing_package, usable_cores
+from graphopt.runtimes.converted import by_key, dtype_name, usable_cores
 from graphopt.runtimes.runner import Arrays, Target, reported
 
 _DEFAULT_SIGNATURE = "serving_default"
@@ -14,8 +16,11 @@ _DEFAULT_SIGNATURE = "serving_default"
 
 class TfliteRunner:
     def __init__(self, target: Target) -> None:
+        check_installed()
+        from ai_edge_litert.interpreter import Interpreter
+
         with reported("LiteRT cannot load the model"):
-            self._interpreter = interpreter_class()(str(target.path), num_threads=usable_cores())
+            self._interpreter = Interpreter(str(target.path), num_threads=usable_cores())
             self._names = list(self._interpreter.get_signature_list())
         self._entries: dict[str, Any] = {}
 
@@ -69,12 +74,9 @@ class _Unsigned:
         return dict(zip(by_key(info["name"] for info in details), details, strict=True))
 
 
-def interpreter_class() -> Any:
-    try:
-        from ai_edge_litert.interpreter import Interpreter
-    except ImportError:
-        raise missing_package("ai-edge-litert", "graphopt[tflite]") from None
-    return Interpreter
+def check_installed() -> None:
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        raise InputError("Running a TFLite model needs LiteRT. Run: pip install ai-edge-litert")
 
 
 def load(target: Target) -> TfliteRunner:

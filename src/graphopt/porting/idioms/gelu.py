@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import reachable
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
@@ -28,6 +29,7 @@ _TANH_SCALE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 _PROBES = np.array([-30, -4.1, -2.3, -0.9, -0.2, 0.4, 1.3, 2.7, 5.2, 30])
 _EXACT = 0.5 * _PROBES * (1 + _erf(_PROBES / math.sqrt(2)))
 _APPROXIMATE = 0.5 * _PROBES * (1 + np.tanh(_TANH_SCALE * (_PROBES + _CUBIC * _PROBES**3)))
+_SUMS = ("Add", "AddV2", "Sub")
 _MAX_DEPTH = 10
 
 
@@ -48,9 +50,9 @@ def gelu_rule() -> Rule:
 
 
 def is_gelu_part(rw: Rewriter, erf: Node) -> bool:
-    """For a GELU as `gelu_rule` spells it."""
-    products = [p for total in erf.output().readers for p in erf.graph.successors(total)]
-    return len(products) == 1 and _match(rw, products[0]) is not None
+    products = reachable([erf], lambda n: n.output().readers if n is erf or n.op in _SUMS else ())
+    last = [*products, *(r for node in products if node.op == "Mul" for r in node.output().readers)]
+    return any(_match(rw, node) is not None for node in last)
 
 
 def _match(rw: Rewriter, product: Node) -> tuple[Value, Callable[[Rewriter, Value], Value]] | None:

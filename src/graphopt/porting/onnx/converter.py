@@ -43,6 +43,7 @@ def _translated(task: Task) -> Any:
         result = tfonnx.process_tf_graph(
             graph, opset=OPSET, input_names=task.inputs, output_names=task.outputs
         )
+    result.delete_unused_nodes(result.outputs)
     _check_translated(result)
     return result
 

@@ -11,8 +11,8 @@ from graphopt.analysis.facts import Facts
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, attrs, types
 from graphopt.limits import MIB
-from graphopt.porting.idioms.norms import match_norm
 from graphopt.porting.onnx.writer import Writer, declared, element_type
+from graphopt.rewriting import PassContext
 
 _LARGE_MATRIX_BYTES = 4096
 _LARGE_KERNEL_BYTES = 16 * MIB
@@ -41,32 +41,11 @@ def is_large_weight(node: Node) -> bool:
     return attrs.tensor_bytes(tensor) > (_LARGE_MATRIX_BYTES if is_matrix else _LARGE_KERNEL_BYTES)
 
 
-def norm_cut(facts: Facts, node: Node) -> Cut | None:
-    norm = match_norm(facts, node)
-    if norm is None:
-        return None
-
-    def write(writer: Writer, _: Inliner, inputs: list[str], outputs: list[str]) -> None:
-        (x,) = inputs
-        scale, offset = writer.weight(norm.scale, "scale"), writer.weight(norm.offset, "offset")
-        if norm.centred:
-            writer.node("LayerNormalization", [x, scale, offset], outputs, epsilon=norm.epsilon)
-            return
-        # ONNX Runtime fuses exactly this chain.
-        squares = writer.op("Pow", x, writer.constant(2, np.float32))
-        mean = writer.op("ReduceMean", squares, writer.constant([-1]))
-        root = writer.op("Sqrt", writer.op("Add", mean, writer.constant(norm.epsilon, np.float32)))
-        result = writer.op("Mul", scale, writer.op("Div", x, root))
-        result = writer.op("Add", result, offset) if norm.offset.any() else result
-        writer.node("Identity", [result], outputs)
-
-    return Cut([norm.x], [node.output()], write)
-
-
-def loop_cut(facts: Facts, node: Node) -> Cut | None:
+def loop_cut(context: PassContext, node: Node) -> Cut | None:
     """What a loop leaves unchanged is read from outside, so the runtime sees constants as such."""
     if node.op not in op_kinds.LOOPS:
         return None
+    facts = context.facts
     condition, body = calls.bodies(facts.program, node)
     carried = [
         index
@@ -101,9 +80,10 @@ def loop_cut(facts: Facts, node: Node) -> Cut | None:
     return Cut(node.inputs, node.outputs, write, [condition, body])
 
 
-def branch_cut(facts: Facts, node: Node) -> Cut | None:
+def branch_cut(context: PassContext, node: Node) -> Cut | None:
     if node.op not in op_kinds.BRANCHES:
         return None
+    facts = context.facts
     branches = calls.bodies(facts.program, node)
 
     def write(writer: Writer, inline: Inliner, inputs: list[str], outputs: list[str]) -> None:

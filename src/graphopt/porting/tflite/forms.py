@@ -1,6 +1,6 @@
 """Other spellings of the ops that TFLite lacks, or runs slowly."""
 
-from graphopt.ir import Value
+from graphopt.ir import Value, types
 from graphopt.porting.idioms.gelu import is_gelu_part
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
@@ -35,4 +35,13 @@ def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
     return rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
 
 
-RULES = [update_one_row, erf_as_series]
+@rule(Op("Mul", Any("x"), Any("factor")))
+def zeros_of_dynamic_shape(rw: Rewriter, x: Value, factor: Value) -> Value | None:
+    """The converter folds this product into a constant, even where its shape is not known."""
+    known = rw.fact(factor).small
+    if known is None or known.ndim or known != 0 or types.element_count(rw.shape(x)) is not None:
+        return None
+    return rw.op("Fill", rw.op("Shape", x), factor)
+
+
+RULES = [zeros_of_dynamic_shape, update_one_row, erf_as_series]

@@ -1,0 +1,34 @@
+"""`graphopt inspect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("model", type=common.PATH)
+@click.option(
+    "--target",
+    type=click.Choice(["cpu", "no-xla", "onnx", "tflite", "aot"]),
+    help="Name the ops that stand in its way, and the pass that removes each.",
+)
+@click.option("--explain", is_flag=True, help="List every place of each blocking op.")
+@common.handled
+@common.calling
+def inspect(ui: Terminal, call: CallOptions, model: Path, target: Any, explain: bool) -> None:
+    """Show MODEL's signatures, sizes and ops, without running it."""
+    from graphopt.report.porting import inspection_json, inspection_text
+
+    found = graphopt.inspect(model, target, **call)
+    ui.show(inspection_text(found, explain))
+    ui.emit({"ok": True, **inspection_json(found)})
