@@ -52,7 +52,7 @@ def rms_norm_cut(context: PassContext, node: Node) -> Cut | None:
     def write(writer: Writer, _: Inliner, inputs: list[str], outputs: list[str]) -> None:
         # ONNX has no op for it at this version. ONNX Runtime fuses exactly this chain.
         squares = writer.op("Pow", inputs[0], writer.constant(2, np.float32))
-        spread = writer.op("ReduceMean", squares, writer.constant([-1]))
+        spread = writer.op("ReduceMean", squares, axes=[-1])
         root = writer.op("Sqrt", writer.op("Add", spread, writer.constant(small, np.float32)))
         writer.node("Mul", [writer.op("Div", inputs[0], root), writer.weight(scale)], outputs)
 
