@@ -1,9 +1,11 @@
 """Comparing and timing models."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Unpack
 
 from graphopt.errors import InputError
+from graphopt.measure.batches import batch_sizes
 from graphopt.measure.bench import Benchmark, bench_subjects
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
@@ -29,12 +31,18 @@ def verify(
 
 
 def bench(
-    *models: ModelSource, seconds: float | None = None, **options: Unpack[CallOptions]
+    *models: ModelSource,
+    seconds: float | None = None,
+    batch: Iterable[int] | int | str | None = None,
+    **options: Unpack[CallOptions],
 ) -> Benchmark:
-    """Time the models in turns for about `seconds`, and compare each with the first."""
+    """Time the models in turns for about `seconds`, and compare each with the first.
+
+    With `batch`, such as [1, 8, 32], that is done for each of those batch sizes.
+    """
     if not models:
         raise InputError("There is nothing to time. Give at least one model.")
-    request = Request.of(options)
+    request, sizes = Request.of(options), batch_sizes(batch)
     with contextlib.ExitStack() as stack:
         subjects = [stack.enter_context(subject_of(model, request)) for model in models]
-        return bench_subjects(subjects, request, seconds)
+        return bench_subjects(subjects, request, seconds, sizes, tries_new_shape=True)
