@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from graphopt.errors import InputError
 from graphopt.ir import types
+from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import ARGUMENT, CONTROL_RESULT, INTERFACE_OPS, RESULT, Node, Value
 from graphopt.ir.program import Program
@@ -15,6 +16,7 @@ _EXTRA_FIELDS = ("experimental_debug_info", "experimental_type")
 _BODY_FIELDS = ("node_def", "ret", "control_ret")
 
 
+@collected_rarely()
 def read_program(meta_graph: Proto, weights: Weights) -> Program:
     graph_def = meta_graph.graph_def
     shell = _copy_without(meta_graph, "graph_def")
@@ -38,6 +40,7 @@ def read_program(meta_graph: Proto, weights: Weights) -> Program:
     return program
 
 
+@collected_rarely()
 def write_program(program: Program, meta_graph: Proto) -> None:
     """Fill an empty MetaGraphDef."""
     meta_graph.CopyFrom(program.meta)

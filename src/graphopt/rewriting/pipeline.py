@@ -7,6 +7,7 @@ from typing import Any
 from graphopt.analysis.calls import CallGraph
 from graphopt.errors import InputError, PassError
 from graphopt.ir import Graph, Program
+from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
 from graphopt.rewriting.context import PassContext, Settings
@@ -14,6 +15,7 @@ from graphopt.rewriting.registry import SKIP_SITES, Pass
 from graphopt.rewriting.results import PassReport
 
 
+@collected_rarely()
 def run_pass(
     program: Program, definition: Pass, options: Mapping[str, Any], settings: Settings
 ) -> PassReport:
