@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import platform
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Unpack
@@ -16,12 +17,15 @@ from graphopt.measure.paired import SpeedUp
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.verification import Verification
+from graphopt.porting import converting
 from graphopt.tfapi.lazy import tf
 from graphopt.tune.arena import Arena
 from graphopt.tune.finishing import Finding, find_fastest
-from graphopt.tune.outcome import DEFAULT_BUDGET_SECONDS, TENSORFLOW, Goal, Trial
+from graphopt.tune.outcome import DEFAULT_BUDGET_SECONDS, EVERY_TARGET, TENSORFLOW, Goal, Trial
 from graphopt.tune.recipes import Recipe
 from graphopt.tune.schedule import Schedule
+
+_FASTEST = "fastest"
 
 
 @dataclass
@@ -55,6 +59,7 @@ def optimize(
     *,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
+    target: Literal["tensorflow", "onnx", "tflite", "fastest"] = "tensorflow",
     budget: float = DEFAULT_BUDGET_SECONDS,
     calls: int | None = None,
     allow: Literal["exact", "approximate"] = "exact",
@@ -64,24 +69,63 @@ def optimize(
     """Try rewrites for up to `budget` seconds, and keep those that the clock confirms.
 
     With `calls`, or a list of `shapes`, the time spent compiling counts too. `allow="approximate"`
-    admits passes that change the outputs by up to `tolerance` of their scale.
+    admits passes that change the outputs by up to `tolerance` of their scale. With another
+    `target`, `output` is required, and gets the extension of the runtime that was chosen.
     """
     _check(budget, calls, allow, tolerance)
     schedule, request = Schedule(budget), Request.of(options, several_shapes=True)
-    goal = Goal(budget, calls, tolerance, allow == "approximate", request.train, (TENSORFLOW,))
+    outputs = _outputs(output, target, request.train)
+    stem = next(
+        (path.stem for name, path in outputs.items() if path and name != TENSORFLOW), "model"
+    )
+    goal = Goal(
+        budget, calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem
+    )
     request.progress("Reading the model")
     # The worker imports TensorFlow while this process reads the model.
     with contextlib.closing(Arena()) as arena, subject_of(model, request) as original:
         sources = [original.model.source, original.model.given_path]
-        if output is not None:
-            atomic.check_output(Path(output), sources, force)
+        if original.runtime is not None:
+            raise InputError(
+                f"{model} is already converted. Give the SavedModel that it came from."
+            )
+        for path in filter(None, outputs.values()):
+            atomic.check_output(path, sources, force)
         with find_fastest(original, request, goal, schedule, arena) as finding:
             result = _result(finding, goal)
-            if output is not None:
-                request.progress("Writing the result")
-                result.output = result.model.save(output, force=force)
+            result.output = outputs[finding.winner.target]
+            request.progress("Writing the result")
+            if result.output is not None and finding.winner.target == TENSORFLOW:
+                result.model.save(result.output, force=force)
+            elif result.output is not None:
+                with converting.staged(result.output, sources, force) as draft:
+                    for file in finding.winner.subject.path.parent.iterdir():
+                        shutil.copyfile(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed
     return result
+
+
+def _outputs(
+    output: str | os.PathLike[str] | None, target: str, train: bool
+) -> dict[str, Path | None]:
+    """Where the result goes, for each runtime that may win."""
+    if target not in (*EVERY_TARGET, _FASTEST):
+        raise InputError(
+            f"There is no target {target}. Choose from: {', '.join(EVERY_TARGET)}, {_FASTEST}."
+        )
+    if target == TENSORFLOW:
+        return {TENSORFLOW: None if output is None else Path(output)}
+    if train:
+        raise InputError("Only TensorFlow trains. Leave out --target or --train.")
+    if output is None:
+        raise InputError(f"The result for the target {target} may be a file. Give an output path.")
+    suffixes = {
+        name: converting.EXPORTERS[name].suffix for name in EVERY_TARGET if name != TENSORFLOW
+    }
+    path = Path(output)
+    stem = path.with_suffix("") if path.suffix in suffixes.values() else path
+    paths = {TENSORFLOW: stem, **{n: Path(f"{stem}{suffix}") for n, suffix in suffixes.items()}}
+    return {name: path for name, path in paths.items() if target in (name, _FASTEST)}
 
 
 def _check(budget: float, calls: int | None, allow: str, tolerance: float | None) -> None:

@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     help="Where to write the recipe.  [default: OUTPUT.recipe.json]",
 )
 @click.option(
+    "--target",
+    type=click.Choice(["tensorflow", "onnx", "tflite", "fastest"]),
+    default="tensorflow",
+    show_default=True,
+    help="The runtime to tune for. `fastest` picks one too.",
+)
+@click.option(
     "--budget",
     type=float,
     default=300,

@@ -30,9 +30,10 @@ class Candidate:
 class Workshop:
     """Owns the candidates' files."""
 
-    def __init__(self, original: Subject, request: Request, loader: str) -> None:
+    def __init__(self, original: Subject, request: Request, loader: str, stem: str) -> None:
         """`loader` is the one that runs the original."""
         self._original, self._request, self._loader = original, request, loader
+        self._stem = stem
         self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
         self._numbers = itertools.count()
 
@@ -41,14 +42,14 @@ class Workshop:
 
     def write(self, variant: Variant, target: str, deadline: float | None) -> Candidate:
         start = time.monotonic()
-        path = Path(self._scratch.name, str(next(self._numbers)), "model")
+        path = Path(self._scratch.name, str(next(self._numbers)), self._stem)
         path.parent.mkdir()
         if target == TENSORFLOW:
             write_model(variant.model, path, link_side_files=True)
             subject = Subject(path, "the candidate", variant.model, self._request.train)
             loadable = next(t for t in subject.targets() if t.runtime == self._loader)
         else:
-            path = path.with_suffix(EXPORTERS[target].suffix)
+            path = path.with_name(path.name + EXPORTERS[target].suffix)
             timeout = None if deadline is None else max(deadline - start, 0.5)
             convert(variant.model, target, path, self._request, timeout=timeout)
             with subject_of(path, self._request) as subject:

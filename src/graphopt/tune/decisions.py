@@ -14,7 +14,6 @@ Plan: TypeAlias = Mapping[str, Choice]
 """A choice for each decision, by name. One that is left out applies no pass."""
 
 _CONVOLUTIONS = op_kinds.ops("Conv2D DepthwiseConv2dNative")
-_DENSE_CONVOLUTIONS = op_kinds.ops("Conv2D")
 _PRODUCTS = op_kinds.BATCH_MATMULS | op_kinds.ops("MatMul Einsum")
 _LIGHT = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | op_kinds.ops("BiasAdd Softmax Transpose")
 
@@ -56,11 +55,24 @@ WHOLE_MODEL_XLA = "jit-cluster:whole=true"
 _TIDY = (
     "depthwise simplify:share_bodies=true tied-embedding narrow-tokens merge-convs hoist-strides"
 )
-_FOLD = "fold-affine fold-pad"
+_AS_PRODUCTS = "conv-to-matmul unroll-depthwise simplify:share_bodies=true"
+
+
+def _optional(
+    name: str,
+    ops: frozenset[str] | None,
+    *options: Option,
+    targets: tuple[str, ...] = (TENSORFLOW,),
+) -> Decision:
+    """A decision that starts from no pass."""
+    return Decision(name, ops, (Option("", 0.001), *options), targets)
+
 
 DECISIONS = (
-    Decision("tidy", None, (Option(_TIDY, 0.5),), EVERY_TARGET),
+    Decision("serving", None, (Option("drop-training", 0.1),), EVERY_TARGET),
+    Decision("tidying", None, (Option(_TIDY, 0.5),), EVERY_TARGET),
     Decision("gradients", None, (Option("drop-gradients", 0.01),)),
+    Decision("loops", None, (Option("hoist-slices", 0.1), Option("", 0.005)), EVERY_TARGET),
     Decision(
         "activations",
         op_kinds.UNARY,
@@ -69,53 +81,48 @@ DECISIONS = (
             Option("activations layer-norm", 0.05),
         ),
     ),
-    Decision("folding", _LIGHT, (Option(_FOLD, 0.5), Option("fold-pad", 0.01)), EVERY_TARGET),
     Decision(
-        "pointwise",
-        _CONVOLUTIONS,
-        (
-            Option("", 0.01),
-            Option("conv-to-matmul", 0.05),
-            Option("conv-to-matmul", 0.03, by_site=True),
-        ),
+        "folding",
+        _LIGHT,
+        (Option("fold-affine fold-pad", 0.5), Option("fold-pad", 0.01)),
+        EVERY_TARGET,
     ),
-    Decision(
+    _optional(
         "winograd",
-        _DENSE_CONVOLUTIONS,
-        (Option("", 0.001), Option("winograd", 0.2, by_site=True)),
-        (TENSORFLOW, "onnx"),
+        _CONVOLUTIONS,
+        Option("winograd", 0.2, by_site=True),
+        targets=(TENSORFLOW, "onnx"),
     ),
+    _optional("pointwise", _CONVOLUTIONS, Option("conv-to-matmul", 0.02)),
     Decision("flattening", _PRODUCTS, (Option("flatten-dense", 0.05), Option("", 0.002))),
-    Decision(
-        "merging", _PRODUCTS, (Option("", 0.01), Option("merge-products", 0.03)), EVERY_TARGET
-    ),
-    Decision(
+    _optional("merging", _PRODUCTS, Option("merge-products", 0.03), targets=EVERY_TARGET),
+    _optional(
         "layout",
         _PRODUCTS,
-        (
-            Option("", 0.01),
-            Option("weight-layout", 0.2, by_site=True),
-            Option("weight-layout:layout=transposed", 0.05, by_site=True),
-        ),
+        Option("weight-layout", 0.2, by_site=True),
+        Option("weight-layout:layout=transposed", 0.05, by_site=True),
     ),
-    Decision("norms", op_kinds.REDUCTIONS, (Option("", 0.01), Option("fuse-layer-norm", 0.05))),
-    Decision("freezing", None, (Option("", 0.002), Option("freeze:max_bytes=65536", 0.01))),
-    Decision(
+    _optional("norms", op_kinds.REDUCTIONS, Option("fuse-layer-norm", 0.05)),
+    _optional("freezing", None, Option("freeze:max_bytes=65536", 0.01)),
+    _optional(
         "precision",
         _CONVOLUTIONS | _PRODUCTS,
-        (Option("", 0.01), Option("precision:dtype=bfloat16,keep=Depthwise", 0.3)),
+        Option("precision:dtype=bfloat16,keep=Depthwise", 0.3),
     ),
-    Decision(
+    _optional(
         "xla",
         None,
-        (
-            Option("", 0.01),
-            Option("jit-cluster", 0.1),
-            Option("jit-cluster:ops=elementwise", 0.15),
-            Option("jit-cluster:ops=elementwise", 0.05, by_site=True),
-            Option("jit-cluster:ops=no-conv", 0.04),
-            Option("unroll-depthwise jit-cluster:ops=elementwise", 0.06),
-        ),
+        Option(f"{_AS_PRODUCTS} jit-cluster", 0.16),
+        Option("jit-cluster:ops=elementwise", 0.15),
+        Option("jit-cluster:ops=no-depthwise", 0.1),
+        Option("unroll-depthwise jit-cluster:ops=elementwise", 0.06),
+        Option("jit-cluster:ops=elementwise", 0.05, by_site=True),
+        Option("jit-cluster:ops=no-conv", 0.04),
+        Option("jit-cluster:ops=loops", 0.04),
+        Option("jit-cluster", 0.03),
+    ),
+    Decision(
+        "storage", None, (Option("drop-unread-weights", 0.01), Option("store-weights", 0.012))
     ),
 )
 

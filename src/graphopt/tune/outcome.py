@@ -21,6 +21,8 @@ class Goal:
     allow_approximate: bool = False
     trainable_only: bool = False
     targets: tuple[str, ...] = (TENSORFLOW,)
+    file_stem: str = "model"
+    """A large ONNX file refers to its weights' file by name, so candidates bear the final one."""
 
 
 @dataclass(frozen=True)

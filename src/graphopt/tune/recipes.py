@@ -10,6 +10,7 @@ from typing import Any
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.rewriting.options import PassSpec
+from graphopt.tune.outcome import EVERY_TARGET, TENSORFLOW
 
 _FORMAT = "graphopt-recipe"
 VERSION = 1
@@ -22,7 +23,7 @@ class Recipe:
     """Passes in order, and the runtime that they were chosen for."""
 
     passes: tuple[PassSpec, ...]
-    target: str = "tensorflow"
+    target: str = TENSORFLOW
     tolerance: float | None = None
     """The error that its approximate passes were allowed."""
     measured: Mapping[str, Any] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Recipe:
         checks = {
             "passes": isinstance(passes, list) and all(map(_is_pass, passes)),
             "tolerance": tolerance is None or (type(tolerance) in (int, float) and tolerance >= 0),
-            "target": isinstance(target, str),
+            "target": target in EVERY_TARGET,
             "measured": isinstance(measured, dict),
         }
         for key, is_valid in checks.items():

@@ -58,7 +58,9 @@ class Search:
         self._is_random = random_source(original.model.program, signature) is not None
         own_tolerance = default_tolerance(original, signature)
         self.tolerance = own_tolerance if goal.tolerance is None else goal.tolerance
-        self.workshop = Workshop(original, request, self.baseline.entrant.target.runtime)
+        self.workshop = Workshop(
+            original, request, self.baseline.entrant.target.runtime, goal.file_stem
+        )
         self.stock = Candidate(self._variants.original, TENSORFLOW, original, self.baseline.entrant)
         self.trials: list[Trial] = []
         self.finalists = [self.stock]
