@@ -1,15 +1,16 @@
 """Which change to try next. The cost model proposes; the search's clock decides."""
 
-from collections import Counter
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from graphopt.tune.decisions import DECISIONS, Decision, Option, Plan
 from graphopt.tune.outcome import Goal
 
-# A later change can turn a loss into a win, so a move gets another, less urgent, chance.
-_MAX_ATTEMPTS = 2
-_RETRY_DISCOUNT = 0.15
+# A large gain elsewhere can turn a narrow loss into a win, so such a move gets another chance.
+_RETRY_AFTER_GAIN = 1.1
+_RETRY_ABOVE = 0.9
+_RETRY_DISCOUNT = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,23 @@ class Agenda:
             if target in decision.targets
             and option.is_allowed(goal.trainable_only, goal.allow_approximate)
         ]
-        self._attempts: Counter[Move] = Counter()
-        self._tried_on: dict[Move, Plan] = {}
+        # For each move tried, the speed-up of the lane from which it is worth another try.
+        self._retry_from: dict[Move, float] = {}
 
     def opening(self) -> Plan:
         """What wins on most models."""
         return {move.decision.name: move.option.choice for move in reversed(self._moves)}
 
-    def ranked(self, plan: Plan, shares: Mapping[str, float]) -> Iterator[tuple[float, Move]]:
+    def ranked(
+        self, plan: Plan, speed_up: float, shares: Mapping[str, float]
+    ) -> Iterator[tuple[float, Move]]:
         """Each open move, with the share of the time that it may save.
 
         `shares` is each op type's part of the predicted time, or empty without a prediction.
         """
         for move in self._moves:
-            decision, attempts = move.decision, self._attempts[move]
-            if attempts >= _MAX_ATTEMPTS or self._tried_on.get(move) is plan:
+            decision = move.decision
+            if speed_up < self._retry_from.get(move, 0):
                 continue
             if move.option.choice == plan.get(decision.name, ()) and not move.option.by_site:
                 continue
@@ -54,8 +57,12 @@ class Agenda:
                 at_stake = 1.0
             else:
                 at_stake = sum(shares.get(op, 0.0) for op in decision.ops)
-            yield at_stake * move.option.gain * _RETRY_DISCOUNT**attempts, move
+            yield (
+                at_stake * move.option.gain * (_RETRY_DISCOUNT if move in self._retry_from else 1),
+                move,
+            )
 
-    def mark_tried(self, move: Move, plan: Plan) -> None:
-        self._attempts[move] += 1
-        self._tried_on[move] = plan
+    def mark_tried(self, move: Move, speed_up: float, gain: float | None) -> None:
+        """`speed_up` is the lane's afterwards, and `gain` the move's own if it was timed."""
+        may_retry = gain is not None and gain > _RETRY_ABOVE and move not in self._retry_from
+        self._retry_from[move] = speed_up * _RETRY_AFTER_GAIN if may_retry else math.inf

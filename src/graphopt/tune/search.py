@@ -103,17 +103,21 @@ class Search:
             if lane.holder.target == lane.target and (
                 standing >= _WITHIN_REACH or self.best.target == lane.target
             ):
-                for gain, move in lane.agenda.ranked(lane.plan, self._shares(lane)):
+                for gain, move in lane.agenda.ranked(
+                    lane.plan, lane.holder.speed_up, self._shares(lane)
+                ):
                     if gain > 0:
                         yield gain * standing, lane, move
 
     def _try(self, lane: _Lane, move: Move) -> None:
+        earlier = len(self.trials)
         with self._attempt(move.describe(lane.plan), lane.target) as change:
             choice = self._narrowed(lane.plan, move) if move.option.by_site else move.option.choice
             plan = {**lane.plan, move.decision.name: choice}
             if found := self._challenge(change, lane.holder, passes_of(plan), lane.target):
                 lane.holder, lane.plan, lane.shares = found, plan, None
-        lane.agenda.mark_tried(move, lane.plan)
+        gain = next((trial.gain.ratio for trial in self.trials[earlier:] if trial.gain), None)
+        lane.agenda.mark_tried(move, lane.holder.speed_up, gain)
         self._variants.keep_only(lane.holder.variant)
 
     def _narrowed(self, plan: Plan, move: Move) -> tuple[PassSpec, ...]:

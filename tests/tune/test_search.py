@@ -1,0 +1,118 @@
+"""The clock decides which candidate wins, so these assert only what holds whichever does."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphopt
+from graphopt import InputError, Recipe
+from graphopt.rewriting import Any, Op, apply_rules, registry, rule
+from graphopt.tune import decisions, moves
+from graphopt.tune.decisions import Decision, Option
+from graphopt.tune.outcome import EVERY_TARGET
+from tests.support import run, save_model, weights
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    kernel, bias = tf.Variable(weights(3, 3, 4, 8)), tf.Variable(weights(8))
+
+    def layers(x):
+        return tf.tanh(tf.nn.conv2d(x, kernel, 1, "SAME") * 0.3 + bias)
+
+    path = tmp_path_factory.mktemp("search") / "model"
+    return save_model(path, layers, [None, 8, 8, 4], kernel=kernel, bias=bias)
+
+
+@pytest.fixture
+def offering(monkeypatch):
+    """Replaces the search's decisions with one that has the given options."""
+
+    def offer(*options):
+        table = (Decision("only", None, tuple(Option(o, 1) for o in options), EVERY_TARGET),)
+        monkeypatch.setattr(decisions, "DECISIONS", table)
+        monkeypatch.setattr(moves, "DECISIONS", table)
+
+    return offer
+
+
+@pytest.fixture
+def faulty_passes(monkeypatch):
+    graphopt.list_passes()
+    monkeypatch.setattr(registry, "REGISTERED", dict(registry.REGISTERED))
+
+    @graphopt.register_pass("wrong")
+    def wrong(context):
+        apply_rules(context, [rule(Op("Tanh", Any("x")))(lambda rw, x: rw.op("Sigmoid", x))])
+
+    @graphopt.register_pass("crashing")
+    def crashing(context):
+        for graph in context.graphs:
+            for node in graph.find("Tanh"):
+                graph.add_control(graph.add("Abort", "abort"), node)
+                context.applied(node, "abort")
+
+    @graphopt.register_pass("raising")
+    def raising(context):
+        raise ZeroDivisionError("a fault in the pass")
+
+
+def assert_same_outputs(first, second):
+    x = weights(5, 8, 8, 4)
+    np.testing.assert_allclose(*(run(m, x=x)["output_0"] for m in (first, second)), atol=1e-5)
+
+
+def test_the_result_and_its_recipe_compute_the_same(model, tmp_path, cli):
+    shapes = ["--shape", "x=1,8,8,4", "--shape", "x=2,8,8,4"]
+    outcome = cli("optimize", model, "-o", tmp_path / "out", "--budget", 40, *shapes, "--json")
+    report = json.loads(outcome.out)
+    assert (outcome.code, report["output"]) == (0, str(tmp_path / "out"))
+    assert report["calls"] == 1000
+    assert report["shapes"] == [{"x": [1, 8, 8, 4]}, {"x": [2, 8, 8, 4]}]
+    assert "XLA on the whole original" in [trial["change"] for trial in report["trials"]]
+    assert_same_outputs(model, tmp_path / "out")
+    replayed = graphopt.rewrite(model, Recipe.load(report["recipe"]), verify=False)
+    assert replayed.model.to_text() == graphopt.load(tmp_path / "out").to_text()
+
+
+def test_a_faulty_candidate_costs_only_itself(model, offering, faulty_passes):
+    offering("raising", "wrong", "crashing", "fold-affine")
+    result = graphopt.optimize(model)
+    dropped = {t.change: t.reason for t in result.trials if t.verdict == "dropped"}
+    assert "a fault in the pass" in dropped["raising"]
+    assert "failed verification" in dropped["wrong"]
+    assert "crashed" in dropped["crashing"]
+    assert any(trial.change == "fold-affine" and trial.gain for trial in result.trials)
+    assert_same_outputs(model, result.model)
+
+
+def test_another_target_gets_its_extension(model, offering, tmp_path):
+    offering("fold-affine")
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out.tflite")
+    assert (result.output, result.recipe.target) == (tmp_path / "out.onnx", "onnx")
+    assert_same_outputs(model, result.output)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": 0}, "positive number of seconds"),
+        ({"calls": 0}, "at least 1"),
+        ({"allow": "approximate"}, "--tolerance"),
+        ({"target": "tpu"}, "no target tpu"),
+        ({"target": "onnx"}, "output path"),
+        ({"target": "onnx", "train": True}, "Only TensorFlow trains"),
+    ],
+)
+def test_bad_goals_are_refused(model, options, message):
+    with pytest.raises(InputError, match=message):
+        graphopt.optimize(model, **options)
+
+
+def test_the_recipe_may_not_overwrite_anything(model, tmp_path, cli):
+    (tmp_path / "out.recipe.json").write_text("mine")
+    assert "already exists" in cli("optimize", model, "-o", tmp_path / "out").err
+    assert "inside the input" in cli("optimize", model, "--recipe", model / "r.json").err
+    assert (tmp_path / "out.recipe.json").read_text() == "mine"
