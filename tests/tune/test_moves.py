@@ -37,7 +37,7 @@ def test_training_still_starts_from_the_depthwise_kernel():
 def test_the_predicted_time_orders_the_moves():
     agenda = Agenda(Goal(), TENSORFLOW)
     plan = agenda.opening()
-    assert best_move(agenda, plan, {"Conv2D": 1.0}).decision.name == "winograd"
+    assert best_move(agenda, plan, {"Conv2D": 1.0}).decision.name == "xla"
     assert best_move(agenda, plan, {"MatMul": 1.0}).decision.name == "layout"
 
 

@@ -64,9 +64,10 @@ def assert_same_outputs(first, second):
     np.testing.assert_allclose(*(run(m, x=x)["output_0"] for m in (first, second)), atol=1e-5)
 
 
-def test_the_result_and_its_recipe_compute_the_same(model, tmp_path, cli):
+def test_the_result_and_its_recipe_compute_the_same(model, offering, tmp_path, cli):
+    offering("simplify fold-affine", "jit-cluster")
     shapes = ["--shape", "x=1,8,8,4", "--shape", "x=2,8,8,4"]
-    outcome = cli("optimize", model, "-o", tmp_path / "out", "--budget", 40, *shapes, "--json")
+    outcome = cli("optimize", model, "-o", tmp_path / "out", *shapes, "--json")
     report = json.loads(outcome.out)
     assert (outcome.code, report["output"]) == (0, str(tmp_path / "out"))
     assert report["calls"] == 1000

@@ -87,12 +87,6 @@ DECISIONS = (
         (Option("fold-affine fold-pad", 0.5), Option("fold-pad", 0.01)),
         EVERY_TARGET,
     ),
-    _optional(
-        "winograd",
-        _CONVOLUTIONS,
-        Option("winograd", 0.2, by_site=True),
-        targets=(TENSORFLOW, "onnx"),
-    ),
     _optional("pointwise", _CONVOLUTIONS, Option("conv-to-matmul", 0.02)),
     Decision("flattening", _PRODUCTS, (Option("flatten-dense", 0.05), Option("", 0.002))),
     _optional("merging", _PRODUCTS, Option("merge-products", 0.03), targets=EVERY_TARGET),
@@ -109,21 +103,21 @@ DECISIONS = (
         _CONVOLUTIONS | _PRODUCTS,
         Option("precision:dtype=bfloat16,keep=Depthwise", 0.3),
     ),
+    _optional("storage", None, Option("store-weights", 0.012)),
     _optional(
         "xla",
         None,
-        Option(f"{_AS_PRODUCTS} jit-cluster", 0.16),
+        Option(f"winograd {_AS_PRODUCTS} weight-layout:layout=transposed jit-cluster", 0.18),
         Option("jit-cluster:ops=elementwise", 0.15),
-        Option("jit-cluster:ops=no-depthwise", 0.1),
-        Option("unroll-depthwise jit-cluster:ops=elementwise", 0.06),
-        Option("jit-cluster:ops=elementwise", 0.05, by_site=True),
-        Option("jit-cluster:ops=no-conv", 0.04),
-        Option("jit-cluster:ops=loops", 0.04),
-        Option("jit-cluster", 0.03),
+        Option(f"{_AS_PRODUCTS} jit-cluster", 0.1),
+        Option(f"merge-products weight-layout store-weights {WHOLE_MODEL_XLA}", 0.08),
+        Option("jit-cluster:ops=no-depthwise", 0.05),
+        Option("jit-cluster:ops=elementwise", 0.04, by_site=True),
+        Option("jit-cluster:ops=loops", 0.03),
+        Option("jit-cluster:ops=no-conv", 0.02),
+        Option("jit-cluster", 0.005),
     ),
-    Decision(
-        "storage", None, (Option("drop-unread-weights", 0.01), Option("store-weights", 0.012))
-    ),
+    Decision("pruning", None, (Option("drop-unread-weights", 0.01),)),
 )
 
 

@@ -8,6 +8,7 @@ from graphopt.tune.candidates import Candidate
 _OVERRUN = 0.08
 """The share of the budget that finishing a better candidate may add."""
 _CONFIRM_SECONDS = 5.0
+_LONGEST_CONVERSION_SECONDS = 900.0
 
 
 class Schedule:
@@ -44,6 +45,10 @@ class Schedule:
         return min(
             self._end - self._reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
         )
+
+    def last_resort_deadline(self) -> float:
+        """For a conversion without which there would be no result at all."""
+        return time.monotonic() + max(self.left, _LONGEST_CONVERSION_SECONDS)
 
     def site_deadline(self) -> float:
         spare = self.left - self._reserve - statistics.median(self._trial_seconds or [0])

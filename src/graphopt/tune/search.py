@@ -92,6 +92,8 @@ class Search:
         """The opening holds its lane even if it is slower, since later moves build on it."""
         for plan, change in ((lane.agenda.opening(), "the usual rewrites"), ({}, "no rewrites")):
             with self._attempt(change, lane.target):
+                if self._goal.targets == (lane.target,) != (TENSORFLOW,):
+                    self._arena.deadline = self._schedule.last_resort_deadline()
                 opponent = self.best if lane is not self._lanes[0] else self.stock
                 found = self._challenge(change, opponent, passes_of(plan), lane.target, True)
                 lane.holder, lane.plan = found or self.stock, plan
