@@ -11,6 +11,7 @@ from google.protobuf.message import EncodeError
 from graphopt.errors import InputError
 from graphopt.formats.checkpoint import write_checkpoint
 from graphopt.formats.detect import SAVED_MODEL_FILES, Format
+from graphopt.formats.keras_metadata import update_layer_widths
 from graphopt.ir import Program
 from graphopt.ir.protos import write_program
 from graphopt.limits import MAX_PROTO_BYTES
@@ -38,6 +39,7 @@ def write_saved_model(
     _copy_tree(source, folder, rewritten, _link if link_side_files else _copy)
     if weights.changed or weights.removed:
         write_checkpoint(weights, folder / CHECKPOINT_PREFIX)
+        update_layer_widths(programs[0], folder)
 
     saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
     for program in programs:
