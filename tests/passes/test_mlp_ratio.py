@@ -150,7 +150,8 @@ def test_keras_2_traces_and_optimizer_slots_follow(tmp_path, legacy):
     layers = keras2.layers
     model = keras2.Sequential(
         [
-            layers.Dense(16, input_shape=(5, 4), kernel_regularizer="l2"),
+            layers.InputLayer((5, 4), name="x"),
+            layers.Dense(16, kernel_regularizer="l2"),
             layers.Activation("gelu"),
             layers.Dropout(0.1),
             layers.Dense(4),
@@ -167,6 +168,8 @@ def test_keras_2_traces_and_optimizer_slots_follow(tmp_path, legacy):
     assert loaded(X, training=True).shape == X.shape
     assert getattr(loaded, "layer_with_weights-1")(weights(2, 5, 8)).shape == (2, 5, 4)
     assert takes_a_training_step(loaded, list(loaded.trainable_variables), X)
+    (output,) = support.run(tmp_path / "small", x=X).values()
+    np.testing.assert_allclose(keras2.models.load_model(tmp_path / "small")(X), output, atol=1e-5)
 
 
 def test_a_block_in_a_loop_is_ranked_by_norm(tmp_path):
@@ -195,13 +198,29 @@ def test_padding_does_not_move_the_fit(tmp_path):
     path = save_graph(tmp_path / "g.pb", build)
     ids = np.random.default_rng(0).integers(1, 20, (10, 6))
 
-    def output(padding):
-        padded = np.pad(ids, [(0, 0), (0, padding)])
-        feeds = {"ids": padded, "mask": (padded > 0).astype(np.float32)}
+    mask = np.arange(30)[None].repeat(10, 0) < 6
+
+    def output(filler):
+        padded = np.pad(ids, [(0, 0), (0, 24)], constant_values=filler)
+        feeds = {"ids": padded, "mask": mask.astype(np.float32)}
         result = graphopt.rewrite(path, "mlp-ratio:ratio=1", inputs=feeds, verify=False)
+        assert "60 samples (240 padding positions left out)" in result.passes[0].notes[0]
         return support.run(result.model, ids=ids, mask=np.ones(ids.shape))["y"]
 
-    np.testing.assert_allclose(output(50), output(0), atol=1e-3)
+    np.testing.assert_allclose(output(0), output(7), atol=1e-4)
+
+
+def test_the_fit_favours_the_token_that_the_output_reads(tmp_path):
+    def build():
+        hidden = tf.nn.relu(placeholder(None, 8, 4) @ weights(4, 16))
+        tf.identity((hidden @ weights(16, 4) + weights(4))[:, 0], name="y")
+
+    x = weights(100, 8, 4)
+    x[:, 0] = weights(100, 1) / 10 + weights(4)  # Four units are enough for these alone.
+    result = graphopt.rewrite(
+        save_graph(tmp_path / "g.pb", build), "mlp-ratio:ratio=1", inputs={"x": x}
+    )
+    assert result.verification.max_error < 0.15
 
 
 def test_padding_is_found_without_a_mask_and_segments_are_no_mask():

@@ -139,6 +139,26 @@ def test_a_half_precision_export_comes_back(tmp_path, policy, last):
     assert loaded.serve(weights(1, 4, 4, 3)).dtype == (last or policy.removeprefix("mixed_"))
 
 
+@pytest.mark.parametrize(("stored", "wanted"), [(tf.float32, BFLOAT16), (tf.float16, FLOAT32)])
+def test_a_custom_gradient_still_trains(tmp_path, stored, wanted):
+    kernel = tf.Variable(weights(4, 4))
+
+    def swish(x):
+        w = tf.cast(kernel, stored)
+        return tf.cast(tf.nn.silu(tf.cast(x, stored) @ w) @ w, tf.float32)
+
+    def gradient(folder):
+        loaded = tf.saved_model.load(str(folder))
+        with tf.GradientTape() as tape:
+            output = loaded.signatures["serving_default"](x=tf.constant(weights(3, 4)))["output_0"]
+        return tape.gradient(output, loaded.kernel).numpy()
+
+    path = save_model(tmp_path / "model", swish, [None, 4], kernel=kernel)
+    expected = gradient(path)
+    actual = gradient(support.rewrite(path, wanted).save(tmp_path / "result"))
+    np.testing.assert_allclose(actual, expected, atol=0.05 * np.abs(expected).max())
+
+
 def test_widening_a_graph_keeps_half_feeds_fetches_and_bits(tmp_path):
     def build():
         x = placeholder(None, 4, dtype=tf.float16)

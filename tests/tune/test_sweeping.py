@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.report.sweep import sweep_text
 from graphopt.rewriting import PassContext
 from graphopt.tune.grid import grid
 from tests.support import save_model, weights
@@ -50,7 +49,7 @@ def test_an_exact_pass_that_changes_the_outputs_fails_its_row(model, monkeypatch
     (variant,) = result.variants
     assert not result.ok
     assert (variant.drift, variant.latency_seconds) == (pytest.approx(3), None)
-    assert "by=2 failed its check" in list(sweep_text(result))[-1].plain
+    assert "by=2 failed its check" in str(result)
 
 
 def test_values_go_to_the_pass_that_takes_them():

@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from graphopt.analysis import calls
 from graphopt.analysis.entry_points import select_signature, v1_nesting
 from graphopt.analysis.facts import Facts
@@ -18,11 +16,13 @@ from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import stored
-from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Settings
+from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen, Settings
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline
 from graphopt.rewriting.results import PassReport
 from graphopt.runtimes import Arrays, Target
+from graphopt.runtimes.runner import reported
 from graphopt.runtimes.session import SessionRunner
+from graphopt.tfapi.lazy import tf
 
 _BYTES_PER_RUN = 512 << 20
 _OBSERVED_BYTES = 256 << 20
@@ -83,20 +83,47 @@ def observer(model: Model, request: Request) -> Observer | None:
 
     def batches(
         flat: Flattened, probes: Sequence[Probe], feeds: Arrays
-    ) -> Iterator[tuple[slice, list[np.ndarray | None]]]:
+    ) -> Iterator[tuple[slice, list[Seen | None]]]:
         live = calls.CallGraph(flat.program).signature_nodes(flat.signature)
         nesting = v1_nesting(flat.program.main)
         names = [
             value.name if value and value.node in live and not nesting[value.node] else ""
             for value in map(flat.tensor_at, probes)
         ]
-        if any(names):
-            fetches = flat.fetching(list(filter(None, names)))
+        if tensors := list(filter(None, names)):
             with flat.running(model) as runner:
+                gradients = _gradients(runner, flat, tensors, feeds)
+                fetches = flat.fetching([*tensors, *gradients.values()])
                 for rows, arrays in _in_batches(runner, fetches, feeds, request):
-                    yield rows, [arrays.get(name) for name in names]
+                    seen = {t: Seen(arrays[t], arrays.get(gradients.get(t, ""))) for t in tensors}
+                    yield rows, [seen.get(name) for name in names]
 
     return observe
+
+
+def _gradients(
+    runner: SessionRunner, flat: Flattened, tensors: list[str], feeds: Arrays
+) -> dict[str, str]:
+    """Adds the backward pass to the Session's graph. Empty when it cannot be built or run."""
+    graph, signature = runner.session.graph, flat.signature
+    outputs = [ref.tensor for ref in signature.outputs.values() if ref.dtype in types.FLOATS]
+    try:
+        with reported("The model has no gradient"), graph.as_default():
+            ends = [graph.get_tensor_by_name(name) for name in outputs]
+            pulls = [tf.random.stateless_normal(tf.shape(y), [0, 0], dtype=y.dtype) for y in ends]
+            found = tf.gradients(ends, [graph.get_tensor_by_name(t) for t in tensors], pulls)
+            names = {
+                tensor: tf.convert_to_tensor(gradient).name
+                for tensor, gradient in zip(tensors, found, strict=True)
+                if gradient is not None
+            }
+        is_batched = example_count(signature, feeds) is not None
+        runner.run(
+            flat.fetching([*names.values()]), examples(feeds, slice(1)) if is_batched else feeds
+        )
+    except RunError:
+        return {}
+    return names
 
 
 def _in_batches(

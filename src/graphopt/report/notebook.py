@@ -14,7 +14,9 @@ from graphopt.report import text
 from graphopt.report.accelerated import accelerated_text
 from graphopt.report.benchmark import benchmark_text
 from graphopt.report.passes import pass_text
+from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
+from graphopt.tune.sweeping import Sweep
 
 _WIDTH = 110
 _FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</pre>'
@@ -34,6 +36,7 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Accelerated: accelerated_text,
     Benchmark: benchmark_text,
     RewriteResult: _rewrite_text,
+    Sweep: sweep_text,
     Verification: verification_text,
 }
 

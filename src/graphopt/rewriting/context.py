@@ -27,9 +27,15 @@ class Probe(NamedTuple):
     slot: int
 
 
+class Seen(NamedTuple):
+    value: np.ndarray
+    gradient: np.ndarray | None
+    """Of a random sum of the outputs. None where the model cannot be differentiated."""
+
+
 class Observation(NamedTuple):
     feeds: Mapping[str, np.ndarray]
-    batches: Iterable[tuple[slice, list[np.ndarray | None]]]
+    batches: Iterable[tuple[slice, list[Seen | None]]]
     """Rows of the feeds, and each probe's value on them. None inside a loop or a branch."""
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.analysis.parameter_count import parameter_count
+from graphopt.display import Displayed
 from graphopt.errors import RunError
 from graphopt.measure.bench import SECONDS_PER_MODEL, bench_subjects
 from graphopt.measure.compare import compare
@@ -48,7 +49,7 @@ class Variant:
 
 
 @dataclass
-class Sweep:
+class Sweep(Displayed):
     original: Variant
     variants: list[Variant]
     timed_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)

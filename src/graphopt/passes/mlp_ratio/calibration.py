@@ -1,6 +1,5 @@
 """Gathers the second moments of each block's hidden units on the user's inputs."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,21 +8,37 @@ from graphopt.passes.mlp_ratio.blocks import Block
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.context import Probe
 
+# What every sample weighs, beside a mean of one for its effect on the outputs.
+_BASE_WEIGHT = 0.1
+_POWER = 1
+
 
 class Moments:
-    """Sums over samples, from which any linear fit between the units follows."""
+    """Weighted sums over samples, from which any linear fit between the units follows."""
 
     def __init__(self, width: int) -> None:
         self.count = 0
         self.padding = 0
+        self.weight = 0.0
         self.sums = np.zeros(width)
         self.products = np.zeros((width, width))
+        self.sensitivity = np.zeros(width)
+        """How much the outputs depend on each unit; zeros where that is not known."""
 
-    def add(self, samples: np.ndarray) -> None:
-        samples = samples[np.isfinite(samples).all(axis=1)].astype(np.float32, copy=False)
+    def add(self, samples: np.ndarray, gradients: np.ndarray | None) -> None:
+        """A classifier may read one token in a hundred, so samples count by their gradients."""
+        finite = np.isfinite(samples).all(axis=1)
+        samples, weights = samples[finite], np.ones(finite.sum(), np.float32)
+        squares = np.square(0 if gradients is None else gradients[finite], dtype=np.float64)
+        if 0 < (total := squares.sum()) < np.inf:
+            self.sensitivity += squares.sum(axis=0) * len(samples) / total
+            effects = np.sqrt(squares.sum(axis=1)) ** _POWER
+            weights = (_BASE_WEIGHT + effects / effects.mean()).astype(np.float32)
+        scaled = samples * np.sqrt(weights)[:, None]
         self.count += len(samples)
-        self.sums += samples.sum(axis=0, dtype=np.float64)
-        self.products += samples.T @ samples
+        self.weight += float(weights.sum())
+        self.sums += weights @ samples
+        self.products += scaled.T @ scaled
 
 
 def calibrate(context: PassContext, blocks: Sequence[Block]) -> dict[Block, Moments]:
@@ -36,20 +51,25 @@ def calibrate(context: PassContext, blocks: Sequence[Block]) -> dict[Block, Mome
     moments = {block: Moments(block.width) for block in blocks}
     observation = observe(context.program, probes)
     masks = real_positions(observation.feeds)
-    for rows, arrays in observation.batches:
-        for (block, layer), array in zip(watched, arrays, strict=True):
-            if array is None:
-                continue
-            samples = np.moveaxis(array, layer.source.axis, -1)
-            real = _real_samples([mask[rows] for mask in masks], samples.shape[:-1])
-            moments[block].add(samples.reshape(-1, block.width)[real])
-            moments[block].padding += int((~real).sum())
+    for rows, found in observation.batches:
+        for (block, layer), seen in zip(watched, found, strict=True):
+            if seen is not None:
+                real = _real_samples([mask[rows] for mask in masks], seen.value.size // block.width)
+                axis, gradient = layer.source.axis, seen.gradient
+                gradients = None if gradient is None else _samples(gradient, axis, real)
+                moments[block].add(_samples(seen.value, axis, real), gradients)
+                moments[block].padding += int((~real).sum())
     return {block: found for block, found in moments.items() if found.count}
 
 
-def _real_samples(masks: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    fitting = [mask.ravel() for mask in masks if mask.size == math.prod(shape)]
-    return np.any(fitting, axis=0) if fitting else np.ones(math.prod(shape), bool)
+def _samples(array: np.ndarray, axis: int, real: np.ndarray) -> np.ndarray:
+    rows = np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis])
+    return rows[real].astype(np.float32, copy=False)
+
+
+def _real_samples(masks: list[np.ndarray], count: int) -> np.ndarray:
+    fitting = [mask.ravel() for mask in masks if mask.size == count]
+    return np.asarray(np.any(fitting, axis=0)) if fitting else np.ones(count, bool)
 
 
 def real_positions(feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import RESULT, Graph, Node, types
 from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.object_graph import exported_specs
 from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.specialising import retarget
@@ -35,6 +36,9 @@ class _Widening:
         has_checkpoint = self.program.weights.prefix is not None
         self.owns_variables = has_checkpoint and not context.settings.shares_weights
         signatures = list(self.program.signatures.values()) or [context.signature]
+        library = self.program.meta.graph_def.library
+        names = {gradient.gradient_func for gradient in library.registered_gradients}
+        self.gradients = {f for name, f in self.program.functions.items() if name in names}
         self.fetched = {ref.node_name for s in signatures for ref in s.outputs.values()}
 
     def run(self) -> None:
@@ -79,6 +83,8 @@ class _Widening:
         exported = program.meta.object_graph_def.concrete_functions
         found = []
         for function in reversed(call_graph.bottom_up):
+            if function in self.gradients:
+                continue
             callers = call_graph.callers[function]
             plain = [n for n in callers if function in calls.bodies(program, n)]
             if function.name not in exported and len(plain) == len(callers):
@@ -200,6 +206,10 @@ class _Widening:
             if self.owns_variables or types.dtype_name(arg.type) != "resource":
                 for held in arg.handle_data:
                     held.dtype = self._wide(held.dtype)
+        if function in self.gradients:
+            inputs, outputs = range(len(function.arguments)), range(len(function.results))
+            for spec in exported_specs(self.program, function, inputs, outputs):
+                spec.dtype = self._wide(spec.dtype)
         for listed in header.arg_attr.values() if self.owns_variables else ():
             for attr in listed.attr.values():
                 self._widen_attr(attr)
