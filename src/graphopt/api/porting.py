@@ -16,6 +16,7 @@ from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
 from graphopt.measure.verification import Verification
 from graphopt.porting import converting, support
+from graphopt.porting.aot import HEADER
 from graphopt.porting.exporting import export_checked
 from graphopt.porting.inspection import Inspection, inspect_model
 from graphopt.porting.serving import signature_of
@@ -73,7 +74,7 @@ def export(
     original = model_of(model, request)
     select_signature(original.program, request.signature)
     sources = [original.source, original.given_path]
-    atomic.check_output(path, sources, force)
+    atomic.check_output(path, sources, force, [HEADER] if to == "aot" else [])
     verification = None
     with contextlib.ExitStack() as stack:
         draft = stack.enter_context(converting.staged(path, sources, force))

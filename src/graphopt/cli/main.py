@@ -8,6 +8,8 @@ import click
 
 import graphopt
 from graphopt.cli.bench import bench
+from graphopt.cli.export import export
+from graphopt.cli.inspect import inspect
 from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
 from graphopt.cli.rewrite import rewrite
@@ -20,6 +22,8 @@ _INTERRUPTED = 130
 COMMANDS = [
     optimize,
     rewrite,
+    inspect,
+    export,
     verify,
     bench,
     sweep,

@@ -19,8 +19,13 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _unfinished: set[Path] = set()
 
 
-def check_output(output: Path, inputs: Iterable[Path], force: bool) -> None:
-    """Refuse an output that would change an input or destroy something unasked."""
+def check_output(
+    output: Path, inputs: Iterable[Path], force: bool, markers: Iterable[str] = ()
+) -> None:
+    """Refuse an output that would change an input or destroy something unasked.
+
+    A folder counts as a model if it is a SavedModel, or holds a file named in `markers`.
+    """
     target = output.resolve()
     for source in (path.resolve() for path in inputs):
         if target == source or (target.exists() and source.exists() and target.samefile(source)):
@@ -37,7 +42,9 @@ def check_output(output: Path, inputs: Iterable[Path], force: bool) -> None:
         return
     if not force:
         raise InputError(f"{output} already exists. Replace it with --force, or choose another.")
-    if target.is_dir() and not any((target / name).exists() for name in SAVED_MODEL_FILES):
+    if target.is_dir() and not any(
+        (target / name).exists() for name in (*SAVED_MODEL_FILES, *markers)
+    ):
         raise InputError(
             f"{output} is a folder of other files, not a model, so --force does not replace it. "
             "Choose another output."

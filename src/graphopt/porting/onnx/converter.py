@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from graphopt.errors import RunError
 from graphopt.tfapi.lazy import graph_pb2, tf
 
-# From 18 on, tf2onnx no longer moves transposes across reductions, or finds global pooling.
+# From 18 on, tf2onnx no longer finds global pooling, which ONNX Runtime has fast kernels for.
 OPSET = 17
 # It tries out every decomposition on random data, and ONNX Runtime has an Einsum of its own.
 _SKIPPED_OPTIMIZER = "einsum_optimizer"
