@@ -1,6 +1,5 @@
 """The callable that `accelerate` returns."""
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,16 +41,14 @@ class Accelerated(Displayed):
         """What the search tried."""
         self._source, self._steps, self._tolerance = source, list(steps), tolerance
         self._functions = {trace.original: trace.function}
-        self._loops = Loops(original, weakref.proxy(self)) if hasattr(original, "fit") else None
-        # AutoGraph has no business in the rewriting of a new trace.
-        self._dispatch = tf.autograph.experimental.do_not_convert(self._call)
+        self._loops = Loops(original, self) if hasattr(original, "fit") else None
 
     def __repr__(self) -> str:
         passes = ", ".join(report.name for report in self.passes if report.applied_sites)
         return f"<Accelerated {type(self.original).__name__}: {passes or 'unchanged'}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatch(args, kwargs)
+        return self._call(args, kwargs)
 
     @property
     def trainable_variables(self) -> list[Any]:
@@ -75,6 +72,7 @@ class Accelerated(Displayed):
             raise InputError(f"Only a Keras model has {method}. Call the result in your own loop.")
         return self._loops.run(method, args, kwargs)
 
+    @concrete.without_autograph
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self._source.call(args, kwargs)
         if call is None:

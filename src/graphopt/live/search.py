@@ -1,28 +1,24 @@
-"""Finds the passes that make a live call fastest.
+"""Finds the passes that make a live call fastest, among the trainable ones that `optimize` tries.
 
 It measures in the caller's process, which may hold the only device that fits the model.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphopt.analysis import op_kinds
+from graphopt.analysis import calls, op_kinds
 from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_trial
 from graphopt.measure.paired import SpeedUp, interleave
 from graphopt.measure.verification import Verification
+from graphopt.rewriting.options import PassSpec
 from graphopt.tune.applying import Step, resolve
+from graphopt.tune.decisions import DECISIONS, Option, Plan, passes_of
+from graphopt.tune.outcome import TENSORFLOW
 
-_COMPILE_ALL = ["simplify", "jit-cluster"]
-# Each stage starts from the best so far. Its alternatives exclude each other.
-_STAGES: list[list[list[str]]] = [
-    [["depthwise"]],
-    [["simplify"]],
-    [["simplify", "jit-cluster:ops=elementwise"], _COMPILE_ALL],
-]
-_SECONDS_PER_COMPARISON = 1.0
+_SECONDS_PER_RACE = 1.0
 _ROUNDS = 6
 
 
@@ -36,6 +32,7 @@ class Attempt:
 
 @dataclass
 class Found:
+    plan: Plan
     steps: list[Step]
     trial: Trial
     verification: Verification
@@ -46,47 +43,67 @@ class Found:
 def search(
     trace: Trace, arguments: Sequence[Any], train: bool, budget: float, tolerance: float | None
 ) -> Found:
-    """No attempt starts after `budget` seconds, except the first."""
+    """Each change starts from the best so far. Only the first may start after `budget` seconds."""
     deadline = time.monotonic() + budget
     stock = Trial(trace, arguments, train)
-    best = Found([], stock, check_trial(stock, stock, tolerance))
+    best = Found({}, [], stock, check_trial(stock, stock, tolerance))
     attempts: list[Attempt] = []
-    for stage in _STAGES:
-        start = best
-        for passes in stage:
-            if attempts and time.monotonic() > deadline:
-                attempts.append(Attempt(passes, None, "the budget was spent"))
-                continue
-            if train and passes == _COMPILE_ALL and _has_loops(trace):
-                attempts.append(Attempt(passes, None, "a compiled loop has no gradient"))
-                continue
-            steps = [step for step in resolve(passes) if step not in start.steps]
-            rewritten = start.trial.trace.rewritten(steps)
-            if not rewritten.reports[-1].applied_sites:
-                continue
-            trial = Trial(rewritten, arguments, train)
-            verification = check_trial(stock, trial, tolerance)
-            if not verification.ok:
-                attempts.append(Attempt(passes, None, verification.failures[0]))
-                continue
-            speed_up = _race(best.trial, trial)
-            attempts.append(Attempt(passes, speed_up, "kept" if _wins(speed_up) else "no faster"))
-            if _wins(speed_up):
-                best = Found([*start.steps, *steps], trial, verification)
+    seen: set[tuple[str, ...]] = {()}
+    for change in _changes():
+        if attempts and time.monotonic() > deadline:
+            break
+        plan = {**best.plan, **change}
+        steps = resolve(passes_of(plan))
+        if steps == best.steps:
+            continue
+        rewritten = trace.rewritten(steps)
+        names = tuple(
+            str(step.spec)
+            for step, report in zip(steps, rewritten.reports, strict=True)
+            if report.applied_sites
+        )
+        if names in seen or (train and _compiled_loops(rewritten) > _compiled_loops(trace)):
+            continue
+        seen.add(names)
+        trial = Trial(rewritten, arguments, train)
+        verification = check_trial(stock, trial, tolerance)
+        speed_up = _race(best.trial, trial) if verification.ok else None
+        if speed_up is None:
+            attempts.append(Attempt(list(names), None, verification.failures[0]))
+        elif speed_up.ratio > 1 and not speed_up.within_noise:
+            attempts.append(Attempt(list(names), speed_up, "kept"))
+            best = Found(plan, steps, trial, verification)
+        else:
+            attempts.append(Attempt(list(names), speed_up, "no faster"))
     # The races that chose the winner flatter it, so a fresh one gives the figure.
     best.speed_up = _race(stock, best.trial) if best.steps else SpeedUp(1.0, 1.0, 1.0)
     best.attempts = attempts
     return best
 
 
-def _has_loops(trace: Trace) -> bool:
-    return any(graph.find(*op_kinds.LOOPS) for graph in trace.program.graphs)
+def _changes() -> Iterator[Plan]:
+    """The likeliest gain alone, what wins on most models together, then each other option."""
+    allowed: dict[str, list[Option]] = {
+        decision.name: [o for o in decision.options if o.is_allowed(True, False) and not o.by_site]
+        for decision in DECISIONS
+        if TENSORFLOW in decision.targets
+    }
+    usual = {name: options[0].choice for name, options in allowed.items() if options}
+    singles = [(name, option) for name, options in allowed.items() for option in options]
+    singles.sort(key=lambda single: -single[1].gain)
+    tidying = DECISIONS[0].name
+    yield {tidying: (PassSpec("depthwise", {}),)}
+    yield usual
+    # Most passes find their patterns only in a tidied graph.
+    yield from ({tidying: usual[tidying], name: option.choice} for name, option in singles)
+
+
+def _compiled_loops(trace: Trace) -> int:
+    """Their gradients need lists that cannot leave XLA, and fail under some tapes only."""
+    program = trace.program
+    compiled = [f for f in program.functions.values() if calls.header_flag(f, calls.MUST_COMPILE)]
+    return sum(len(f.find(*op_kinds.LOOPS)) for f in calls.CallGraph(program).below(compiled))
 
 
 def _race(first: Trial, second: Trial) -> SpeedUp:
-    second.time(1)  # An XLA cluster compiles on its second call.
-    return SpeedUp.of(*interleave([first.time, second.time], _SECONDS_PER_COMPARISON, _ROUNDS))
-
-
-def _wins(speed_up: SpeedUp) -> bool:
-    return speed_up.ratio > 1 and not speed_up.within_noise
+    return SpeedUp.of(*interleave([first.time, second.time], _SECONDS_PER_RACE, _ROUNDS))

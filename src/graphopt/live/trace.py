@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Program, Weights
 from graphopt.ir.protos import read_program, write_program
 from graphopt.live.custom_gradients import detach_custom_gradients
@@ -76,7 +75,7 @@ class Trace:
 
 
 def _random_nodes(program: Program) -> list[Node]:
-    return [node for graph in program.graphs for node in graph.find(*op_kinds.RANDOM)]
+    return [node for graph in program.graphs for node in graph if node.attr("seed2") is not None]
 
 
 def _served(graph_def: Proto, name: str) -> Proto:
