@@ -110,6 +110,8 @@ def test_variables_in_nested_loops_and_branches_get_gradients(kernel):
 
     fast = graphopt.accelerate(function, (X,), ["simplify"], verify=False)
     np.testing.assert_allclose(*gradients(fast, kernel), *gradients(function, kernel), atol=1e-4)
+    # A new shape is traced inside the call, where AutoGraph must still be on.
+    np.testing.assert_allclose(tf.function(fast)(X[:1]), function(X)[:1], atol=1e-4)
 
 
 def test_a_method_with_an_input_signature_takes_lists():
@@ -187,6 +189,7 @@ def test_the_search_keeps_what_the_clock_prefers(kernel, monkeypatch, ratio, kep
         return SpeedUp(found, found, found)
 
     monkeypatch.setattr(search, "_race", race)
+    monkeypatch.setattr(search, "DECISIONS", search.DECISIONS[:3])
     fast = graphopt.accelerate(lambda x: tf.tanh(grouped(x, kernel)), (X,), train=True)
     assert [report.name for report in fast.passes] == kept
     np.testing.assert_allclose(fast(X), tf.tanh(grouped(X, kernel)), atol=1e-4)

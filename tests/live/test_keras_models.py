@@ -71,8 +71,10 @@ def test_fit_trains_alike_and_leaves_the_model_as_it_was(framework, tmp_path):
     fast = graphopt.accelerate(model, (IMAGES[:2],), ["depthwise"], train=True)
     options = {"batch_size": 9, "epochs": 4, "shuffle": False, "verbose": 0}
     kind, used = type(model), []
-    dispatch = fast._dispatch
-    fast._dispatch = lambda *call: used.append(True) or dispatch(*call)
+    dispatch = fast._call
+    fast._call = tf.autograph.experimental.do_not_convert(
+        lambda *call: used.append(True) or dispatch(*call)
+    )
     actual = fast.fit(IMAGES, LABELS, **options).history["loss"]
     assert used
     expected = plain.fit(IMAGES, LABELS, **options).history["loss"]

@@ -1,6 +1,8 @@
 """The public surface. `graphopt` re-exports exactly these names."""
 
+from graphopt.advice.results import Advice
 from graphopt.api.accelerating import accelerate
+from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
@@ -21,6 +23,7 @@ from graphopt.tune.sweeping import Sweep
 
 __all__ = [
     "Accelerated",
+    "Advice",
     "Benchmark",
     "CheckError",
     "ExportResult",
@@ -38,6 +41,7 @@ __all__ = [
     "Verification",
     "VerificationError",
     "accelerate",
+    "advise",
     "bench",
     "export",
     "inspect",

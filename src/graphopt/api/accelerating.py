@@ -1,5 +1,6 @@
 """Rewriting a model or function of the running program."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -37,8 +38,15 @@ def accelerate(
     """
     steps = [] if passes is None else _live_steps(passes)
     source = _source_of(model_or_function)
-    args = example_args if isinstance(example_args, tuple) else (example_args,)
-    mode = {"training": True} if train and len(args) == 1 and keras_of(model_or_function) else {}
+    is_keras = isinstance(source, KerasSource)
+    # To Keras, a list is one argument: the inputs of a model that has several.
+    is_packed = isinstance(example_args, tuple if is_keras else (tuple, list))
+    args = tuple(example_args) if is_packed else (example_args,)
+    mode = (
+        {"training": True}
+        if train and is_keras and _takes_training(model_or_function, args)
+        else {}
+    )
     try:
         call = source.call(args, {**mode, **(example_kwargs or {})})
         if call is None:
@@ -72,6 +80,11 @@ def accelerate(
     )
     fast.speed_up, fast.attempts = found.speed_up, found.attempts
     return fast
+
+
+def _takes_training(model: Any, args: tuple[Any, ...]) -> bool:
+    """False when the example gives it by position."""
+    return "training" not in list(inspect.signature(model.call).parameters)[: len(args)]
 
 
 def _raised_in(error: Exception) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 import graphopt
+from graphopt.cli.advise import advise
 from graphopt.cli.bench import bench
 from graphopt.cli.export import export
 from graphopt.cli.inspect import inspect
@@ -26,6 +27,7 @@ COMMANDS = [
     export,
     verify,
     bench,
+    advise,
     sweep,
     passes,
 ]

@@ -6,12 +6,14 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
+from graphopt.advice.results import Advice
 from graphopt.api.rewriting import RewriteResult
 from graphopt.live.accelerated import Accelerated
 from graphopt.measure.bench import Benchmark
 from graphopt.measure.verification import Verification
 from graphopt.report import text
 from graphopt.report.accelerated import accelerated_text
+from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
 from graphopt.report.passes import pass_text
 from graphopt.report.sweep import sweep_text
@@ -34,6 +36,7 @@ def _rewrite_text(result: RewriteResult) -> Iterator[RenderableType]:
 
 _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Accelerated: accelerated_text,
+    Advice: advice_text,
     Benchmark: benchmark_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,

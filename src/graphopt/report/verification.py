@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from graphopt.measure.compare import Difference
 from graphopt.measure.verification import Verification
 from graphopt.report import text
+from graphopt.runtimes.training import GRADIENT
 
 _MAX_FAILURES = 8
 
@@ -23,8 +24,11 @@ def verification_text(result: Verification) -> Iterator[RenderableType]:
         yield from (text.line(f"  {failure}") for failure in result.failures[:_MAX_FAILURES])
         return
     loaders = " and ".join({comparison.runtime: None for comparison in result.comparisons})
-    verdict = "Drift: outputs move by" if result.drift_expected else "Verified: outputs agree to"
-    yield text.line(f"{verdict} {result.max_error:.2g} of their scale ({loaders}).", "green")
+    has_gradients = any(found.name.startswith(GRADIENT) for found in result.differences)
+    what = "outputs and gradients" if has_gradients else "outputs"
+    verdict = f"Drift: {what} move by" if result.drift_expected else f"Verified: {what} agree to"
+    if result.comparisons:
+        yield text.line(f"{verdict} {result.max_error:.2g} of their scale ({loaders}).", "green")
     checked = sum(check.difference is not None for check in result.regions)
     if result.regions:
         unchecked = len(result.regions) - checked

@@ -17,14 +17,16 @@ GRADIENT = "gradient of "
 
 
 class TrainingRunner(Tf2Runner):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, compiled: bool = False) -> None:
         super().__init__(target)
+        self._compiled = compiled
         self._steps: dict[str, Any] = {}
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         with reported("The training step fails"):
             if signature.name not in self._steps:
-                self._steps[signature.name] = _traced_step(self.loaded.signatures[signature.name])
+                function = self.loaded.signatures[signature.name]
+                self._steps[signature.name] = _traced_step(function, self._compiled)
             outputs, gradients = self._steps[signature.name](to_tensors(feeds))
             # Gradients are as large as the model, and a real step does not copy them.
             return {**to_arrays(outputs), **{k: np.asarray(g) for k, g in gradients.items()}}
@@ -69,7 +71,7 @@ def by_name(variables: Iterable[Any]) -> dict[str, Any]:
     return named
 
 
-def _traced_step(function: Any) -> Any:
+def _traced_step(function: Any, compiled: bool) -> Any:
     variables = by_name(v for v in function.trainable_variables if v.dtype.is_floating)
 
     def step(feeds: dict[str, Any]) -> tuple[Any, dict]:
@@ -77,7 +79,9 @@ def _traced_step(function: Any) -> Any:
 
     # One trace serves every input shape, as it does in the forward pass.
     specs = dict(function.structured_input_signature[1] or {})
-    traced = tf.function(step, autograph=False, input_signature=[specs] if specs else None)
+    traced = tf.function(
+        step, [specs] if specs else None, autograph=False, jit_compile=compiled or None
+    )
     if not variables or (specs and not traced.get_concrete_function().structured_outputs[1]):
         raise RunError(
             "No floating-point output depends on a trainable variable, so there is nothing to "

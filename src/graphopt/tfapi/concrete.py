@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from graphopt.tfapi.lazy import LazyModule, Proto, tf
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _concrete: Any = LazyModule("tensorflow.python.eager.polymorphic_function.concrete_function")
 _arguments: Any = LazyModule("tensorflow.python.eager.polymorphic_function.function_type_utils")
@@ -15,6 +17,12 @@ _while: Any = LazyModule("tensorflow.python.ops.while_v2")
 _cond: Any = LazyModule("tensorflow.python.ops.cond_v2")
 _ops: Any = LazyModule("tensorflow.python.framework.ops")
 _custom_gradient: Any = LazyModule("tensorflow.python.ops.custom_gradient")
+
+
+def without_autograph(function: F) -> F:
+    """Unlike `do_not_convert`, it leaves AutoGraph on for any `tf.function` that it traces."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
 
 
 def library_of(function: Any) -> tuple[Proto, dict[str, Any]]:

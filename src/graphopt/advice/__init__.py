@@ -1,0 +1,1 @@
+"""Measures whether XLA or mixed precision helps a model, and says why."""

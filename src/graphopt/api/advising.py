@@ -1,0 +1,42 @@
+"""Whether XLA or mixed precision helps."""
+
+from typing import Unpack
+
+from graphopt.advice.judging import judge
+from graphopt.advice.measuring import Comparison
+from graphopt.advice.reasons import reasons
+from graphopt.advice.results import Advice
+from graphopt.errors import InputError
+from graphopt.measure.randomness import random_source
+from graphopt.measure.request import CallOptions, Request
+from graphopt.measure.subject import ModelSource, subject_of
+from graphopt.tune.applying import apply_steps, resolve
+
+
+def advise(
+    model: ModelSource,
+    *,
+    calls: int | None = None,
+    budget: float = 180.0,
+    **options: Unpack[CallOptions],
+) -> Advice:
+    """Measure the model plain, under XLA, clustered, in mixed precision and in combinations.
+
+    `shapes` may be a list, with one mapping for each shape that the model will meet. With `calls`,
+    compile time counts; without, the steady step decides. After about `budget` seconds, each
+    setup meets only three of the shapes, and its compile figures are scaled up from them.
+    """
+    if calls is not None and calls < 1:
+        raise InputError(f"--calls is {calls}. Give the number of calls to come, at least 1.")
+    if not 0 <= budget < float("inf"):
+        raise InputError(f"--budget is {budget}. Give a number of seconds.")
+    request = Request.of(options, several_shapes=True)
+    with subject_of(model, request) as subject:
+        advice = Comparison(subject, request, budget).run(calls)
+        signature = subject.signature(request.signature)
+        judge(advice, is_repeatable=random_source(subject.model.program, signature) is None)
+        (depthwise,) = apply_steps(
+            subject.model.copy(), resolve("depthwise"), Request(signature=request.signature), False
+        )
+    advice.reasons = list(reasons(advice, depthwise.applied))
+    return advice

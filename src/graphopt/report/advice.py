@@ -1,0 +1,57 @@
+"""The table and the words of `advise`."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import RenderableType
+
+from graphopt.advice.results import PLAIN, Advice, Setup
+from graphopt.report import text
+from graphopt.report.benchmark import speed_up_json
+
+_HEADINGS = ["Setup", "Step", "Speed-up", "Compile", "Recompilations", "Peak memory", "Break-even"]
+
+
+def advice_text(advice: Advice) -> Iterator[RenderableType]:
+    what = "Forward and backward pass" if advice.train else "Forward pass"
+    count = len(advice.shapes)
+    shapes = f"{count} shapes, such as " if count > 1 else ""
+    yield text.line(f"{what} on {shapes}{text.shapes(advice.shapes[0]) or 'no inputs'}")
+    headings = [*_HEADINGS, *([f"{advice.calls:,} calls"] if advice.calls else [])]
+    yield text.table(headings, [_row(setup, count) for setup in advice.setups])
+    if any(s.measurement and s.measurement.shapes_run < count for s in advice.setups):
+        yield text.line("~ is scaled up from the shapes that were run.", "dim")
+    for setup in advice.setups:
+        if setup.problem and not any(setup.problem in reason for reason in advice.reasons):
+            yield text.line(f"{setup.name}: {setup.problem}.", "dim")
+    yield text.line(advice.reasons[0], "bold")
+    yield from (text.line(f"- {reason}") for reason in advice.reasons[1:])
+
+
+def advice_json(advice: Advice) -> dict[str, Any]:
+    return {**dataclasses.asdict(advice), "setups": [_setup_json(s) for s in advice.setups]}
+
+
+def _row(setup: Setup, shape_count: int) -> list[str]:
+    found, calls = setup.measurement, setup.break_even_calls
+    if found is None:
+        return [setup.name, "not measured"]
+    about = "~" if found.shapes_run < shape_count else ""
+    return [
+        setup.name,
+        text.duration(found.step_seconds),
+        f"{found.speed_up.ratio:.2f}x",
+        about + text.duration(found.compile_seconds),
+        f"{about}{found.recompilations}",
+        text.size(found.peak_memory_bytes),
+        "" if setup.name == PLAIN else "never" if calls is None else f"{calls:,} calls",
+        *([] if setup.total_seconds is None else [text.duration(setup.total_seconds)]),
+    ]
+
+
+def _setup_json(setup: Setup) -> dict[str, Any]:
+    fields = dataclasses.asdict(setup)
+    if setup.measurement is not None:
+        fields["measurement"]["speed_up"] = speed_up_json(setup.measurement.speed_up)
+    return fields
