@@ -1,6 +1,8 @@
 """`python -m tools.fuzz --graphs 2000`. Exits with 1 after any mismatch or crash."""
 
 import faulthandler
+import gc
+import itertools
 import logging
 import os
 import shutil
@@ -13,7 +15,7 @@ import click
 
 
 @click.command()
-@click.option("--graphs", default=200, show_default=True, help="How many seeds to try.")
+@click.option("--graphs", default=200, show_default=True, help="How many running graphs to try.")
 @click.option("--seed", default=0, show_default=True, help="The first seed.")
 @click.option("--pass", "names", multiple=True, help="Draw only from these passes.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Copy failing models here.")
@@ -27,9 +29,12 @@ def main(graphs: int, seed: int, names: tuple[str, ...], keep: Path | None) -> N
 
     logging.disable(logging.ERROR)
     passes = [find_pass(name) for name in names] or built_in_passes()
+    gc.freeze()  # Each collection would scan all of TensorFlow's modules.
     verdicts: Counter[str] = Counter()
     applied = Counter({entry.name: 0 for entry in passes})
-    for current in range(seed, seed + graphs):
+    seeds = itertools.count(seed)
+    while verdicts.total() - verdicts["invalid"] < graphs:
+        current = next(seeds)
         with tempfile.TemporaryDirectory() as scratch:
             trial = run_trial(current, Path(scratch), passes)
             if trial.failed and keep:
@@ -39,8 +44,9 @@ def main(graphs: int, seed: int, names: tuple[str, ...], keep: Path | None) -> N
         if trial.verdict != "ok":
             click.echo(f"seed {current}: {trial.verdict} in {' '.join(trial.passes)}")
             click.echo(f"  {trial.detail}")
-        if verdicts.total() % 100 == 0 or verdicts.total() == graphs:
-            click.echo(f"{verdicts.total()} graphs: {_listed(verdicts)}")
+        if verdicts.total() % 50 == 0:
+            click.echo(f"So far: {_listed(verdicts)}")
+    click.echo(f"Verdicts: {_listed(verdicts)}")
     click.echo(f"Graphs that each pass changed: {_listed(applied)}")
     sys.exit(bool(verdicts["mismatch"] or verdicts["crash"]))
 

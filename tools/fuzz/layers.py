@@ -91,7 +91,9 @@ def convolution(scope: Scope, x):
         dilation = scope.pick(1, 1, 2) if strides == [1, 1] and padding == "SAME" else 1
         y = tf.nn.conv2d(x, kernel, strides, padding, dilations=dilation)
         if groups > 1:
-            y = y * 0.5  # Grappler would fuse it with its bias, and that kernel has no groups.
+            # Grappler would fuse it with a BiasAdd, and the fused kernel has no groups.
+            y = y * scope.weights(filters) + scope.weights(filters)
+            return y if scope.chance(0.5) else _finished(scope, tf.tanh(y))
     return _finished(scope, y)
 
 

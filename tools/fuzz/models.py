@@ -14,7 +14,7 @@ from tools.fuzz.scope import Draft, Scope
 v1 = tf.compat.v1
 
 # A SavedModel takes several times as long to write and to load.
-_FORMATS = {"graph": 0.8, "tf1": 0.12, "tf2": 0.08}
+_FORMATS = {"graph": 0.86, "tf1": 0.08, "tf2": 0.06}
 _GRAPPLER_SHARE = 0.25
 _INIT = "init"
 
@@ -100,7 +100,7 @@ def _write_tf2(draft: Draft, shape: list, path: Path) -> dict:
 
 
 def _session(graph: tf.Graph, optimised: bool = False) -> v1.Session:
-    config = v1.ConfigProto()
+    config = v1.ConfigProto(intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = not optimised
     return v1.Session(graph=graph, config=config)
 

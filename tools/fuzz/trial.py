@@ -11,6 +11,7 @@ import tensorflow as tf
 import graphopt
 from graphopt.passes import find_pass
 from graphopt.rewriting.registry import Pass
+from graphopt.runtimes.runner import summarise
 from tools.fuzz.models import Case, run_in_session, run_in_tf2, write_random_model
 from tools.fuzz.sequences import draw_passes
 
@@ -45,7 +46,7 @@ def run_trial(seed: int, folder: Path, passes: list[Pass]) -> Trial:
     try:
         expected = run_in_session(case, case.path)
     except (tf.errors.OpError, ValueError) as error:
-        return dataclasses.replace(trial, verdict="invalid", detail=str(error)[-300:])
+        return dataclasses.replace(trial, verdict="invalid", detail=summarise(error))
     try:
         _judge(trial, case, specs, expected, random)
     except graphopt.VerificationError as error:
