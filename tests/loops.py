@@ -30,7 +30,8 @@ def assert_same_gradients(original, rewritten, **inputs):
     def gradients(path):
         loaded = tf.saved_model.load(str(path))
         signature = loaded.signatures["serving_default"]
-        return with_gradients(lambda: signature(**feeds), signature.trainable_variables)[1]
+        variables = {str(i): v for i, v in enumerate(signature.trainable_variables)}
+        return with_gradients(lambda: signature(**feeds), variables)[1]
 
     expected, found = gradients(original), gradients(rewritten)
     assert expected

@@ -4,10 +4,11 @@ import re
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
-from graphopt.analysis.facts import Facts
+from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.loops import integer
+from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
-from graphopt.ir import Node, Program
+from graphopt.ir import Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.tfapi.xla import has_xla_kernel
 
@@ -31,6 +32,21 @@ def missing_kernel(program: Program, node: Node) -> str | None:
         )
     if "Pool" in node.op and node.attr("padding") == "EXPLICIT":
         return "XLA cannot pool with explicit padding"
+    return None
+
+
+def misplaced_slice(scope: Scope, node: Node) -> str | None:
+    """Why XLA would get the slice wrong, if it stood in a compiled loop.
+
+    Given an index that is not a constant, XLA ignores the ranges on the other axes.
+    """
+    if node.op != "StridedSlice" or not node.attr("shrink_axis_mask"):
+        return None
+    items = slice_subscripts(node, [scope.of(value) for value in node.inputs]) or []
+    if any(item.drops_axis and item.cut is None for item in items):
+        whole = slice(None, None, 1)
+        if any(not item.drops_axis and (item.axis is None or item.cut != whole) for item in items):
+            return "XLA gets a slice wrong that has both a changing index and a range"
     return None
 
 
@@ -89,6 +105,12 @@ class Compilability:
             value.dtype == "resource" and (is_fetched or value.readers) for value in node.outputs
         ):
             return "it hands a variable on"
+        if any(map(flow.of, node.inputs)) and any(
+            value.dtype in types.INDEX_TYPES and not flow.of(value) and _may_be_a_size(value)
+            for value in node.outputs
+        ):
+            # To know one result while it compiles, XLA takes every input for a constant.
+            return "it returns a size along with its data"
         if node.op in op_kinds.BRANCHES and not flow.branches_agree(node):
             return "the branches may give different shapes"
         for body in inner:
@@ -99,6 +121,10 @@ class Compilability:
             if reason := self._bodies[key]:
                 return reason
         return None
+
+
+def _may_be_a_size(value: Value) -> bool:
+    return any(reader.op not in INTERFACE_OPS for reader in value.readers)
 
 
 def _list_obstacle(flow: Flow, node: Node) -> str | None:
@@ -117,6 +143,11 @@ def _recompiles(flow: Flow, node: Node, in_loop: bool) -> str | None:
         if varies and not (in_loop and varies == Varies.WITH_STEP and flow.moves_window(node)):
             cause = "the data" if Varies.WITH_DATA in varies else "the step"
             return f"XLA needs the {name} of {node.op} as a constant, and it changes with {cause}"
+        if varies and node.op == "StridedSlice":
+            if flow.scope.shape(inputs[0]) is None:
+                return "the rank of a sliced tensor is not known"
+            if reason := misplaced_slice(flow.scope, node):
+                return reason
     if in_loop and _reduces_matches(node):
         return None
     if any(Varies.IN_SHAPE in flow.of(value) for value in (*inputs, *node.outputs)):

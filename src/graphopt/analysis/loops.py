@@ -13,6 +13,9 @@ from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.traversal import ancestors
 
+LOWERING = "_lower_using_switch_merge"
+"""The attribute that has TensorFlow run a loop or a branch as v1 control flow."""
+
 _MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 _PROBE_SIZES = (2, 3)
 

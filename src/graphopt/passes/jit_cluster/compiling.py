@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.compilability import CHECKS, missing_kernel
-from graphopt.ir import Graph, Node, Program, attrs
+from graphopt.analysis.compilability import CHECKS, misplaced_slice, missing_kernel
+from graphopt.analysis.loops import LOWERING
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Graph, Node, Program, attrs, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import reachable, topological_order
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM, Cluster, summary
@@ -31,7 +33,7 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         chosen.append(functions[digest])
         context.applied(cluster.nodes[-1], summary(cluster))
     _note_clusters(context, clusters)
-    _note_skipped_checks(context, (n for c in clusters if c.calls for n in c.nodes))
+    _note_limits(context, (n for c in clusters if c.calls for n in c.nodes))
     for cluster, function in zip(clusters, chosen, strict=True):
         call = replace_with_call(facts, cluster, function, _call_name(cluster))
         _require_xla(context.program, call, function)
@@ -53,7 +55,7 @@ def compile_signatures(context: PassContext) -> None:
         work = [node for node in nodes if node.op not in ("Identity", "IdentityN", "NoOp")]
         if all(node.attr(calls.MUST_COMPILE) for node in work) or _refused(context, nodes):
             continue
-        _note_skipped_checks(context, nodes)
+        _note_limits(context, nodes)
         context.applied(work[-1], "compile the whole signature")
         callee = calls.callee(program, work[0])
         if callee is not None and len(work) == 1 and _FORWARDING.issuperset(graph.op_types):
@@ -75,6 +77,11 @@ def _stays_outside(context: PassContext, node: Node) -> bool:
 def _refused(context: PassContext, nodes: list[Node]) -> bool:
     inner = [node for graph in context.facts.calls.functions_of(nodes) for node in graph]
     reasons = {n: r for n in (*nodes, *inner) if (r := missing_kernel(context.program, n))}
+    loops = [node for node in (*nodes, *inner) if node.op in op_kinds.LOOPS]
+    for graph in context.facts.calls.functions_of(loops):
+        for node in graph.find("StridedSlice"):
+            if reason := misplaced_slice(context.facts.scope(graph), node):
+                reasons[node] = reason
     for node, reason in reasons.items():
         context.declined(node, reason)
     if reasons:
@@ -86,14 +93,27 @@ def _require_xla(program: Program, call: Node, function: Graph) -> None:
     def called(graph: Graph) -> list[Graph]:
         return [f for site in calls.call_sites(program, graph) for f in calls.bodies(program, site)]
 
-    # A Session would turn these into v1 control flow before XLA sees them.
+    # As tracing for XLA leaves them: a Session would otherwise turn them into v1 control flow,
+    # and sizes from outside would not count as constants in their bodies.
     for graph in reachable([function], called):
         for node in graph.find(*op_kinds.LOOPS, *op_kinds.BRANCHES):
-            node.attrs.pop("_lower_using_switch_merge", None)
+            node.attrs.pop(LOWERING, None)
+            node.set_attr("_xla_propagate_compile_time_consts", True)
+        for loop in graph.find(*op_kinds.LOOPS):
+            for body in calls.bodies(program, loop)[1:]:
+                _expose_invariants(body)
     call.set_attr(calls.MUST_COMPILE, True)
     if function.header is not None:
         for name in (calls.MUST_COMPILE, "_noinline"):
             function.header.attr[name].CopyFrom(attrs.encode(True))
+
+
+def _expose_invariants(body: Graph) -> None:
+    """XLA takes a size from outside a loop for a constant only if it is returned directly."""
+    for argument, result in zip(body.arguments, body.results, strict=False):
+        (returned,) = result.inputs
+        if returned.dtype in types.INDEX_TYPES and behind_identities(returned).node is argument:
+            body.set_input(result, 0, argument.output())
 
 
 def _call_name(cluster: Cluster) -> str:
@@ -111,8 +131,13 @@ def _note_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         context.note(f"and {len(kinds) - _MAX_LISTED} more kinds of cluster; --explain lists them")
 
 
-def _note_skipped_checks(context: PassContext, compiled: Iterable[Node]) -> None:
+def _note_limits(context: PassContext, compiled: Iterable[Node]) -> None:
     nodes = list(compiled)
     nodes += [node for graph in context.facts.calls.functions_of(nodes) for node in graph]
     if count := sum(node.op in CHECKS for node in nodes):
         context.note(f"XLA skips the {count} assertion(s) in what it compiles.")
+    if any(node.op in op_kinds.LOOPS for node in nodes):
+        context.note(
+            "TensorFlow takes a gradient through a compiled loop only in a training step that "
+            "has jit_compile=True itself. For other training, use ops=elementwise."
+        )

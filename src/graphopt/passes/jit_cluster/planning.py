@@ -199,7 +199,7 @@ def _without_idle_views(nodes: list[Node]) -> list[Node]:
     for node in reversed(nodes):
         is_last = members.isdisjoint(node.graph.successors(node))
         is_view = node.op in VIEWS and node.op != "IdentityN" and node.output().dtype != "variant"
-        if is_last and is_view and is_shared(node.inputs[0]):
+        if is_last and is_view and (node.op == "Identity" or is_shared(node.inputs[0])):
             members.remove(node)
     return _in_order_of_use([node for node in nodes if node in members])
 
