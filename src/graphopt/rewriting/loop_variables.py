@@ -1,9 +1,13 @@
-"""Adds variables to a While loop and removes them. The loop must own its two functions."""
+"""Adds variables to a While loop and removes them. Do so within `own_functions`."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
+from graphopt.analysis import calls
 from graphopt.ir import Graph, Node, Shape, Value, interface
+from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.specialising import own_copy, retarget
 from graphopt.tfapi.lazy import Proto
 
 T = TypeVar("T")
@@ -12,6 +16,27 @@ _SHAPE_LISTS = ("output_shapes", "_output_shapes")
 _READ_ONLY = "_read_only_resource_inputs"
 # TensorFlow's gradient takes the first two for the step counter and its limit.
 _RESERVED = 2
+
+
+@contextlib.contextmanager
+def own_functions(context: PassContext, loop: Node) -> Iterator[None]:
+    """Give the loop copies of the functions that it shares, and take them back if unchanged."""
+    program, call_graph = context.program, context.facts.calls
+    shared = [
+        function
+        for function in calls.bodies(program, loop)
+        if function in call_graph.exposed or len(call_graph.callers[function]) > 1
+    ]
+    copies = {function: own_copy(program, loop, function) for function in shared}
+    if copies:
+        context.refresh()
+    count = len(context.report.applied_sites)
+    yield
+    if copies and count == len(context.report.applied_sites):
+        for function, copy in copies.items():
+            retarget(loop, copy, function)
+            del program.functions[copy.name]
+        context.refresh()
 
 
 def add_invariant(loop: Node, condition: Graph, body: Graph, value: Value, shape: Shape) -> Value:

@@ -8,6 +8,7 @@ from graphopt.passes.hoist_slices.invariants import Invariants
 from graphopt.passes.hoist_slices.sites import FrameSite, LoopSite, WhileSite
 from graphopt.passes.hoist_slices.steps import batch_products
 from graphopt.rewriting import PassContext, apply_rules, register_pass
+from graphopt.rewriting.loop_variables import own_functions
 
 _MAX_ROUNDS = 16
 
@@ -35,7 +36,7 @@ def _hoist_in(context: PassContext, graph: Graph) -> int:
 
 
 def _hoist_while(context: PassContext, node: Node, is_guarded: bool = False) -> bool:
-    with preparing.own_functions(context, node):
+    with own_functions(context, node):
         site = WhileSite.at(context, node, is_guarded)
         if site is None:
             return False

@@ -1,10 +1,8 @@
 """Edits that make a While loop ready to have work taken out of it."""
 
-import contextlib
-from collections.abc import Iterator
-
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
+from graphopt.analysis.loops import LOWERING
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node
 from graphopt.passes.hoist_slices.invariants import PRODUCTS, SLICES
@@ -13,34 +11,10 @@ from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
 from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
-from graphopt.rewriting.specialising import own_copy, retarget
-
-_LOWERING = "_lower_using_switch_merge"
-
-
-@contextlib.contextmanager
-def own_functions(context: PassContext, loop: Node) -> Iterator[None]:
-    """Give the loop copies of the functions that it shares, and take them back if unchanged."""
-    program, call_graph = context.program, context.facts.calls
-    shared = [
-        function
-        for function in calls.bodies(program, loop)
-        if function in call_graph.exposed or len(call_graph.callers[function]) > 1
-    ]
-    copies = {function: own_copy(program, loop, function) for function in shared}
-    if copies:
-        context.refresh()
-    count = len(context.report.applied_sites)
-    yield
-    if copies and count == len(context.report.applied_sites):
-        for function, copy in copies.items():
-            retarget(loop, copy, function)
-            del program.functions[copy.name]
-        context.refresh()
 
 
 def inline_helpers(context: PassContext, site: WhileSite) -> bool:
-    """Open the calls that take an invariant and slice or multiply, as a cell's own function does."""
+    """Open the calls that take an invariant and slice or multiply, as a cell's function does."""
     opened = False
     for node in site.nodes:
         function = calls.callee(context.program, node)
@@ -102,8 +76,8 @@ def guard(context: PassContext, site: WhileSite) -> Node:
         then_branch=taken.name,
         else_branch=skipped.name,
     )
-    if _LOWERING in loop.attrs:
-        branch.attrs[_LOWERING] = loop.attrs[_LOWERING]
+    if LOWERING in loop.attrs:
+        branch.attrs[LOWERING] = loop.attrs[LOWERING]
     for old, new in zip(call.outputs, branch.outputs, strict=True):
         graph.redirect(old, new)
     for before in call.control_inputs:

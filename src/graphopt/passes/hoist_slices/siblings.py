@@ -1,6 +1,7 @@
 """Slices that an unrolled Python loop takes from one tensor, as one Split."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from graphopt.analysis import calls
@@ -81,7 +82,7 @@ def _split(
     rw: Rewriter, x: Value, axis: int, size: int, ranges: list[tuple[int, int]]
 ) -> dict[tuple[int, int], Value]:
     edges = sorted({0, size, *(edge for bounds in ranges for edge in bounds)})
-    parts = list(zip(edges, edges[1:], strict=False))
+    parts = list(pairwise(edges))
     sizes = [stop - start for start, stop in parts]
     if len(set(sizes)) == 1:
         split = rw.node("Split", rw.const(axis), x, num_split=len(parts))

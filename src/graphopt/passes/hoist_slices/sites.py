@@ -11,12 +11,12 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.entry_points import v1_nesting
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.frames import ENTERS, Frame
-from graphopt.analysis.loops import Loop, integer
+from graphopt.analysis.loops import LOWERING, Loop, integer
 from graphopt.analysis.ordering import After
 from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Graph, Node, Value
+from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import reachable, topological_order
+from graphopt.ir.traversal import descendants, reachable, topological_order
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
@@ -151,17 +151,32 @@ class WhileSite(LoopSite):
 
     def finish(self) -> None:
         loop, ordering = self.loop, self.context.ordering(self.outer)
+        if self._is_one_chain:
+            loop.node.attrs.pop(LOWERING, None)
         for result in loop.body.results:
             # Tracing hands an invariant on through an Identity, which would keep it in use.
-            source = behind_identities(result.inputs[0])
-            if source in self.entries and source != (last := result.inputs[0]):
-                if not any(self._writes_before(before) for before in last.node.control_inputs):
-                    loop.body.set_input(result, 0, source)
-                    drop_unread(self.context, [last.node])
+            (last,) = result.inputs
+            source, waits = behind_identities(last), last.node.control_inputs
+            if source in self.entries and not any(map(self._writes_before, waits)):
+                loop.body.set_input(result, 0, source)
+                drop_unread(self.context, [last.node])
         for value in drop_unused_invariants(loop.node, loop.condition, loop.body):
             if ordering.must_wait(loop.node, value.node):
                 self.outer.add_control(value.node, loop.node)
             drop_unread(self.context, [value.node])
+
+    @property
+    def _is_one_chain(self) -> bool:
+        """Whether every product waits for the step before. Steps cannot overlap then, and the
+        plain While kernel has less overhead than the v1 control flow that allows it."""
+        body = self.loop.body
+        states = [
+            node
+            for node in body.arguments
+            if node.output().dtype in types.FLOATS and node.output() not in self.entries
+        ]
+        products = body.find("MatMul", *op_kinds.BATCH_MATMULS)
+        return bool(products) and set(products) <= descendants(states).keys()
 
     def _writes_before(self, node: Node) -> bool:
         return After.WRITE in self.context.ordering(node.graph).after(node)
