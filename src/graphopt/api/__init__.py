@@ -4,15 +4,18 @@ from graphopt.advice.results import Advice
 from graphopt.api.accelerating import accelerate
 from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
+from graphopt.api.costing import calibrate, estimate, profile
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
 from graphopt.api.porting import ExportResult, export, inspect
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.api.sweeping import sweep
+from graphopt.cost import Device, Estimate
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
 from graphopt.live.accelerated import Accelerated
 from graphopt.measure.bench import Benchmark
+from graphopt.measure.profiling import Profile
 from graphopt.measure.verification import Verification, VerificationError
 from graphopt.porting.inspection import Inspection
 from graphopt.rewriting import register_pass
@@ -26,6 +29,8 @@ __all__ = [
     "Advice",
     "Benchmark",
     "CheckError",
+    "Device",
+    "Estimate",
     "ExportResult",
     "GraphoptError",
     "InputError",
@@ -35,6 +40,7 @@ __all__ = [
     "PassError",
     "PassReport",
     "PassSpec",
+    "Profile",
     "Recipe",
     "RewriteResult",
     "Sweep",
@@ -43,11 +49,14 @@ __all__ = [
     "accelerate",
     "advise",
     "bench",
+    "calibrate",
+    "estimate",
     "export",
     "inspect",
     "list_passes",
     "load",
     "optimize",
+    "profile",
     "register_pass",
     "rewrite",
     "sweep",

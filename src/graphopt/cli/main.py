@@ -9,10 +9,13 @@ import click
 import graphopt
 from graphopt.cli.advise import advise
 from graphopt.cli.bench import bench
+from graphopt.cli.calibrate import calibrate
+from graphopt.cli.cost import cost
 from graphopt.cli.export import export
 from graphopt.cli.inspect import inspect
 from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
+from graphopt.cli.profile import profile
 from graphopt.cli.rewrite import rewrite
 from graphopt.cli.signals import stop_on_signals
 from graphopt.cli.sweep import sweep
@@ -27,6 +30,9 @@ COMMANDS = [
     export,
     verify,
     bench,
+    cost,
+    profile,
+    calibrate,
     advise,
     sweep,
     passes,

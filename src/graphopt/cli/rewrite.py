@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import graphopt
-from graphopt.cli import common
+from graphopt.cli import common, pages
 
 if TYPE_CHECKING:
     from graphopt.cli.terminal import Terminal
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @common.tolerance_option
 @click.option("--bench", is_flag=True, help="Time the result against the original.")
 @click.option("--explain", is_flag=True, help="List each applied and declined site.")
+@pages.html_option
 @common.handled
 @common.calling
 def rewrite(
@@ -51,6 +52,7 @@ def rewrite(
     tolerance: float | None,
     bench: bool,
     explain: bool,
+    html: Path | None,
 ) -> int:
     """Apply passes to MODEL, verify the result, and write it."""
     from graphopt.report import text
@@ -59,6 +61,7 @@ def rewrite(
     from graphopt.report.verification import verification_json, verification_text
 
     output = output or common.beside(model)
+    pages.check_page(html, [model, output])
     verification: graphopt.Verification | None
     try:
         result = graphopt.rewrite(
@@ -85,6 +88,9 @@ def rewrite(
     ui.show([text.line(f"Wrote {output}" if is_written else "Nothing was written.")])
     timing = graphopt.bench(model, output, **call) if bench and is_written else None
     ui.show(benchmark_text(timing) if timing else ())
+    if html is not None:
+        written = [output] if is_written else []
+        _write_page(html, [model, *written], reports, verification, call)
     ui.emit(
         {
             "ok": is_written,
@@ -103,3 +109,26 @@ def _with_recipe(file: Path | None, passes: list[str]) -> graphopt.Recipe:
     return dataclasses.replace(
         recipe, passes=(*recipe.passes, *map(graphopt.PassSpec.parse, passes))
     )
+
+
+def _write_page(
+    page: Path,
+    models: list[Path],
+    reports: list[graphopt.PassReport],
+    verification: graphopt.Verification | None,
+    call: CallOptions,
+) -> None:
+    """`models` has the original, and the result if it was written."""
+    from graphopt.report.html import rewrite_page
+
+    if verification is None:
+        lead = "The result was not verified."
+    elif verification.ok:
+        lead = "The result passed verification."
+    else:
+        lead = "The result failed verification, and was not written."
+    try:
+        estimates = [(str(path), graphopt.estimate(path, **call)) for path in models]
+    except graphopt.InputError as error:
+        estimates, lead = [], f"{lead} There is no cost estimate: {error}"
+    pages.write_page(page, rewrite_page(str(models[0]), lead, reports, estimates))

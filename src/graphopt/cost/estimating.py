@@ -64,7 +64,7 @@ def price(
 ) -> Estimate:
     if compile_all:
         for op in workload.ops:
-            op.cluster = "everything"
+            op.cluster = "everything#"
     hosts: dict[Op, Op] = {}
     if time_model == "grappler":
         counts = {op: grappler.count(op) for op in workload.ops}
@@ -103,7 +103,9 @@ def price(
         predicted_seconds=fixed + schedule.latency(times, path, device.cores),
         work_seconds=fixed + sum(time.seconds for time in times.values()),
         critical_path_seconds=fixed + sum(times[op].seconds for op in path),
-        uncounted=[gap for op in workload.ops if not op.is_folded and (gap := _gap(op))],
+        uncounted=[
+            gap for op in workload.ops if not op.is_folded and (gap := _gap(op, time_model))
+        ],
         assumptions=list(workload.assumptions),
     )
 
@@ -133,15 +135,17 @@ def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | No
         time.seconds,
         time.bound,
         fused_into=host and host.name,
-        is_compiled=op.cluster is not None,
+        cluster=op.cluster and op.cluster.rpartition("#")[0],
         is_backward=op.is_backward,
     )
 
 
-def _gap(op: Op) -> Uncounted | None:
+def _gap(op: Op, time_model: TimeModel) -> Uncounted | None:
     work = work_of(op)
     is_guessed = any(tensor.is_guessed for tensor in (*op.inputs, *op.outputs))
-    if work is None and op.type not in FORMULAS:
+    if time_model == "grappler" and op.type in grappler.NOT_MIRRORED:
+        reason = "Grappler's formula for it is not mirrored; only its bytes are counted."
+    elif work is None and op.type not in FORMULAS:
         reason = "There is no formula for it; only its bytes are counted."
     elif work is None or (is_guessed and work.family != "bookkeeping" and _could_matter(op)):
         reason = "A shape is not known before the run; unknown sizes count as 1."

@@ -20,14 +20,14 @@ PER_ELEMENT = {
         2: "SquaredDifference",
         3: "Sign",
         4: "Inv Reciprocal",
-        5: "Acos Asin Atan Cos Rsqrt Sin Tan Expm1 Log1p",
-        8: "Sqrt",
-        14: "Div FloorDiv RealDiv TruncateDiv FloorMod Mod TruncateMod",
+        5: "Acos Asin Atan Cos Rsqrt Sin Tan",
+        8: "Sqrt FloorMod Mod TruncateMod",
+        14: "Div FloorDiv RealDiv TruncateDiv",
         19: "Atan2",
-        34: "Exp",
+        34: "Exp Expm1",
         36: "Tanh",
         40: "Sigmoid",
-        50: "Log",
+        50: "Log Log1p",
     }.items()
     for op in names.split()
 }
@@ -37,6 +37,14 @@ FREE = ops(
     "Shape ShapeN Size NoOp GuaranteeConst"
 )
 """Grappler charges these a nanosecond at most."""
+NOT_MIRRORED = ops(
+    "MaxPoolGrad AvgPoolGrad FusedBatchNormGrad ResizeBilinear CropAndResize SparseMatMul "
+    "SparseTensorDenseMatMul XlaEinsum AssignVariableOp AssignAddVariableOp AssignSubVariableOp "
+    "ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate Dequantize "
+    "QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 QuantizedAdd QuantizedBiasAdd "
+    "QuantizedMatMul QuantizedMul InvGrad"
+)
+"""Grappler has formulas for these too. Here they cost their bytes, and are listed as uncounted."""
 
 
 class Count(NamedTuple):
@@ -100,7 +108,8 @@ def _einsum(op: Op, moved: int) -> Count:
     terms = [*left.split(","), result]
     if len(op.inputs) != 2 or "..." in left or any(len(set(t)) < len(t) for t in terms):
         return Count(0, moved)
-    return _product(op, moved)
+    is_summed_alone = any("".join(terms).count(letter) == 1 for letter in left.replace(",", ""))
+    return Count(0, moved) if is_summed_alone else _product(op, moved)
 
 
 def _pool(op: Op, moved: int) -> Count:

@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 
 from graphopt.cost.device import Device
 from graphopt.cost.roofline import Bound
+from graphopt.cost.scopes import scope_of
+from graphopt.display import Displayed
 
 TimeModel: TypeAlias = Literal["roofline", "grappler"]
 
@@ -29,8 +31,13 @@ class OpCost:
     bound: Bound
     fused_into: str | None = None
     """The op whose kernel does this one's work too, and is charged for it."""
-    is_compiled: bool = False
+    cluster: str | None = None
+    """The XLA cluster that it is compiled in."""
     is_backward: bool = False
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.cluster is not None
 
 
 @dataclass(frozen=True)
@@ -56,14 +63,16 @@ class Uncounted:
 
 @dataclass(frozen=True)
 class Advice:
+    kind: Literal["pass", "xla", "batch"]
     action: str
-    """A pass's name, `xla` or `batch`."""
+    """For a pass, what to give `rewrite`."""
     detail: str
     predicted_speed_up: float
+    """For a pass, over the model after the passes that are listed before it."""
 
 
 @dataclass
-class Estimate:
+class Estimate(Displayed):
     """For one call of the signature; with `train`, for the forward and the backward pass."""
 
     device: Device
@@ -84,6 +93,8 @@ class Estimate:
     largest_batch: int | None = None
     """For the memory size that was asked about."""
     advice: list[Advice] = field(default_factory=list)
+    untried: list[str] = field(default_factory=list)
+    """The passes that the advice had no time for."""
 
     @property
     def macs(self) -> int:
@@ -106,8 +117,9 @@ class Estimate:
     def by_type(self) -> list[Group]:
         return _grouped(self.ops, lambda op: op.op)
 
-    def by_scope(self) -> list[Group]:
-        return _grouped(self.ops, lambda op: op.scope)
+    def by_scope(self, depth: int | None = None) -> list[Group]:
+        """`depth` cuts the scopes to that many levels."""
+        return _grouped(self.ops, lambda op: scope_of(op.name, depth))
 
 
 def _grouped(ops: Iterable[OpCost], key: Callable[[OpCost], str]) -> list[Group]:

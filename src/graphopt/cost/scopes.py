@@ -8,11 +8,17 @@ _INNER = re.compile(
     r"MatMul|Conv2D|Reshape|ExpandDims|strided_slice|depthwise|separable_conv2d|zeros|ones|"
     r"TensorArray\w*|gradient)(_\d+)?"
 )
+_CALL = re.compile(r"(?<![^/])(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|$)")
 TOP_LEVEL = "(top level)"
 
 
-def scope_of(name: str) -> str:
-    *path, _ = name.partition("/gradient/")[0].split("/")
+def without_calls(name: str) -> str:
+    """The names of call nodes say nothing, and come and go with inlining."""
+    return _CALL.sub("", name)
+
+
+def scope_of(name: str, depth: int | None = None) -> str:
+    *path, _ = without_calls(name).partition("/gradient/")[0].split("/")
     while path and _INNER.fullmatch(path[-1]):
         path.pop()
-    return "/".join(path) or TOP_LEVEL
+    return "/".join(path[:depth]) or TOP_LEVEL

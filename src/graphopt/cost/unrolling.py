@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from graphopt.analysis.loops import Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.scopes import without_calls
 from graphopt.cost.trips import Trips, frame_trips
 from graphopt.errors import InputError
 from graphopt.ir import CONTROL_RESULT, Node, Program, Signature, Value, types
@@ -22,7 +22,6 @@ from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, forward_predecessors
 from graphopt.limits import MAX_INLINED_NODES
 
 DEFAULT_TRIPS = 10
-CALL_SEGMENT = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|$)")
 # TensorFlow drops these before it runs anything.
 _DROPPED = op_kinds.ops("Identity IdentityN RefIdentity NoOp")
 # A bound such as 2**31 - 1 only says that the loop has none.
@@ -42,7 +41,7 @@ class _Place:
         return node.name if node.name.startswith(self.prefix) else self.prefix + node.name
 
     def inside(self, node: Node) -> _Place:
-        scope = CALL_SEGMENT.sub("", self.name_of(node)).rstrip("/")
+        scope = without_calls(self.name_of(node)).rstrip("/")
         return replace(self, prefix=scope and f"{scope}/", frames=())
 
 
@@ -246,7 +245,7 @@ def _in_frame(node: Node, before: list[_Place], outer: _Place, trips: Mapping[st
 
 def _tagged_cluster(node: Node, place: _Place) -> str | None:
     if "_XlaCluster" in node.attrs:
-        return f"{place.prefix}#{node.attr('_XlaCluster')}"
+        return f"{place.prefix}{node.attr('_XlaCluster')}#"
     if "_XlaCompile" in node.attrs and node.attr("_XlaCompile"):
-        return f"{place.prefix}#{node.attr('_XlaScope', '')}"
+        return f"{place.prefix}{node.attr('_XlaScope', 'xla')}#"
     return None

@@ -30,6 +30,15 @@ class Sample:
     """The shapes of the inputs that were generated."""
 
 
+class Outline(NamedTuple):
+    """The likeliest call, for an analysis that needs no generated values."""
+
+    inputs: dict[str, tuple[int, ...] | np.ndarray]
+    guessed: tuple[str, ...]
+    batched: tuple[str, ...]
+    """The inputs whose first size the model leaves free."""
+
+
 class _Guess(NamedTuple):
     size: int
     """For each dynamic axis other than the first."""
@@ -76,6 +85,16 @@ class Sampler:
     @property
     def has_free_batch(self) -> bool:
         return any((self._shapes[name] or (1,))[0] is None for name in self._generated)
+
+    def outline(self) -> Outline:
+        shapes = {name: _filled(self._shapes[name], 1, _GUESSES[0]) for name in self._generated}
+        inputs: dict[str, tuple[int, ...] | np.ndarray] = {**self._given, **shapes}
+        declared = {name: self._declared(self._signature.inputs[name]) for name in inputs}
+        return Outline(
+            inputs,
+            tuple(name for name in shapes if shapes[name] != self._shapes[name]),
+            tuple(name for name, shape in declared.items() if shape and shape[0] is None),
+        )
 
     def candidates(self, batch: int = 1, seed: int = 0) -> Iterator[Sample]:
         """The likeliest first. A caller takes the first that the model accepts."""

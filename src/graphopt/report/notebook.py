@@ -8,14 +8,18 @@ from rich.console import Console, RenderableType
 
 from graphopt.advice.results import Advice
 from graphopt.api.rewriting import RewriteResult
+from graphopt.cost import Estimate
 from graphopt.live.accelerated import Accelerated
 from graphopt.measure.bench import Benchmark
+from graphopt.measure.profiling import Profile
 from graphopt.measure.verification import Verification
 from graphopt.report import text
 from graphopt.report.accelerated import accelerated_text
 from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
+from graphopt.report.cost import advice_text, estimate_text
 from graphopt.report.passes import pass_text
+from graphopt.report.profile import profile_text
 from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
 from graphopt.tune.sweeping import Sweep
@@ -38,6 +42,8 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Accelerated: accelerated_text,
     Advice: advice_text,
     Benchmark: benchmark_text,
+    Estimate: lambda estimate: [*estimate_text(estimate), *advice_text(estimate, "MODEL")],
+    Profile: profile_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,
     Verification: verification_text,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node
 from graphopt.ir.traversal import topological_order
-from graphopt.rewriting import cleanup, commit, guards
+from graphopt.rewriting import cleanup, commit, guards, sketches
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.patterns import Match, Rule
 from graphopt.rewriting.regions import RegionRecorder, site_kind
@@ -70,6 +70,7 @@ def _rewrite_node(
                 continue
             if rule.checked and context.settings.records_regions:
                 regions.record(rw, rule.name)
+            sketches.record(rw, rule.name, doomed)
             context.applied(node, rule.name)
             return commit.commit(rw, doomed)
     return None

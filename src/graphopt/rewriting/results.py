@@ -47,6 +47,23 @@ class Region:
     """What a pass's `skip_sites` option names it by."""
 
 
+class SketchNode(NamedTuple):
+    name: str
+    op: str
+    shape: Shape
+    inputs: tuple[str, ...]
+    is_changed: bool
+    """Otherwise it only feeds the site."""
+
+
+class Sketch(NamedTuple):
+    """One site as a picture."""
+
+    site: Site
+    before: tuple[SketchNode, ...]
+    after: tuple[SketchNode, ...]
+
+
 @dataclass
 class PassReport:
     name: str
@@ -57,6 +74,8 @@ class PassReport:
     declined_sites: list[Site] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list, repr=False)
+    sketches: dict[tuple[str, ...], Sketch] = field(default_factory=dict, repr=False)
+    """One for each kind of site."""
 
     @property
     def applied(self) -> int:

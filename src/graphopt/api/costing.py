@@ -1,0 +1,108 @@
+"""Predicting and measuring where a model's time goes."""
+
+import math
+import os
+from pathlib import Path
+from typing import Unpack, get_args
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.cost import Device, Estimate, find_device, host
+from graphopt.cost.profiles import DeviceSource, profile_text, stored_path
+from graphopt.cost.results import TimeModel
+from graphopt.errors import InputError
+from graphopt.formats import atomic
+from graphopt.ir.types import format_shape
+from graphopt.measure.calibration import fit, measure_machine
+from graphopt.measure.profiling import Profile, profile_subject
+from graphopt.measure.request import CallOptions, Request
+from graphopt.measure.samples import Sampler
+from graphopt.measure.subject import ModelSource, model_of, subject_of
+from graphopt.progress import Progress, silent
+from graphopt.tune import forecast
+
+
+def estimate(
+    model: ModelSource,
+    *,
+    device: DeviceSource = None,
+    time_model: TimeModel = "roofline",
+    trips: int | None = None,
+    memory_bytes: int | None = None,
+    advice: bool = False,
+    **options: Unpack[CallOptions],
+) -> Estimate:
+    """Count a call's arithmetic and memory, and predict its time, without running the model.
+
+    `device` is a preset, a stored profile or a file; by default, this machine. `trips` is for loops
+    whose length the graph does not fix. With `memory_bytes`, the result has the largest batch that
+    fits. With `advice`, passes are tried on a copy, which takes a few seconds.
+    """
+    if time_model not in get_args(TimeModel):
+        raise InputError(f"There is no time model {time_model}. Choose roofline or grappler.")
+    if trips is not None and trips < 0:
+        raise InputError(f"A loop cannot run {trips} times. Give 0 or more.")
+    request, chosen = Request.of(options), find_device(device)
+    request.progress("Reading the model")
+    loaded = model_of(model, request)
+    signature = select_signature(loaded.program, request.signature)
+    if not signature.outputs:
+        raise InputError("The graph has no output to estimate. Name one with --outputs.")
+    outline = Sampler(loaded.program, signature, request).outline()
+    question = forecast.Question(
+        loaded, request, outline.inputs, outline.batched, chosen, time_model, trips
+    )
+    request.progress("Counting")
+    result = question.answer()
+    result.assumptions[:0] = [
+        f"The input {key} has the shape {format_shape(result.shapes[key])}; set it with --shape."
+        for key in outline.guessed
+    ]
+    if memory_bytes is not None:
+        result.largest_batch = forecast.largest_batch(question, memory_bytes)
+    if advice and time_model == "roofline":
+        result.advice, result.untried = forecast.advise(question, result)
+    return result
+
+
+def profile(
+    model: ModelSource,
+    *,
+    device: DeviceSource = None,
+    calls: int = 3,
+    **options: Unpack[CallOptions],
+) -> Profile:
+    """Run `calls` calls under TensorFlow's profiler, and set each kernel beside its prediction."""
+    if calls < 1:
+        raise InputError(f"The number of calls is {calls}. Give at least 1.")
+    request, chosen = Request.of(options), find_device(device)
+    with subject_of(model, request) as subject:
+        if subject.runtime is not None:
+            raise InputError(f"{subject.label} does not run in TensorFlow. Time it with `bench`.")
+        return profile_subject(subject, request, chosen, calls)
+
+
+def calibrate(
+    *,
+    name: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    seconds: float = 100.0,
+    progress: Progress = silent,
+) -> Device:
+    """Time synthetic ops on this machine for at most about `seconds`, and store its profile.
+
+    The profile becomes this machine's default. With `name` it is stored under that name instead,
+    and with `output` in that file.
+    """
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"Cannot calibrate for {seconds} seconds. Give a positive number.")
+    path = profile_path(name, output)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    with atomic.staged(path) as draft:
+        device = fit(measure_machine(seconds, progress), name or "this machine")
+        draft.write_text(profile_text(device))
+    return device
+
+
+def profile_path(name: str | None, output: str | os.PathLike[str] | None) -> Path:
+    return stored_path(name or host.profile_name()) if output is None else Path(output)

@@ -1,0 +1,38 @@
+"""`graphopt calibrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+
+
+@click.command()
+@click.option("--name", help="Store the profile under this name, for --device.")
+@click.option("-o", "--output", type=common.PATH, help="Write the profile to this file instead.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=100,
+    show_default=True,
+    help="Stop after about this long.",
+)
+@common.handled
+def calibrate(ui: Terminal, name: str | None, output: Path | None, seconds: float) -> None:
+    """Measure this machine on synthetic ops, so that `cost` predicts its times."""
+    from graphopt.api.costing import profile_path
+    from graphopt.report import text
+    from graphopt.report.cost import device_text
+    from graphopt.report.cost_data import device_json
+
+    device = graphopt.calibrate(name=name, output=output, seconds=seconds, progress=ui.progress)
+    path = profile_path(name, output)
+    ui.show([*device_text(device), text.line(f"Wrote {path}")])
+    ui.emit({"ok": True, "output": path, "device": device_json(device)})

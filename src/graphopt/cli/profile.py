@@ -1,0 +1,56 @@
+"""`graphopt profile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import graphopt
+from graphopt.cli import common, pages
+from graphopt.cli.cost import device_option, listing_options
+
+if TYPE_CHECKING:
+    from graphopt.cli.terminal import Terminal
+    from graphopt.measure.request import CallOptions
+
+
+@click.command()
+@click.argument("model", type=common.PATH)
+@click.option(
+    "--calls", type=click.IntRange(min=1), default=3, show_default=True, help="Calls to record."
+)
+@device_option
+@listing_options
+@click.option("--trace", type=common.PATH, metavar="FILE", help="Write a timeline for Perfetto.")
+@pages.html_option
+@common.handled
+@common.calling
+def profile(
+    ui: Terminal,
+    call: CallOptions,
+    model: Path,
+    calls: int,
+    device: str | None,
+    top: int,
+    depth: int | None,
+    trace: Path | None,
+    html: Path | None,
+) -> None:
+    """Run MODEL, and set each kernel's measured time beside its prediction."""
+    from graphopt.report import text
+    from graphopt.report.profile import profile_json, profile_text, trace_text
+
+    for page in (trace, html):
+        pages.check_page(page, [model])
+    result = graphopt.profile(model, device=device, calls=calls, **call)
+    ui.show(profile_text(result, top, depth))
+    if trace is not None:
+        pages.write_page(trace, trace_text(result))
+        ui.show([text.line(f"Wrote {trace}. Open it in Perfetto.")])
+    if html is not None:
+        from graphopt.report.html import profile_page
+
+        pages.write_page(html, profile_page(str(model), result, depth))
+    ui.emit({"ok": True, **profile_json(result, depth)})

@@ -1,0 +1,159 @@
+"""Measures where a model's time goes, and pairs each kernel with its prediction."""
+
+import contextlib
+import re
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from graphopt.cost import Device, Estimate, estimate_program
+from graphopt.cost.scopes import scope_of, without_calls
+from graphopt.display import Displayed
+from graphopt.errors import RunError
+from graphopt.measure.request import Request
+from graphopt.measure.safety import check_runnable
+from graphopt.measure.samples import Sampler
+from graphopt.measure.subject import Subject
+from graphopt.runtimes import Runner, load_runner
+from graphopt.tfapi import profiler
+from graphopt.tfapi.profiler import KernelEvent
+
+COMPILED = "(XLA cluster)"
+# An XLA cluster compiles on its second call.
+_WARM_UP_CALLS = 2
+_MIN_TIMED_CALLS = 3
+_TIMED_SECONDS = 0.5
+# TensorFlow puts this in front of the names of the nodes of a loop or a branch that it lowers.
+_LOWERED = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/")
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """For one call of the model. As a group of kernels, `name` is their type or their scope."""
+
+    name: str
+    op: str
+    runs: int
+    measured_seconds: float
+    predicted_seconds: float | None
+    """None for a kernel that TensorFlow's optimiser made, which no op of the file stands for."""
+    flops: int = 0
+    bytes: int = 0
+
+
+@dataclass
+class Profile(Displayed):
+    latency_seconds: float
+    """The median of calls without the profiler, which slows a call down."""
+    runtime: str
+    calls: int
+    kernels: list[KernelTime] = field(repr=False)
+    """The slowest first."""
+    estimate: Estimate
+    events: list[KernelEvent] = field(repr=False)
+    """Of all the profiled calls."""
+
+    def by_type(self) -> list[KernelTime]:
+        return _grouped(self.kernels, lambda kernel: kernel.op)
+
+    def by_scope(self, depth: int | None = None) -> list[KernelTime]:
+        return _grouped(self.kernels, lambda kernel: scope_of(kernel.name, depth))
+
+
+def profile_subject(subject: Subject, request: Request, device: Device, calls: int) -> Profile:
+    program, signature = subject.model.program, subject.signature(request.signature)
+    check_runnable(program, signature, request.allow_side_effects)
+    sampler = Sampler(program, signature, request)
+    request.progress("Loading the model")
+    runtime, runner = _loaded(subject)
+    with contextlib.closing(runner):
+        feeds = sampler.first_accepted(runner)[0].feeds
+
+        def run(count: int) -> float:
+            start = time.perf_counter()
+            for _ in range(count):
+                runner.run(signature, feeds)
+            return time.perf_counter() - start
+
+        request.progress("Timing")
+        run(_WARM_UP_CALLS)
+        times: list[float] = []
+        while len(times) < _MIN_TIMED_CALLS or sum(times) < _TIMED_SECONDS:
+            times.append(run(1))
+        request.progress("Profiling")
+        events = profiler.record(lambda: run(calls))
+    estimate = estimate_program(program, signature, feeds, device, train=request.train)
+    kernels = _paired(events, estimate, calls)
+    return Profile(statistics.median(times), runtime, calls, kernels, estimate, events)
+
+
+def _loaded(subject: Subject) -> tuple[str, Runner]:
+    errors = []
+    for target in subject.targets():
+        try:
+            return target.runtime, load_runner(target)
+        except RunError as error:
+            errors.append(error)
+    raise RunError(f"{subject.label} cannot be profiled. {errors[0]}.") from errors[0]
+
+
+def _plain(name: str) -> str:
+    """A kernel's name as the cost model spells it."""
+    outer, *inner = _LOWERED.split(name)
+    plain = without_calls(outer)
+    for part in map(without_calls, inner):
+        plain = part if part.startswith(f"{plain}/") else f"{plain}/{part}"
+    return plain
+
+
+def _paired(events: list[KernelEvent], estimate: Estimate, calls: int) -> list[KernelTime]:
+    """A fused kernel takes the name of its last op, and a cluster that of its call."""
+    hosts = {_plain(op.name): op.fused_into or op.name for op in estimate.ops}
+    predicted: dict[str, Counter[str]] = {}
+    for op in estimate.ops:
+        key = (op.fused_into or op.name) if op.cluster is None else _plain(op.cluster) + COMPILED
+        totals = {"seconds": op.predicted_seconds, "flops": op.flops, "bytes": op.bytes}
+        predicted.setdefault(key, Counter()).update(totals)
+    measured: dict[tuple[str, str], list[float]] = {}
+    for event in events:
+        name = _plain(event.name)
+        is_cluster = event.op in ("_XlaRun", "XlaLaunch") or name + COMPILED in predicted
+        kind = COMPILED if is_cluster and ("Call" in event.op or "Xla" in event.op) else event.op
+        measured.setdefault((name, kind), []).append(event.seconds)
+    kernels = []
+    for (name, kind), times in measured.items():
+        known = predicted.pop(name + COMPILED if kind == COMPILED else hosts.get(name, ""), None)
+        kernels.append(
+            KernelTime(
+                name + "xla" * (not name or name.endswith("/")),
+                kind,
+                max(round(len(times) / calls), 1),
+                sum(times) / calls,
+                None if known is None else known["seconds"],
+                *(known[key] if known else 0 for key in ("flops", "bytes")),
+            )
+        )
+    return sorted(kernels, key=lambda kernel: -kernel.measured_seconds)
+
+
+def _grouped(kernels: Iterable[KernelTime], key: Callable[[KernelTime], str]) -> list[KernelTime]:
+    members: dict[str, list[KernelTime]] = {}
+    for kernel in kernels:
+        members.setdefault(key(kernel), []).append(kernel)
+    groups = []
+    for name, group in members.items():
+        known = [k.predicted_seconds for k in group if k.predicted_seconds is not None]
+        groups.append(
+            KernelTime(
+                name,
+                group[0].op,
+                sum(kernel.runs for kernel in group),
+                sum(kernel.measured_seconds for kernel in group),
+                sum(known) if known else None,
+                sum(kernel.flops for kernel in group),
+                sum(kernel.bytes for kernel in group),
+            )
+        )
+    return sorted(groups, key=lambda group: -group.measured_seconds)

@@ -1,0 +1,169 @@
+"""Charts as inline SVG, whose labels stay text."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import matplotlib
+import networkx as nx
+import numpy as np
+from matplotlib.figure import Figure
+
+from graphopt.cost import Device
+from graphopt.ir.types import format_shape
+from graphopt.report import text
+from graphopt.rewriting.results import SketchNode
+
+COLOURS = {
+    "compute": "#0072b2",
+    "memory": "#e69f00",
+    "overhead": "#999999",
+    "measured": "#009e73",
+    "predicted": "#0072b2",
+    "before": "#d55e00",
+    "after": "#009e73",
+}
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_LABEL_CHARACTERS = 52
+# Arrows are clipped to boxes in pixels, which must be those that the SVG is written in.
+_SVG_DPI = 72
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_figures = itertools.count()
+
+
+class Dot(NamedTuple):
+    """A kernel on the roofline."""
+
+    flops: int
+    bytes: int
+    seconds: float
+    series: str
+
+
+@contextlib.contextmanager
+def _styled() -> Iterator[None]:
+    # The salt keeps the element ids of several charts on one page apart.
+    style = {**_STYLE, "svg.hashsalt": str(next(_figures))}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
+        yield
+
+
+def _svg(figure: Figure) -> str:
+    output = io.StringIO()
+    figure.savefig(output, format="svg", metadata=_NO_METADATA, bbox_inches="tight")
+    return output.getvalue()[output.getvalue().index("<svg") :]
+
+
+def _label(name: str, limit: int = _LABEL_CHARACTERS) -> str:
+    """The end of a name says the most."""
+    printable = text.line(name).plain.replace("\n", " ")
+    return printable if len(printable) <= limit else "…" + printable[1 - limit :]
+
+
+def bars(names: Sequence[str], series: Mapping[str, Sequence[float]], stacked: bool) -> str:
+    """`series` holds seconds, one for each name."""
+    with _styled():
+        figure = Figure(figsize=(6, 0.6 + len(names) * (0.24 if stacked else 0.32)))
+        axes, rows, left = figure.subplots(), np.arange(len(names)), np.zeros(len(names))
+        height = 0.8 if stacked else 0.8 / len(series)
+        for index, (label, seconds) in enumerate(series.items()):
+            lengths = np.array(seconds) * 1e3
+            places = rows if stacked else rows - 0.4 + height * (index + 0.5)
+            axes.barh(places, lengths, height, left=left, label=label, color=COLOURS[label])
+            left = left + lengths * stacked
+        axes.set_yticks(rows, [_label(name) for name in names])
+        axes.set(xlabel="milliseconds", ylim=(max(len(names), 1) - 0.4, -0.6))
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series))
+        return _svg(figure)
+
+
+def roofline(dots: Sequence[Dot], device: Device) -> str:
+    dots = [dot for dot in dots if dot.flops and dot.bytes and dot.seconds]
+    ridge = device.peak_flops / device.bandwidths[-1][1]
+    intensities = [dot.flops / dot.bytes for dot in dots]
+    low, high = min([0.1, *intensities]) / 2, max([4 * ridge, *intensities]) * 2
+    longest = max((dot.seconds for dot in dots), default=1)
+    with _styled():
+        figure = Figure(figsize=(8.5, 4.2))
+        axes = figure.subplots()
+        roofs = {device.bandwidths[0][1]: ("cache", ":"), device.bandwidths[-1][1]: ("memory", "-")}
+        for rate, (level, style) in roofs.items():
+            across = np.array([low, device.peak_flops / rate, high])
+            roof = np.minimum(across * rate, device.peak_flops) / 1e9
+            axes.loglog(across, roof, style, color="#444", label=f"{level}: {rate / 1e9:.0f} GB/s")
+        for series in dict.fromkeys(dot.series for dot in dots):
+            flops, moved, seconds = np.array([d[:3] for d in dots if d.series == series], float).T
+            area, rates = 8 + 250 * seconds / longest, flops / seconds / 1e9
+            colour = COLOURS[series]
+            axes.scatter(flops / moved, rates, area, colour, alpha=0.5, lw=0, label=series)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
+        axes.set(xlabel="FLOPs per byte", ylabel="GFLOP/s")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=1.2)
+        return _svg(figure)
+
+
+def dataflow(nodes: Sequence[SketchNode], side: str) -> str:
+    """From the top down, each op as low as its readers allow."""
+    graph = nx.DiGraph()
+    graph.add_nodes_from(node.name for node in nodes)
+    graph.add_edges_from((source, node.name) for node in nodes for source in node.inputs)
+    layers = _layers(graph)
+    places = {
+        name: (column - (len(layer) - 1) / 2 + 0.25 * (row % 2), row)
+        for row, layer in enumerate(layers)
+        for column, name in enumerate(layer)
+    }
+    width = max(map(len, layers), default=1)
+    with _styled():
+        figure = Figure(figsize=(1.75 * width + 0.4, 0.85 * max(len(layers), 1)), dpi=_SVG_DPI)
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set(xlim=(-width / 2, width / 2 + 0.25), ylim=(-0.5, max(len(layers), 1) - 0.5))
+        axes.set_axis_off()
+        boxes = {}
+        for node in nodes:
+            shape = [] if node.shape is None else [format_shape(node.shape)]
+            lines = [_label(node.op, 26), _label(node.name, 26), *shape]
+            colour = COLOURS[side] if node.is_changed else "#bbbbbb"
+            frame = {"boxstyle": "round", "fc": "white", "ec": colour, "lw": 1.4}
+            boxes[node.name] = axes.text(
+                *places[node.name], "\n".join(lines), ha="center", va="center", size=7, bbox=frame
+            )
+        figure.draw_without_rendering()
+        for source, reader in graph.edges:
+            is_long = places[source][1] - places[reader][1] > 1
+            arrow = {
+                "arrowstyle": "->",
+                "color": "#555",
+                "connectionstyle": f"arc3,rad={0.3 * is_long}",
+                "patchA": boxes[source].get_bbox_patch(),
+                "patchB": boxes[reader].get_bbox_patch(),
+            }
+            axes.annotate("", places[reader], places[source], arrowprops=arrow, zorder=1)
+        return _svg(figure)
+
+
+def _layers(graph: nx.DiGraph) -> list[list[str]]:
+    """The results first. Each layer follows the order of its readers, so that few edges cross."""
+    condensed = nx.condensation(graph.reverse())  # A v1 loop is a cycle.
+    order: dict[str, int] = {}
+    layers = []
+    for generation in nx.topological_generations(condensed):
+        names = [name for group in generation for name in sorted(condensed.nodes[group]["members"])]
+        names.sort(key=lambda name: min((order.get(r, 0) for r in graph[name]), default=0))
+        order.update((name, index) for index, name in enumerate(names))
+        layers.append(names)
+    return layers

@@ -1,0 +1,202 @@
+"""What each page shows."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import jinja2
+
+from graphopt.cost import Estimate
+from graphopt.cost.roofline import Bound
+from graphopt.cost.scopes import scope_of
+from graphopt.ir.types import format_shape
+from graphopt.measure.profiling import Profile
+from graphopt.report import cost, text
+from graphopt.report.html import charts
+from graphopt.report.profile import summary
+from graphopt.rewriting.results import PassReport
+
+_BARS = 18
+_MAX_ROWS = 2000
+_MAX_PICTURES_PER_PASS = 12
+_FOLDER = Path(__file__).parent
+_ROOFLINE = "Each dot is a kernel, and its area shows its time. The lines are the device's limits."
+
+
+class Cell(NamedTuple):
+    shown: str
+    order: float | None = None
+    """What a column of numbers sorts by."""
+
+
+@dataclass
+class Section:
+    title: str
+    lines: Sequence[str] = ()
+    figures: list[list[tuple[str, str]]] = field(default_factory=list)
+    """Rows of captions and SVG."""
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[Cell]] = ()
+    is_sortable: bool = False
+
+
+def cost_page(labelled: cost.Labelled, depth: int | None = None) -> str:
+    label, last = labelled[-1]
+    sections = _estimate_sections(labelled, depth)
+    if advice := cost.advice_lines(last, label):
+        sections.insert(1, Section("Advice, with predicted speed-ups", advice))
+    title = "Cost of " + " and ".join(label for label, _ in labelled)
+    return _page(title, cost.heading(last), cost.warnings(last), sections)
+
+
+def profile_page(label: str, profile: Profile, depth: int | None = None) -> str:
+    sections = []
+    for title, groups in (("scope", profile.by_scope(depth)), ("kernel type", profile.by_type())):
+        shown = groups[:_BARS]
+        series = {
+            "measured": [group.measured_seconds for group in shown],
+            "predicted": [group.predicted_seconds or 0 for group in shown],
+        }
+        chart = charts.bars([group.name for group in shown], series, stacked=False)
+        sections.append(Section(f"Time by {title}", figures=[[("", chart)]]))
+    dots = [charts.Dot(k.flops, k.bytes, k.measured_seconds, "measured") for k in profile.kernels]
+    chart = charts.roofline(dots, profile.estimate.device)
+    rows = [
+        [
+            Cell(kernel.name),
+            Cell(kernel.op),
+            _number(kernel.runs, str),
+            _number(kernel.measured_seconds, text.duration),
+            _number(kernel.predicted_seconds, text.duration),
+            _number(kernel.flops, cost.amount),
+            _number(kernel.bytes, text.size),
+        ]
+        for kernel in profile.kernels
+    ]
+    headings = ["Name", "Kernel", "Runs", "Measured", "Predicted", "FLOPs", "Traffic"]
+    sections += [
+        Section("Roofline", [_ROOFLINE], [[("", chart)]]),
+        _table("Kernels", headings, rows),
+    ]
+    lead = f"{cost.heading(profile.estimate)}. {summary(profile)}"
+    return _page(f"Profile of {label}", lead, cost.warnings(profile.estimate), sections)
+
+
+def rewrite_page(
+    label: str, lead: str, reports: Sequence[PassReport], estimates: cost.Labelled
+) -> str:
+    """`estimates` has the original and the result, or fewer where they could not be made."""
+    sections = [_pass_section(report) for report in reports]
+    if estimates:
+        totals, *details = _estimate_sections(estimates, None)
+        sections = [totals, *sections, *details]
+    warnings = cost.warnings(estimates[-1][1]) if estimates else []
+    return _page(f"Rewrite of {label}", lead, warnings, sections)
+
+
+def _pass_section(report: PassReport) -> Section:
+    reasons = dict.fromkeys(f"Declined: {site.detail}" for site in report.declined_sites)
+    lines = [f"{report.applied} applied, {report.declined} declined.", *report.notes, *reasons]
+    figures = [
+        [
+            (
+                f"{side.title()}: {sketch.site.detail} at {sketch.site.node}",
+                charts.dataflow(nodes, side),
+            )
+            for side, nodes in (("before", sketch.before), ("after", sketch.after))
+        ]
+        for sketch in list(report.sketches.values())[:_MAX_PICTURES_PER_PASS]
+    ]
+    drawn = {sketch.site.detail for sketch in report.sketches.values()}
+    others = {site.detail: site for site in report.applied_sites if site.detail not in drawn}
+    lines += [f"Also: {detail}, as at {site.node}" for detail, site in list(others.items())[:_BARS]]
+    return Section(f"Pass {report.name}", lines, figures)
+
+
+def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Section]:
+    estimates = [estimate for _, estimate in labelled]
+    last, labels = estimates[-1], [label for label, _ in labelled]
+    totals = Section(
+        "Totals",
+        cost.notes(last),
+        headings=["", *labels, "Difference"] if labels[1:] else ["", ""],
+        rows=[[Cell(row[0]), *(Cell(v, 0) for v in row[1:])] for row in cost.total_rows(estimates)],
+    )
+    if labels[1:]:
+        by_scope = _changes(cost.changes(*(e.by_scope(depth) for e in estimates)))
+        by_type = _changes(cost.changes(*(e.by_type() for e in estimates)))
+    else:
+        by_scope = _breakdown(last, [scope_of(op.name, depth) for op in last.ops])
+        by_type = _breakdown(last, [op.op for op in last.ops])
+    dots = [charts.Dot(op.flops, op.bytes, op.predicted_seconds, op.bound) for op in last.ops]
+    rows = [
+        [
+            Cell(op.name),
+            Cell(op.op),
+            Cell(format_shape(op.shape)),
+            _number(op.runs, str),
+            _number(op.predicted_seconds, text.duration),
+            _number(op.flops, cost.amount),
+            _number(op.bytes, text.size),
+            Cell("fused" if op.fused_into else op.bound),
+        ]
+        for op in sorted(last.ops, key=lambda op: -op.predicted_seconds)
+    ]
+    headings = ["Name", "Op", "Shape", "Runs", "Time", "FLOPs", "Traffic", "Bound by"]
+    whose = f" of {labels[-1]}" if labels[1:] else ""
+    return [
+        totals,
+        Section("Time by scope", figures=[[("", by_scope)]]),
+        Section("Time by op type", figures=[[("", by_type)]]),
+        Section(f"Roofline{whose}", [_ROOFLINE], [[("", charts.roofline(dots, last.device))]]),
+        _table(f"Ops{whose}", headings, rows),
+    ]
+
+
+def _breakdown(estimate: Estimate, groups: Sequence[str]) -> str:
+    times: dict[str, dict[str, float]] = {}
+    for op, group in zip(estimate.ops, groups, strict=True):
+        times.setdefault(group, dict.fromkeys(get_args(Bound), 0.0))[op.bound] += (
+            op.predicted_seconds
+        )
+    names = sorted(times, key=lambda name: -sum(times[name].values()))[:_BARS]
+    series = {bound: [times[name][bound] for name in names] for bound in get_args(Bound)}
+    return charts.bars(names, series, stacked=True)
+
+
+def _changes(changes: list[tuple[str, float, float]]) -> str:
+    shown = changes[:_BARS]
+    series = {"before": [a for _, a, _ in shown], "after": [b for _, _, b in shown]}
+    return charts.bars([name for name, _, _ in shown], series, stacked=False)
+
+
+def _number(value: float | None, formatted: Callable[[Any], str]) -> Cell:
+    return Cell("", 0) if value is None else Cell(formatted(value), value)
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Section:
+    cut = f" These are the slowest {_MAX_ROWS} of {len(rows)}." if len(rows) > _MAX_ROWS else ""
+    lines = [f"Choose a heading to sort by it.{cut}"]
+    return Section(title, lines, headings=headings, rows=rows[:_MAX_ROWS], is_sortable=True)
+
+
+def _page(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    script = (_FOLDER / "sorting.js").read_text()
+    return environment.get_template("page.jinja").render(
+        title=title,
+        lead=lead,
+        warnings=warnings,
+        sections=sections,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,66 @@
+"""Runs TensorFlow's profiler, and reads the kernels out of its record."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from graphopt.tfapi.lazy import LazyModule, Proto, tf
+
+_xplane_pb2 = LazyModule("tensorflow.tsl.profiler.protobuf.xplane_pb2")
+# The level at which cheap kernels are recorded too.
+_EVERY_KERNEL = 3
+# A compiled function starts as an asynchronous kernel, whose event has another form.
+_ASYNCHRONOUS = "ExecutorState::ProcessAsync::Start"
+_NOT_KERNELS = ("_Arg", "_Retval", "NoOp", "_Recv", "_Send", "_HostRecv", "_HostSend", "_SOURCE")
+
+
+class KernelEvent(NamedTuple):
+    name: str
+    op: str
+    thread: str
+    start_seconds: float
+    seconds: float
+
+
+def record(run: Callable[[], object]) -> list[KernelEvent]:
+    """The kernels that ran on the host, in order. The first starts at 0."""
+    options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EVERY_KERNEL)
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
+        with tf.profiler.experimental.Profile(folder, options):
+            run()
+        spaces = [
+            _xplane_pb2.XSpace.FromString(file.read_bytes())
+            for file in Path(folder).rglob("*.xplane.pb")
+        ]
+    events = [event for space in spaces for plane in space.planes for event in _kernels(plane)]
+    origin = min((event.start_seconds for event in events), default=0)
+    events.sort(key=lambda event: event.start_seconds)
+    return [event._replace(start_seconds=event.start_seconds - origin) for event in events]
+
+
+def _kernels(plane: Proto) -> Iterator[KernelEvent]:
+    labels = {key: metadata.name for key, metadata in plane.event_metadata.items()}
+    origin = min((line.timestamp_ns for line in plane.lines), default=0)
+    for line in plane.lines:
+        for event in line.events:
+            label = labels[event.metadata_id]
+            name, _, op = label.rpartition(":")
+            if label == _ASYNCHRONOUS:
+                stats = _text_stats(plane, event)
+                name, op = stats.get("name", ""), stats.get("kernel_type", "")
+            elif ":" in name or not op.isidentifier():
+                continue
+            if name and op not in _NOT_KERNELS:
+                start = (line.timestamp_ns - origin) * 1e-9 + event.offset_ps * 1e-12
+                yield KernelEvent(name, op, line.name, start, event.duration_ps * 1e-12)
+
+
+def _text_stats(plane: Proto, event: Proto) -> dict[str, str]:
+    known = plane.stat_metadata
+    return {
+        known[stat.metadata_id].name: known[stat.ref_value].name
+        if stat.ref_value
+        else stat.str_value
+        for stat in event.stats
+    }

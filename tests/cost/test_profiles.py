@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from graphopt import InputError
+from graphopt.cost import find_device, host, profiles
+
+
+def store(name, text):
+    path = profiles.stored_path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def reference_text(**changes):
+    return json.dumps({**json.loads(profiles.profile_text(profiles.reference_device())), **changes})
+
+
+def test_without_a_profile_the_times_are_rough():
+    assert "rough" in find_device().caveat
+
+
+def test_a_profile_is_found_by_machine_name_or_path():
+    path = store(host.profile_name(), reference_text())
+    store("desk", reference_text(name="desk"))
+    assert find_device() == find_device(path) == profiles.reference_device()
+    assert find_device().caveat is None
+    assert find_device("desk").name == "desk"
+
+
+def test_a_profile_for_other_settings_is_not_used(monkeypatch):
+    store(host.profile_name(), reference_text())
+    monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "977")
+    assert find_device().basis == "rough"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "has version 2"),
+        ({"format": "other"}, "not a device profile"),
+        ({"peak_flops": 0}, "peak_flops"),
+        ({"call_seconds": "soon"}, "call_seconds"),
+        ({"bandwidths": []}, "bandwidths"),
+        ({"bandwidths": [[1, 2, 3]]}, "damaged"),
+        ({"efficiencies": {"conv": [[1, -1]]}}, "conv"),
+        ({"efficiencies": 3}, "damaged"),
+        ({"colour": "red"}, "colour"),
+    ],
+)
+def test_a_bad_profile_names_its_fault(changes, message):
+    with pytest.raises(InputError, match=message):
+        find_device(store("bad", reference_text(**changes)))
+
+
+def test_a_truncated_profile_and_unknown_names():
+    with pytest.raises(InputError, match="graphopt calibrate"):
+        find_device(store("cut", reference_text()[:99]))
+    with pytest.raises(InputError, match=r"Choose from: t4, .*cut"):
+        find_device("abacus")
+    with pytest.raises(InputError, match="cannot name a device"):
+        profiles.stored_path("../up")
