@@ -103,7 +103,7 @@ def cost(
         ui.show(report.estimate_text(estimates[0], top, depth))
     else:
         ui.show(report.difference_text(labelled, top, depth))
-    ui.show(report.advice_text(estimates[-1], str(paths[-1])))
+    ui.show(report.forecast_text(estimates[-1], str(paths[-1])))
     ui.emit({"ok": True, **cost_data.costs_json(estimates, depth)})
 
 

@@ -150,7 +150,7 @@ def difference_text(labelled: Labelled, top: int, depth: int | None) -> Iterator
     yield from map(text.warning, dict.fromkeys([*warnings(first), *warnings(second)]))
 
 
-def advice_text(estimate: Estimate, model: str) -> Iterator[RenderableType]:
+def forecast_text(estimate: Estimate, model: str) -> Iterator[RenderableType]:
     if lines := advice_lines(estimate, model):
         yield text.line("\nAdvice, with predicted speed-ups (`graphopt optimize` measures)", "bold")
         yield from (text.line(f"  {line}") for line in lines)

@@ -17,7 +17,7 @@ from graphopt.report import text
 from graphopt.report.accelerated import accelerated_text
 from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
-from graphopt.report.cost import advice_text, estimate_text
+from graphopt.report.cost import estimate_text, forecast_text
 from graphopt.report.passes import pass_text
 from graphopt.report.profile import profile_text
 from graphopt.report.sweep import sweep_text
@@ -42,7 +42,7 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Accelerated: accelerated_text,
     Advice: advice_text,
     Benchmark: benchmark_text,
-    Estimate: lambda estimate: [*estimate_text(estimate), *advice_text(estimate, "MODEL")],
+    Estimate: lambda estimate: [*estimate_text(estimate), *forecast_text(estimate, "MODEL")],
     Profile: profile_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,
