@@ -10,7 +10,7 @@ import tensorflow as tf
 import graphopt
 from benchmarks import zoo
 
-CALIBRATION_TOKENS = 8000
+CALIBRATION_ROWS = 87  # Just under 8,000 tokens.
 
 
 def resize_focalnet(scratch: Path) -> None:
@@ -36,12 +36,10 @@ def resize_focalnet(scratch: Path) -> None:
 
 
 def resize_distilbert(scratch: Path) -> None:
-    calibration = _text("calibration")
-    tokens = calibration["attention_mask"].sum(axis=1).cumsum()
-    rows = np.searchsorted(tokens, CALIBRATION_TOKENS, side="right")
-    inputs = {name: array[:rows] for name, array in calibration.items()}
+    inputs = {name: array[:CALIBRATION_ROWS] for name, array in _text("calibration").items()}
+    tokens = inputs["attention_mask"].sum()
     variants = {
-        f"ratio=2, {tokens[rows - 1]:,} calibration tokens": ("mlp-ratio:ratio=2", inputs),
+        f"ratio=2, {tokens:,} calibration tokens": ("mlp-ratio:ratio=2", inputs),
         "ratio=2, by weight norm": ("mlp-ratio:ratio=2", None),
     }
     _compare_on_heldout(scratch, variants)

@@ -10,7 +10,6 @@ from graphopt.rewriting.context import Probe
 
 # What every sample weighs, beside a mean of one for its effect on the outputs.
 _BASE_WEIGHT = 0.1
-_POWER = 1
 
 
 class Moments:
@@ -32,7 +31,7 @@ class Moments:
         squares = np.square(0 if gradients is None else gradients[finite], dtype=np.float64)
         if 0 < (total := squares.sum()) < np.inf:
             self.sensitivity += squares.sum(axis=0) * len(samples) / total
-            effects = np.sqrt(squares.sum(axis=1)) ** _POWER
+            effects = np.sqrt(squares.sum(axis=1))
             weights = (_BASE_WEIGHT + effects / effects.mean()).astype(np.float32)
         scaled = samples * np.sqrt(weights)[:, None]
         self.count += len(samples)
