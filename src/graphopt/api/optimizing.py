@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from graphopt.api.rewriting import keras_warnings
+from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
@@ -29,7 +30,7 @@ _FASTEST = "fastest"
 
 
 @dataclass
-class OptimizeResult:
+class OptimizeResult(Displayed):
     model: Model
     """After the recipe's passes. For another target, it is what the converter was given."""
     recipe: Recipe

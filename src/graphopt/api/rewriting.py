@@ -19,6 +19,7 @@ from graphopt.passes import catalogue
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
 from graphopt.tune.applying import PassList, Step, apply_steps, resolve, verify_rewrite
+from graphopt.tune.outcome import TENSORFLOW
 from graphopt.tune.recipes import Recipe
 
 _KERAS_WARNING = (
@@ -60,6 +61,7 @@ def rewrite(
     The result is compared with the original, on its outputs and on each rewritten region. If
     that fails, VerificationError is raised and nothing is written to `output`.
     """
+    target = passes.target if isinstance(passes, Recipe) else TENSORFLOW
     if isinstance(passes, Recipe):
         passes, tolerance = passes.passes, passes.tolerance if tolerance is None else tolerance
     steps, request = resolve(passes), Request.of(options)
@@ -71,6 +73,10 @@ def rewrite(
     edited = original.copy() if verify or original is model else original
     result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
     result.warnings += keras_warnings(edited) if steps else []
+    if target != TENSORFLOW:
+        result.warnings.append(
+            f"The recipe is for {target}. Convert the result with `graphopt export --to {target}`."
+        )
 
     with contextlib.ExitStack() as stack:
         if output is not None:

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from graphopt.advice.results import Advice
+from graphopt.api.optimizing import OptimizeResult
 from graphopt.api.rewriting import RewriteResult
 from graphopt.cost import Estimate
 from graphopt.live.accelerated import Accelerated
@@ -18,6 +19,7 @@ from graphopt.report.accelerated import accelerated_text
 from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
 from graphopt.report.cost import estimate_text, forecast_text
+from graphopt.report.optimization import optimization_text
 from graphopt.report.passes import pass_text
 from graphopt.report.profile import profile_text
 from graphopt.report.sweep import sweep_text
@@ -44,6 +46,7 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Benchmark: benchmark_text,
     Estimate: lambda estimate: [*estimate_text(estimate), *forecast_text(estimate, "MODEL")],
     Profile: profile_text,
+    OptimizeResult: optimization_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,
     Verification: verification_text,
