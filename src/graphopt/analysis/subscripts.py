@@ -1,6 +1,6 @@
 """Spells out the shorthand of StridedSlice's masks and of Einsum's equation, axis by axis."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from graphopt.analysis.fact import Fact
 from graphopt.ir import Node
@@ -45,13 +45,16 @@ def slice_subscripts(node: Node, inputs: list[Fact]) -> list[Subscript] | None:
             cut = slice(begin, begin + 1 or None, 1) if isinstance(begin, int) else None
             items.append(Subscript(next(axes), cut, drops_axis=True))
         else:
-            bounds = [] if index in open_begin else [begin]
-            bounds += [] if index in open_end else [end]
-            is_known = step != 0 and all(isinstance(bound, int) for bound in (*bounds, step))
-            cut = slice(
-                None if index in open_begin else begin, None if index in open_end else end, step
+            start = None if index in open_begin else begin
+            stop = None if index in open_end else end
+            is_known = (
+                (index in open_begin or isinstance(begin, int))
+                and (index in open_end or isinstance(end, int))
+                and isinstance(step, int)
+                and step != 0
             )
-            items.append(Subscript(next(axes), cut if is_known else None))
+            bounds = cast(tuple[int | None, ...], (start, stop, step))
+            items.append(Subscript(next(axes), slice(*bounds) if is_known else None))
     return items + [Subscript(axis) for axis in axes]
 
 

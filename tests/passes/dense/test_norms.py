@@ -1,8 +1,15 @@
+import json
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import op_counts, rewrite, save_model, weights
+import graphopt
+from tests.support import op_counts, rewrite, run, save_model, weights
 
 GAMMA, BETA = weights(8, seed=1), weights(8, seed=2)
 EPSILON = 0.3  # Large, so that losing it shows.
@@ -114,7 +121,7 @@ def test_gradients_stay_the_same(tmp_path):
 def test_the_fusable_form(graph_of, rewritten, norm, shape):
     path = graph_of(norm, [None] * (len(shape) - 1) + [8])
     counts = op_counts(rewritten(path, "fuse-layer-norm", x=shape).model)
-    assert (counts["SquaredDifference"], counts["Mul"], counts["StopGradient"]) == (1, 3, 0)
+    assert (counts["SquaredDifference"], counts["Mul"], counts["StopGradient"]) == (1, 4, 0)
     assert counts["Reshape"] == (2 if len(shape) == 4 else 0)
 
 
@@ -123,3 +130,30 @@ def test_fusing_needs_fixed_float32_weights(graph_of, untouched):
     assert untouched(fed, "fuse-layer-norm") == {"the scale or the offset is not a fixed weight"}
     double = graph_of(lambda x: with_moments(x, None, None), [None, 8], dtype=tf.float64)
     assert untouched(double, "fuse-layer-norm") == {"oneDNN has no layer norm for float64"}
+
+
+def test_fusing_needs_an_epsilon(graph_of, untouched):
+    path = graph_of(lambda x: (x - mean(x)) / tf.sqrt(mean(tf.square(x - mean(x)))), [None, 8])
+    assert untouched(path, "fuse-layer-norm") == {"epsilon is too small to scale the input by"}
+
+
+def test_onednn_fuses_the_fusable_form(graph_of, tmp_path):
+    """TensorFlow reads the switch once, so this needs a process of its own."""
+    path = graph_of(lambda x: with_moments(with_two_means(x), None, None), [None, 8])
+    fused = graphopt.rewrite(path, ["fuse-layer-norm"], verify=False).save(tmp_path / "fused.pb")
+    x = weights(3, 8) + 20
+    script = f"""
+import json, sys, tensorflow as tf
+v1 = tf.compat.v1
+with tf.Graph().as_default(), v1.Session() as session, tf.device("CPU:0"):
+    v1.import_graph_def(v1.GraphDef.FromString(open(sys.argv[1], "rb").read()), name="")
+    options, trace = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
+    y = session.run("y:0", {{"x:0": {x.tolist()}}}, options, trace)
+print(json.dumps([y.tolist(), [n.op for g in trace.partition_graphs for n in g.node]]))
+"""
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script, fused], env=environment)
+    y, ops = json.loads(printed)
+    np.testing.assert_allclose(y, *run(path, x=x).values(), atol=5e-5)
+    if platform.machine() == "x86_64":
+        assert ops.count("_MklLayerNorm") == 2

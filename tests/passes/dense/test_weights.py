@@ -42,7 +42,7 @@ def test_weights_that_the_caller_feeds_stay(graph_of, untouched):
 
 @pytest.mark.parametrize(
     ("layout", "flags", "transposes"),
-    [("left", [True, True], 2), ("transposed", [True, True], 0), ("plain", [False, False], 0)],
+    [("left", [True, True], 2), ("transposed", [True, True], 0)],
 )
 def test_layouts(graph_of, rewritten, layout, flags, transposes):
     path = graph_of(lambda x: layer(layer(x, 8, 1), 8, 2, False, transposed=True), [None, 8])

@@ -16,26 +16,24 @@ def weight_layout(
     context: PassContext,
     *,
     layout: Annotated[
-        Literal["left", "transposed", "plain"],
-        "with a row for each output, as the left or the right operand; or with a column for each",
+        Literal["left", "transposed"],
+        "the transposed matrix is the left operand, or stays the right one",
     ] = "left",
     min_size: Annotated[int, "a matrix with fewer elements stays as it is"] = 65536,
 ) -> None:
-    """Store each large matrix of weights transposed, or multiply from its other side."""
+    """Store each large matrix of weights transposed, which suits products with few rows."""
 
     @rule(Op(["MatMul", "BiasAdd"], name="node"))
     def change_layout(rw: Rewriter, node: Node) -> Value | None:
         layer = layer_of(rw, node)
         if layer is None or node is not layer.nodes[-1]:
             return None
-        if layout == ("transposed" if layer.product.attr("transpose_b") else "plain"):
+        if layout == "transposed" and layer.product.attr("transpose_b"):
             return None
         size = math.prod(rw.static_shape(layer.product.inputs[1]))
         rw.require(size >= min_size, "the matrix is smaller than min_size")
         rw.absorb(layer.product)
-        if layout == "plain":
-            result = rw.op("MatMul", layer.x, rw.const(np.ascontiguousarray(layer.matrix(rw))))
-        elif layout == "transposed":
+        if layout == "transposed":
             result = rw.op("MatMul", layer.x, _by_output(rw, layer), transpose_b=True)
         else:
             columns = rw.op("MatMul", _by_output(rw, layer), layer.x, transpose_b=True)

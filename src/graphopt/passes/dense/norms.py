@@ -1,5 +1,7 @@
 """Two ways to write a layer norm: in the fewest ops, or as the pattern that oneDNN fuses."""
 
+import math
+
 import numpy as np
 
 from graphopt.ir import Value
@@ -9,6 +11,9 @@ from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_
 
 _LAST_OP = Op(ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
 _OPS_IN_LEAN_CORE = 7
+# Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
+_FUSED_EPSILON = 1e-3
+_SMALLEST_EPSILON = 1e-13
 
 
 @register_pass("layer-norm")
@@ -58,21 +63,31 @@ def fusable_layer_norm(rw: Rewriter) -> Value | None:
     if norm is None or _is_fusable(rw, norm):
         return None
     rw.require(norm.x.dtype == "float32", f"oneDNN has no layer norm for {norm.x.dtype}")
+    rw.require(norm.epsilon >= _SMALLEST_EPSILON, "epsilon is too small to scale the input by")
     norm.absorb_into(rw)
     channels = rw.static_dim(norm.x, -1)
     gamma, beta = _vector(rw, norm.gamma, 1, channels), _vector(rw, norm.beta, 0, channels)
-    x = norm.x if rw.rank(norm.x) in (2, 3) else rw.reshape(norm.x, [-1, channels])
+    keeps_shape = rw.rank(norm.x) in (2, 3)
+    x = norm.x if keeps_shape else rw.reshape(norm.x, [-1, channels])
+    if not _has_fused_epsilon(norm):
+        # The norm of s * x with epsilon * s ** 2 is the same.
+        x = rw.op("Mul", x, rw.const(math.sqrt(_FUSED_EPSILON / norm.epsilon)))
     mean = _row_means(rw, x)
-    inverse = _inverse_deviation(rw, rw.op("SquaredDifference", x, mean), norm.epsilon)
+    inverse = _inverse_deviation(rw, rw.op("SquaredDifference", x, mean), _FUSED_EPSILON)
     scale = rw.op("Mul", inverse, gamma)
     result = rw.op("AddV2", rw.op("Mul", x, scale), rw.op("Sub", beta, rw.op("Mul", mean, scale)))
-    return result if x == norm.x else rw.reshape(result, rw.sizes(norm.x))
+    return result if keeps_shape else rw.reshape(result, rw.sizes(norm.x))
+
+
+def _has_fused_epsilon(norm: LayerNorm) -> bool:
+    return math.isclose(norm.epsilon, _FUSED_EPSILON, rel_tol=1e-6)
 
 
 def _is_fusable(rw: Rewriter, norm: LayerNorm) -> bool:
     ops = [node.op for node in norm.nodes]
     return (
         all(value is not None and value.node.op == "Const" for value in (norm.gamma, norm.beta))
+        and _has_fused_epsilon(norm)
         and len(rw.shape(norm.x) or ()) in (2, 3)
         and ("SquaredDifference" in ops, ops.count("Mul"), len(ops)) == (True, 3, 10)
     )

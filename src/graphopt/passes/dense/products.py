@@ -85,7 +85,9 @@ def _dense(
     rw.require(depth and width, "the weights are empty")
     leading = slice(-len(inner))
     shape = (*(rw.shape(x) or ())[leading], *outer)
-    target = reshapes.fixed_target(shape) or [*rw.sizes(x)[leading], *outer]
+    target: Sequence[int | Value] | None = reshapes.fixed_target(shape)
+    if target is None:
+        target = [*rw.sizes(x)[leading], *outer]
     matrix_shape = (width, depth) if transposed else (depth, width)
     if rw.shape(weights) != matrix_shape:
         weights = rw.reshape(weights, matrix_shape)
