@@ -38,7 +38,7 @@ class Size(NamedTuple):
     """An element of an integer input that holds a multiple of the hidden width."""
 
     slot: int
-    index: int
+    element: int
     multiple: int
 
 

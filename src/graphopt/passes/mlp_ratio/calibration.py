@@ -63,7 +63,7 @@ def calibrate(context: PassContext, blocks: Sequence[Block]) -> dict[Block, Mome
 
 def _samples(array: np.ndarray, axis: int, real: np.ndarray) -> np.ndarray:
     rows = np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis])
-    return rows[real].astype(np.float32, copy=False)
+    return np.asarray(rows[real], np.float32)
 
 
 def _real_samples(masks: list[np.ndarray], count: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def reshape_graphs(
                 for function in _gradient_functions(context, value.node):
                     forget_size(program, function, parts * block.width)
         for frame, node, size in block.units.sizes:
-            edits[frame].elements[node.name, size.slot, size.index] = size.multiple * width
+            edits[frame].elements[node.name, size.slot, size.element] = size.multiple * width
     versions = _versions(program, frames.all, edits)
     # Copies go first, since they take their facts from the unchanged original.
     for graph, frame in reversed({graph: frame for frame, graph in versions.items()}.items()):

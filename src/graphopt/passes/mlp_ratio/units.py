@@ -116,7 +116,8 @@ def _across_call(frame: Frame, node: Node, end: int) -> Iterator[Place]:
             return
         is_entry = node.op == ARGUMENT
         index = (frame.graph.arguments if is_entry else frame.graph.results).index(node)
-        frame, node = frame.parent, frame.call
+        node = frame.call
+        frame = frame.parent
     else:
         is_entry = end < len(node.inputs)
         index = end - len(node.inputs) + (len(calls.operands(node)) if is_entry else 0)

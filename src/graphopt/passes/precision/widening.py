@@ -45,7 +45,7 @@ class _Widening:
         program = self.program
         facing_out = self._facing_out()
         wanted = {
-            (reader, slot): value.dtype
+            (reader, slot): value.dtype or ""
             for graph in program.graphs
             for reader in graph
             for slot, value in enumerate(reader.inputs)
