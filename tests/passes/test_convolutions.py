@@ -62,10 +62,6 @@ def test_disjoint_windows_become_a_fusable_matmul(tmp_path, window, strides, pad
     assert not convolutions(result)
 
 
-def test_overlapping_windows_stay_a_convolution(tmp_path):
-    assert len(convolutions(rewritten(tmp_path, "conv-to-matmul", conv))) == 1
-
-
 def bottleneck(x):
     y = finished(conv(finished(conv(x, (1, 1)))))
     y = conv(y * tf.sigmoid(y), (1, 1), filters=4) * weights(4) + x
@@ -109,6 +105,24 @@ def test_winograd_fits_any_image(tmp_path_factory, height, width, tile, pad):
 
     name, folder = f"winograd:tile={tile},min_channels=1", tmp_path_factory.mktemp("graph")
     assert not convolutions(rewritten(folder, name, build, (None, height, width, 4)))
+
+
+@pytest.mark.parametrize(
+    ("name", "joins"), [("unroll-depthwise", 1), ("unroll-depthwise:store=false", 0)]
+)
+def test_a_sum_with_several_readers_is_stored(tmp_path, name, joins):
+    def build(x):
+        y = finished(depthwise(x))
+        return y * tf.math.erf(y)
+
+    assert op_counts(rewritten(tmp_path, name, build, (None, 5, 5, 20)).model)["ConcatV2"] == joins
+
+
+@pytest.mark.parametrize(("max_pixels", "left"), [(12, 0), (11, 1)])
+def test_overlapping_windows_are_copied_out_for_a_small_output(tmp_path, max_pixels, left):
+    name = f"conv-to-matmul:max_pixels={max_pixels}"
+    result = rewritten(tmp_path, name, lambda x: finished(conv(x, (2, 3), 3, filters=16)))
+    assert len(convolutions(result)) == left
 
 
 def test_a_stride_moves_up_to_the_first_wide_convolution(tmp_path):

@@ -49,9 +49,15 @@ class Layer:
 
     def finish(self, rw: Rewriter, value: Value) -> Value:
         """Apply the bias and the activation to a value whose last axis is the channels."""
-        for node in self.followers:
-            value = rw.like(node, [value, *node.inputs[1:]]).output()
-        return value
+        return self.activated(rw, self.biased(rw, value))
+
+    def biased(self, rw: Rewriter, value: Value) -> Value:
+        adds = [node for node in self.followers if node.op == "BiasAdd"]
+        return rw.like(adds[0], [value, adds[0].inputs[1]]).output() if adds else value
+
+    def activated(self, rw: Rewriter, value: Value) -> Value:
+        activations = [node for node in self.followers if node.op != "BiasAdd"]
+        return rw.like(activations[0], [value]).output() if activations else value
 
 
 def layer_pattern(op: str) -> Op:

@@ -1,4 +1,4 @@
-"""Windows as shifted slices, and their weighted sums: forms that XLA fuses into one loop."""
+"""Windows as shifted slices, and their sums: forms that XLA fuses into one loop."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,9 +23,9 @@ def shifted(
     return slices
 
 
-def weighted_sum(rw: Rewriter, values: Sequence[Value], factors: Sequence[Value]) -> Value:
+def total(rw: Rewriter, terms: Sequence[Value]) -> Value:
     """A balanced tree, in which the additions do not all wait for one another."""
-    if len(values) == 1:
-        return rw.op("Mul", values[0], factors[0])
-    halves = slice(len(values) // 2), slice(len(values) // 2, None)
-    return rw.op("AddV2", *(weighted_sum(rw, values[half], factors[half]) for half in halves))
+    if len(terms) == 1:
+        return terms[0]
+    middle = len(terms) // 2
+    return rw.op("AddV2", total(rw, terms[:middle]), total(rw, terms[middle:]))

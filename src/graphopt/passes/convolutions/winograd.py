@@ -11,7 +11,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import Layer, layer_ending_at, layer_pattern
-from graphopt.passes.convolutions.shifts import shifted, weighted_sum
+from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.specialising import specialise_reads
@@ -87,7 +87,8 @@ def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
     def mixed(values: Sequence[Value], matrix: np.ndarray, inner_axes: int) -> Value:
         """Multiply the values by the matrix, whose rows make a new axis."""
         shape = (-1, *[1] * inner_axes)
-        return weighted_sum(rw, values, [rw.const(c.reshape(shape), dtype) for c in matrix.T])
+        factors = [rw.const(column.reshape(shape), dtype) for column in matrix.T]
+        return total(rw, [rw.op("Mul", *pair) for pair in zip(values, factors, strict=True)])
 
     # The axes become (point along the width, point along the height, image, row, column, channel).
     x = mixed(shifted(rw, x, 1, [points], [side]), transforms.inputs, 4)
