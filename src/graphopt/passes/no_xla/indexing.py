@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.tfapi.xla_protos import dimension_numbers
@@ -21,13 +22,37 @@ def lower_dynamic_slice(rw: Rewriter, x: Value, starts: Value, sizes: Value) -> 
 @rule(Op("XlaDynamicUpdateSlice", Any("x"), Any("update"), Any("starts")))
 def lower_dynamic_update(rw: Rewriter, x: Value, update: Value, starts: Value) -> Value:
     """Pad the update out to the whole, and take it wherever it is not padding."""
-    whole, part = rw.op("Shape", x), rw.op("Shape", update)
-    room = rw.op("Sub", whole, part)
+    spare = _spare_sizes(rw, x, update)
+    if spare is None:
+        part = rw.op("Shape", update)
+        room = rw.op("Sub", rw.op("Shape", x), part)
+    else:
+        # The mask then depends on the starts alone, and all of a decoder's caches can share it.
+        sizes = zip(rw.shape(update) or (), spare, strict=True)
+        part, room = rw.const([size if extra else 1 for size, extra in sizes]), rw.const(spare)
     before = _clamped(rw, starts, room)
     pads = rw.op("Pack", [before, rw.op("Sub", room, before)], axis=1)
     inside = rw.op("Pad", rw.op("Fill", part, rw.const(1.0)), pads)
     mask = rw.op("Greater", inside, rw.const(0.0))
-    return rw.op("Reshape", rw.op("SelectV2", mask, rw.op("Pad", update, pads), x), whole)
+    result = rw.op("SelectV2", mask, rw.op("Pad", update, pads), x)
+    is_shape_lost = rw.shape(result) != rw.shape(x)
+    return rw.op("Reshape", result, rw.op("Shape", x)) if is_shape_lost else result
+
+
+def _spare_sizes(rw: Rewriter, whole: Value, part: Value) -> list[int] | None:
+    """By how much each axis of `whole` is longer, if that is known for all."""
+    outer, inner = rw.fact(whole).sizes, rw.fact(part).sizes
+    if outer is None or inner is None or len(outer) != len(inner):
+        return None
+    spare = []
+    for first, second in zip(outer, inner, strict=True):
+        if isinstance(first, int) and isinstance(second, int):
+            spare.append(first - second)
+        elif same_size(first, second):
+            spare.append(0)
+        else:
+            return None
+    return spare
 
 
 @rule(Op("XlaGather", Any("x"), Any("starts"), Any("sizes"), name="node"))

@@ -8,7 +8,7 @@ from graphopt.errors import RunError
 from graphopt.formats.model import Model
 from graphopt.porting.job import Job
 from graphopt.porting.serving import save_for_converter, signature_of
-from graphopt.tfapi.lazy import tf
+from graphopt.tfapi.tflite import convert_to_builtins
 
 
 def write_tflite(model: Model, path: Path, job: Job) -> None:
@@ -18,10 +18,8 @@ def write_tflite(model: Model, path: Path, job: Job) -> None:
 
 
 def _convert(folder: Path, signature: str, path: Path) -> None:
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), [signature])
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
-        path.write_bytes(converter.convert())
+        path.write_bytes(convert_to_builtins(folder, signature))
     except Exception as error:
         if causes := re.findall(r"error: (.*)", str(error)):
             raise RunError("; ".join(list(dict.fromkeys(causes))[:2])[:400]) from error

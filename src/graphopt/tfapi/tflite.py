@@ -1,0 +1,17 @@
+"""The TFLite converter."""
+
+from pathlib import Path
+
+from graphopt.tfapi.lazy import LazyModule, graph_pb2, tf
+
+_lite = LazyModule("tensorflow.lite.python.lite")
+
+
+def convert_to_builtins(saved_model: Path, signature: str) -> bytes:
+    """`TFLiteConverter.from_saved_model(...).convert()`, in a fraction of the memory.
+
+    That loads the model into Python twice and copies the result, only to gather statistics.
+    """
+    converter = _lite.TFLiteSavedModelConverterV2(str(saved_model), {"serve"}, [signature])
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    return bytes(converter._convert_from_saved_model(graph_pb2.GraphDef()))
