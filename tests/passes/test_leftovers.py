@@ -23,7 +23,10 @@ def test_clear_devices(tmp_path):
         with tf.device("/job:worker/device:GPU:3"):
             tf.sin(placeholder(2))
 
-    result = rewrite(save_graph(tmp_path / "g.pb", build), "clear-devices")
+    result = graphopt.rewrite(save_graph(tmp_path / "g.pb", build), "clear-devices", verify=False)
+    np.testing.assert_allclose(
+        run(result.model, x=weights(2))["Sin"], np.sin(weights(2)), rtol=1e-6
+    )
     assert {node.device for node in result.model.program.main} == {""}
 
 

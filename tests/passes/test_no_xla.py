@@ -33,7 +33,9 @@ def lowered(tmp_path, function, *specs):
 def slices(tmp_path_factory):
     def serve(x, starts):
         def step(index, x):
-            return index + 1, xla.dynamic_update_slice(x, -xla.dynamic_slice(x, starts, [2, 3]), starts)
+            return index + 1, xla.dynamic_update_slice(
+                x, -xla.dynamic_slice(x, starts, [2, 3]), starts
+            )
 
         return tf.while_loop(lambda i, _: i < 1, step, (0, x))[1]
 
@@ -42,7 +44,9 @@ def slices(tmp_path_factory):
     return [tf.saved_model.load(str(path)) for path in (folder / "m", result.save(folder / "n"))]
 
 
-@given(st.lists(st.integers(-3, 8) | st.sampled_from([-(2**31), 2**31 - 1]), min_size=2, max_size=2))
+@given(
+    st.lists(st.integers(-3, 8) | st.sampled_from([-(2**31), 2**31 - 1]), min_size=2, max_size=2)
+)
 def test_starts_clamp_as_before(slices, starts):
     before, after = (model.serve(weights(4, 5), tf.constant(starts, tf.int64)) for model in slices)
     np.testing.assert_array_equal(after, before)
@@ -116,11 +120,12 @@ def reducer(function):
 
 def test_windows(tmp_path):
     def serve(x):
-        pads = [[0, 0], [1, 1], [0, 2], [0, 0]]
+        pads = [[0, 0], [1, 1], [0, 1], [0, 0]]
         return [
             xla.reduce_window(x, initial, reducer(op), window, [1, 2, 1, 1], padding=pads)
             for op, initial, window in [
                 (tf.maximum, -np.inf, [1, 3, 2, 1]),
+                (tf.maximum, -np.inf, [1, 1, 2, 1]),
                 (tf.add, 0.0, [1, 3, 2, 1]),
                 (tf.minimum, np.inf, [1, 2, 1, 3]),
             ]

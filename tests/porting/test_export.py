@@ -158,7 +158,7 @@ def test_slices_products_cases_and_erf(target, tmp_path, in_process):
     if target == "tflite":
         with pytest.raises(graphopt.CheckError, match="Case"):
             exported(model, target, tmp_path)
-        model = save_model(tmp_path / "n", lambda x: serve(x, 2), [None, None, 4])
+        model = save_model(tmp_path / "n", lambda x: serve(x, tf.constant(2)), [None, None, 4])
         exported(model, target, tmp_path)
     else:
         path = exported(model, target, tmp_path)
@@ -211,7 +211,10 @@ def test_a_result_that_disagrees_is_not_written(tmp_path, in_process, monkeypatc
 
 
 def test_a_crash_of_the_converter_is_an_error():
-    with Worker(imports_tensorflow=False) as worker, pytest.raises(ConversionError, match="SIGABRT"):
+    with (
+        Worker(imports_tensorflow=False) as worker,
+        pytest.raises(ConversionError, match="SIGABRT"),
+    ):
         Job("The converter", worker, timeout=None).call(os.abort)
 
 

@@ -67,6 +67,8 @@ def to_channels_last(rw: Rewriter, node: Node) -> list[Value] | None:
         elif role == "S":
             inputs[slot] = rw.op("GatherV2", inputs[slot], rw.const(order), rw.const(0))
     first, *rest = rw.like(node, inputs, **attrs).outputs
+    if node.name not in rw.graph.pinned:  # Batch norm leaves its unused outputs undefined.
+        del rest[max((port for port, _, _ in rw.graph.data_edges(node)), default=0) :]
     return [_to_channels_first(rw, first, rank) if output_role == "I" else first, *rest]
 
 
@@ -139,7 +141,10 @@ def _moved(rw: Rewriter, value: Value) -> Value | None:
     source, order = node.inputs[0], rw.constant(node.inputs[1])
     if order is None or order.size < 3 or rw.shape(source) is None:
         return None
-    return source if order.tolist() == _back(order.size) else None
+    if order.tolist() != _back(order.size):
+        return None
+    rw.absorb(node, shared=True)
+    return source
 
 
 def _broadcast_operand(rw: Rewriter, value: Value, rank: int) -> Value | None:

@@ -141,7 +141,8 @@ class Support:
             return Obstacle("TFLite has it only inside GELU; export writes it as a series")
         if node.op in lower_lists.families.LOWERED_OPS:
             shape = self._context.facts.of(node.inputs[0]).small
-            if node.op != "TensorListReserve" or (shape is not None and (shape >= 0).all()):
+            is_fixed = shape is not None and (shape >= 0).all()
+            if node.op != "TensorListReserve" or is_fixed or not node.output().readers:
                 return None
             return Obstacle("the list's items have no fixed shape", "lower-lists")
         return _xla_op(node) or Obstacle("TFLite has no built-in op for it")

@@ -14,6 +14,7 @@ _RECORDED = ("_output_shapes", "_handle_shapes", "_handle_dtypes")
 @register_pass("lower-lists")
 def lower_lists(context: PassContext) -> None:
     """Hold each TensorList of fixed length in one tensor, in the loops that use it too."""
+    _drop_unread(context)
     sized = {
         node: declare_item_shape(context, node, family)
         for family in find_families(context)
@@ -36,6 +37,15 @@ def lower_lists(context: PassContext) -> None:
     for family in lowered:
         _lower(family)
     context.refresh()
+
+
+def _drop_unread(context: PassContext) -> None:
+    """Tracing TensorArray.unstack leaves the empty list behind."""
+    for graph in context.graphs:
+        for node in graph.find("TensorListReserve"):
+            if not graph.successor_count(node) and node.name not in graph.pinned:
+                context.applied(node, "drop unread list")
+                graph.remove(node)
 
 
 def _lower(family: Family) -> None:

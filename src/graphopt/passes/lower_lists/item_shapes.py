@@ -7,7 +7,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
-from graphopt.ir.traversal import post_order
+from graphopt.ir.traversal import ancestors, post_order
 from graphopt.passes.lower_lists.families import Family
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
@@ -38,7 +38,10 @@ def declare_item_shape(context: PassContext, source: Node, family: Family) -> bo
 
 
 def _first_item(context: PassContext, source: Node, writes: list[Node]) -> Value | None:
-    """A value outside the loop with the shape of what its first step writes."""
+    """A value outside any loop, with the shape of what is written first."""
+    for write in (write for write in writes if write.inputs[0].node is source):
+        if source not in ancestors([write.inputs[2].node]):
+            return write.inputs[2]
     for loop in source.output().readers:
         if loop.op not in op_kinds.LOOPS:
             continue

@@ -45,7 +45,9 @@ def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> V
     if is_pooling and x.dtype == "float32" and op == "AddV2":
         mean = rw.op("AvgPool", x, ksize=window, strides=strides, padding="VALID")
         return rw.op("Mul", mean, rw.const(float(math.prod(window))))
-    if is_pooling and x.dtype == "float32" and op == "Maximum":
+    # For a window that holds only padding, MaxPool gives the lowest number and not -inf.
+    sees_data = {*x_gaps} == {1} and all(pad < window[i // 2] for i, pad in enumerate(pads))
+    if is_pooling and sees_data and x.dtype == "float32" and op == "Maximum":
         return rw.op("MaxPool", x, ksize=window, strides=strides, padding="VALID")
     rw.require(sum(window) <= _MAX_SLICES, f"the window is wider than {_MAX_SLICES} elements")
     # The ops are associative, so the window can be reduced one axis at a time.
