@@ -160,8 +160,8 @@ def _split_by_sizes(_: Node, inputs: list[Fact]) -> bool:
 
 @_proves("Unpack")
 def _unpack(node: Node, inputs: list[Fact]) -> bool:
-    sizes, axis = _sizes(inputs[0]), node.attr("axis")
-    return -len(sizes) <= axis < len(sizes) and sizes[axis] == node.attr("num")
+    sizes, axis = _sizes(inputs[0]), int(node.attr("axis"))
+    return -len(sizes) <= axis < len(sizes) and sizes[axis] == int(node.attr("num"))
 
 
 @_proves("StridedSlice")

@@ -137,7 +137,8 @@ def bench_subjects(
     with contextlib.ExitStack() as stack:
         contestants = _load(stack, subjects, signatures, request)
         results: list[Benchmark] = []
-        for size in batch_sizes or [None]:
+        sizes: list[int | None] = [*batch_sizes] or [None]
+        for size in sizes:
             request.progress("Timing" if size is None else f"Timing batch {size}")
             leader = _AtBatch(contestants[0], size)
             for subject, contestant in zip(subjects, contestants, strict=True):

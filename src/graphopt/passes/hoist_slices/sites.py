@@ -129,7 +129,7 @@ class WhileSite(LoopSite):
         self.counters = {arguments[index].output() for index in loop.counters}
         first = [loop.outer.of(value) for value in inputs]
         verdict = context.facts.specialised(loop.condition, first).results[0].small
-        self.runs_once = is_guarded or (verdict is not None and verdict.size == 1 and verdict.all())
+        self.runs_once = is_guarded or (verdict is not None and verdict.tolist() is True)
         self.may_stop_early = loop.stops_on_data
         self.trips = loop.max_trips
 

@@ -19,11 +19,11 @@ _ADDS = ("Add", "AddV2")
 
 
 class Pick(NamedTuple):
-    """`sequence[index]` along an axis. The sequence is in front of the loop, the index inside."""
+    """`sequence[step]` along an axis. The sequence is in front of the loop, the step inside."""
 
     sequence: Value
     axis: int
-    index: Value
+    step: Value
     op: str
 
 
@@ -85,8 +85,8 @@ class _Stacker:
         if pick := self._pick(node):
             rank = len(self._shape(pick.sequence))
             order = [pick.axis, *(axis for axis in range(rank) if axis != pick.axis)]
-            whole = self.build.transpose(pick.sequence, order) if pick.axis else pick.sequence
-            self.stacked[node.output()] = Stacked(pick, whole)
+            steps = self.build.transpose(pick.sequence, order) if pick.axis else pick.sequence
+            self.stacked[node.output()] = Stacked(pick, steps)
             return
         parts = [self.stacked[value] for value in node.inputs if value in self.stacked]
         if waits or len({part.pick for part in parts}) != 1:
@@ -120,7 +120,7 @@ class _Stacker:
 
     def look_up(self, value: Value, stacked: Stacked) -> Value:
         """The same kind of lookup as the original's, which fails for the same indices."""
-        site, index = self._site, stacked.pick.index
+        site, index = self._site, stacked.pick.step
         inside = Builder(value.node)
         if stacked.pick.op == "TensorListGetItem":
             item = [-1 if size is None else size for size in self._shape(stacked.value)[1:]]
