@@ -138,6 +138,6 @@ def _note_limits(context: PassContext, compiled: Iterable[Node]) -> None:
         context.note(f"XLA skips the {count} assertion(s) in what it compiles.")
     if any(node.op in op_kinds.LOOPS for node in nodes):
         context.note(
-            "TensorFlow takes a gradient through a compiled loop only in a training step that "
-            "has jit_compile=True itself. For other training, use ops=elementwise."
+            "TensorFlow cannot take a gradient through a compiled loop. To train a recurrent "
+            "model, use ops=elementwise."
         )
