@@ -42,7 +42,7 @@ class Product:
     @property
     def reads_padding(self) -> bool:
         if self.node.op == "Conv3D":
-            return self.node.attr("padding") != "VALID"
+            return bool(self.node.attr("padding") != "VALID")
         if self.node.op not in ("Conv2D", _DEPTHWISE):
             return False
         layout = ConvLayout.of(self.node)

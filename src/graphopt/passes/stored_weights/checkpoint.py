@@ -184,8 +184,9 @@ def _drop_entries(node: Node, gone: set[str]) -> None:
             if port in ports:
                 graph.reconnect(reader, slot, node.output(port), node.output(ports[port]))
         remove_with_readers([reader for port, reader, _ in edges if port not in ports])
-    columns = (names, slices, node.attr("dtypes"))
-    _set_entries(node, *([column[index] for index in kept] for column in columns))
+    dtypes = node.attr("dtypes")
+    names, slices = [names[index] for index in kept], [slices[index] for index in kept]
+    _set_entries(node, names, slices, [dtypes[index] for index in kept])
     if not kept:
         remove_with_readers([node])
 
