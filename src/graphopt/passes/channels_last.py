@@ -55,7 +55,7 @@ def to_channels_last(rw: Rewriter, node: Node) -> list[Value] | None:
     old_format = node.attr("data_format")
     rank = rw.rank(node.inputs[0]) if node.op.startswith("BiasAdd") else len(old_format)
     order = [0, *range(2, rank), 1]
-    attrs = {"data_format": f"N{old_format[2:]}C"}
+    attrs: dict[str, object] = {"data_format": f"N{old_format[2:]}C"}
     for name in ("strides", "ksize", "dilations", "explicit_paddings"):
         if sizes := node.attr(name):
             attrs[name] = np.reshape(sizes, (rank, -1))[order].ravel().tolist()

@@ -21,7 +21,7 @@ class AotRunner:
         self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
         self._folder = Path(self._scratch.name)
         # Optimising the example program would take longer than running it.
-        build = ["make", "-s", "-C", target.path, f"BUILD={self._folder}", "CXXFLAGS=-O0"]
+        build = ["make", "-s", "-C", str(target.path), f"BUILD={self._folder}", "CXXFLAGS=-O0"]
         _execute(build, "The program does not build")
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:

@@ -181,4 +181,4 @@ def _columns(scope: Scope, node: Node, slot: int, port: int) -> np.ndarray | Non
     results = evaluate(node, known) if width and len(known) == len(arrays) else None
     if results is None or results[port].shape[:-1] != (2,) or results[port][0].max() >= width:
         return None
-    return results[port][0].astype(int)
+    return np.asarray(results[port][0], int)
