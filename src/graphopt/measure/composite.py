@@ -29,4 +29,4 @@ def align_ragged(arrays: Arrays) -> None:
 
 
 def _are_int64(arrays: Arrays, name: str, rank: int) -> bool:
-    return name in arrays and (arrays[name].dtype, arrays[name].ndim) == (np.int64, rank)
+    return name in arrays and arrays[name].dtype.name == "int64" and arrays[name].ndim == rank
