@@ -63,7 +63,8 @@ def rewrite(
     """
     target = passes.target if isinstance(passes, Recipe) else TENSORFLOW
     if isinstance(passes, Recipe):
-        passes, tolerance = passes.passes, passes.tolerance if tolerance is None else tolerance
+        tolerance = passes.tolerance if tolerance is None else tolerance
+        passes = passes.passes
     steps, request = resolve(passes), Request.of(options)
     request.progress("Reading the model")
     original = model_of(model, request)

@@ -72,6 +72,7 @@ DECISIONS = (
     Decision("serving", None, (Option("drop-training", 0.1),), EVERY_TARGET),
     Decision("tidying", None, (Option(_TIDY, 0.5),), EVERY_TARGET),
     Decision("gradients", None, (Option("drop-gradients", 0.01),)),
+    _optional("caches", None, Option("loop-caches", 0.06)),
     Decision("loops", None, (Option("hoist-slices", 0.1), Option("", 0.005)), EVERY_TARGET),
     Decision(
         "activations",
