@@ -37,8 +37,9 @@ def test_training_still_starts_from_the_depthwise_kernel():
 def test_the_predicted_time_orders_the_moves():
     agenda = Agenda(Goal(), TENSORFLOW)
     plan = agenda.opening()
-    assert best_move(agenda, plan, {"Conv2D": 1.0}).decision.name == "xla"
-    assert best_move(agenda, plan, {"MatMul": 1.0}).decision.name == "layout"
+    for op, first in [("Conv2D", "pointwise"), ("MatMul", "layout"), ("Mean", "norms")]:
+        ranked = [entry for entry in agenda.ranked(plan, 1, {op: 1.0}) if entry[1].decision.ops]
+        assert max(ranked, key=lambda entry: entry[0])[1].decision.name == first
 
 
 @pytest.mark.parametrize(("gain", "returns"), [(0.98, True), (0.5, False), (None, False)])

@@ -56,6 +56,7 @@ _TIDY = (
     "depthwise simplify:share_bodies=true tied-embedding narrow-tokens merge-convs hoist-strides"
 )
 _AS_PRODUCTS = "conv-to-matmul unroll-depthwise simplify:share_bodies=true"
+_XLA_LAYOUT = "weight-layout:min_size=1000000 weight-layout:layout=transposed"
 
 
 def _optional(
@@ -94,8 +95,8 @@ DECISIONS = (
     _optional(
         "layout",
         _PRODUCTS,
-        Option("weight-layout", 0.2, by_site=True),
-        Option("weight-layout:layout=transposed", 0.05, by_site=True),
+        Option("weight-layout", 0.08, by_site=True),
+        Option("weight-layout:layout=transposed", 0.03, by_site=True),
     ),
     _optional("norms", op_kinds.REDUCTIONS, Option("fuse-layer-norm", 0.05)),
     _optional("freezing", None, Option("freeze:max_bytes=65536", 0.01)),
@@ -108,10 +109,10 @@ DECISIONS = (
     _optional(
         "xla",
         None,
-        Option(f"winograd {_AS_PRODUCTS} weight-layout:layout=transposed jit-cluster", 0.18),
-        Option("jit-cluster:ops=elementwise", 0.15),
+        Option(f"winograd {_AS_PRODUCTS} {_XLA_LAYOUT} jit-cluster", 0.3),
+        Option("jit-cluster:ops=elementwise", 0.07),
         Option(f"{_AS_PRODUCTS} jit-cluster", 0.1),
-        Option(f"merge-products weight-layout store-weights {WHOLE_MODEL_XLA}", 0.08),
+        Option(f"merge-products weight-layout store-weights {WHOLE_MODEL_XLA}", 0.11),
         Option("jit-cluster:ops=no-depthwise", 0.05),
         Option("jit-cluster:ops=elementwise", 0.04, by_site=True),
         Option("jit-cluster:ops=loops", 0.03),
