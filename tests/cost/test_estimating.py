@@ -163,3 +163,12 @@ def test_scopes_leave_out_tensorflows_own(cost):
 
     estimate = cost(build)
     assert [estimate.by_scope(depth)[0].name for depth in (None, 1)] == ["block/dense", "block"]
+
+
+def test_an_update_without_outputs_in_a_cluster(cost):
+    def build():
+        total, y = variable(1000), x(1)
+        with tf.control_dependencies([total.assign_add(x(1000), read_value=False)]):
+            return tf.identity(y)
+
+    assert row(cost(build, compile_all=True), "AssignAddVariableOp").flops == 1000

@@ -77,7 +77,7 @@ class Device:
 
     @cached_property
     def _log_bandwidths(self) -> np.ndarray:
-        return np.log(np.array(self.bandwidths, float)).T
+        return np.asarray(np.log(self.bandwidths)).T
 
     @cached_property
     def _surfaces(self) -> dict[str, _Surface]:

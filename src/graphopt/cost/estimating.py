@@ -134,7 +134,7 @@ def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | No
         moved,
         time.seconds,
         time.bound,
-        fused_into=host and host.name,
+        fused_into=host.name if host else None,
         cluster=op.cluster and op.cluster.rpartition("#")[0],
         is_backward=op.is_backward,
     )

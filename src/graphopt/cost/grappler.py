@@ -16,7 +16,7 @@ PER_ELEMENT = {
     for cost, names in {
         1: "Add AddV2 ApproximateEqual BiasAdd Cast Equal Erf Erfc Greater GreaterEqual Less "
         "LessEqual Lgamma LogicalAnd LogicalNot LogicalOr Max Maximum Min Minimum Mul Neg NotEqual "
-        "Prod Relu Relu6 ReluGrad Rint Select SelectV2 Square Sub Sum Ceil Floor Round",
+        "Prod Relu Relu6 ReluGrad Rint Select SelectV2 Square Sub Sum Ceil Floor Round All",
         2: "SquaredDifference",
         3: "Sign",
         4: "Inv Reciprocal",

@@ -152,7 +152,8 @@ class _Planner:
         read = {t for member in members for t in member.inputs if t.producer not in members}
         if is_loop:
             flops = sum(self._work[member].flops for member in members)
-            count = max((op.inputs[0] if work.family == "reduce" else op.output).elements, 1)
+            spanned = op.inputs if work.family == "reduce" or not op.outputs else op.outputs
+            count = max([1, *(tensor.elements for tensor in spanned)])
             moved = sum(min(t.bytes, 8 * count) for t in read) + total_bytes(op.outputs)
             name = "xla/reduce" if work.family == "reduce" else "xla/loop"
             work = Work(name, (count, max(flops / count, 1)), flops, moved)

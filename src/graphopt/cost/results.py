@@ -1,6 +1,6 @@
 """What a model costs."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -129,7 +129,7 @@ def _grouped(ops: Iterable[OpCost], key: Callable[[OpCost], str]) -> list[Group]
         members.setdefault(key(op), []).append(op)
     groups = []
     for name, group in members.items():
-        shares: dict[Bound, float] = Counter()
+        shares: dict[Bound, float] = defaultdict(float)
         for op in group:
             shares[op.bound] += op.predicted_seconds
         totals = (sum(getattr(op, key) for op in group) for key in ("macs", "flops", "bytes"))

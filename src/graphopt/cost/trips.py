@@ -18,7 +18,7 @@ _PASS_THROUGH = ("Identity", "Squeeze", "Reshape", "LoopCond", "Cast")
 
 
 class Trips(NamedTuple):
-    count: int | None
+    most: int | None
     is_exact: bool
     """Otherwise the loop may stop sooner."""
 

@@ -176,7 +176,7 @@ class _Walk:
         return results
 
     def _count(self, loop: str, trips: Trips) -> int:
-        count = trips.count
+        count = trips.most
         if count is not None and trips.is_exact:
             return count
         if count is None or count > _LARGEST_USEFUL_BOUND or self.assumed_trips is not None:

@@ -94,7 +94,7 @@ def advice_lines(estimate: Estimate, model: str) -> list[str]:
     elif estimate.advice:
         lines.insert(0, "No pass that was tried promises 2% or more.")
     if estimate.untried:
-        lines.append(f"Not tried, for lack of time: {', '.join(estimate.untried)}.")
+        lines.append(f"There was no time to try {len(estimate.untried)} less promising passes.")
     return lines
 
 

@@ -1,6 +1,8 @@
 """What-if questions that the cost model answers without running anything."""
 
 import contextlib
+import gc
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -27,8 +29,17 @@ _MIN_STAKE = 0.004
 _BUDGET_SECONDS = 4.0
 _LARGER_BATCH = 8
 _MAX_BATCH = 1 << 24
-# They are slow to try, and the cost model already assumes what TensorFlow does of their work.
-_NOT_TRIED = ("simplify", "freeze")
+# Where these apply they gain the most. Each needs the op beside it.
+_FIRST = {"depthwise": "Conv2D", "tied-embedding": "ResourceGather", "hoist-slices": "Merge"}
+# They are slow to try, and what they gain is not of a kind that the cost model sees.
+_NOT_TRIED = (
+    "simplify",
+    "freeze",
+    "store-weights",
+    "drop-unread-weights",
+    "unroll-depthwise",
+    "weight-layout",
+)
 
 
 @dataclass(frozen=True)
@@ -97,16 +108,26 @@ def _last_that_fits(needed: Callable[[int], int], limit: int) -> int:
     return fits
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Graphs are many small objects, and looking through them again and again doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[str]]:
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
     others = _other_advice(question, estimate)
     request = replace(question.request, progress=silent)
     best, advice, untried = replace(question, model=_served_part(question)), [], []
-    for spec, ops, gain in _candidates(request.train):
-        at_stake = sum(op.predicted_seconds for op in estimate.ops if ops is None or op.op in ops)
-        if at_stake * gain < _MIN_STAKE * estimate.work_seconds:
-            continue
+    for spec in _candidates(estimate):
         if time.process_time() > deadline:
             untried.append(spec)
             continue
@@ -125,21 +146,30 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[s
     return [*advice, *others], untried
 
 
-def _candidates(train: bool) -> Iterator[tuple[str, frozenset[str] | None, float]]:
-    """The exact passes that `optimize` would start with, in its order, then the user's own."""
-    yield from ((spec, None, 1.0) for spec in ("depthwise", "tied-embedding", "hoist-slices"))
-    seen = {"depthwise", "tied-embedding", "hoist-slices", *_NOT_TRIED}
+def _candidates(estimate: Estimate) -> list[str]:
+    """The exact passes that `optimize` knows, the most promising first, then the user's own."""
+    seconds = {group.name: group.predicted_seconds for group in estimate.by_type()}
+    specs = {spec: math.inf for spec, op in _FIRST.items() if op in seconds}
     for decision in DECISIONS:
-        options = [o for o in decision.options if o.passes and o.is_allowed(train, False)]
-        for spec in options[0].choice if options else ():
-            if spec.name not in seen:
-                seen.add(spec.name)
-                yield str(spec), decision.ops, options[0].gain
+        option = next(
+            (o for o in decision.options if o.passes and o.is_allowed(estimate.train, False)), None
+        )
+        if option is None:
+            continue
+        stake = _MIN_STAKE
+        if decision.ops is not None:
+            concerned = sum(seconds.get(op, 0.0) for op in decision.ops)
+            stake = option.gain * concerned / estimate.work_seconds
+        for spec in option.choice:
+            if stake >= _MIN_STAKE and spec.name not in _NOT_TRIED:
+                specs.setdefault(str(spec), stake)
     for definition in catalogue():
         is_own = not definition.run.__module__.startswith("graphopt.")
-        is_allowed = definition.fidelity == "exact" and (definition.use == "trainable" or not train)
-        if is_own and is_allowed and not any(o.required for o in definition.options.values()):
-            yield definition.name, None, 1.0
+        is_usable = definition.use == "trainable" or not estimate.train
+        needs_options = any(option.required for option in definition.options.values())
+        if is_own and is_usable and definition.fidelity == "exact" and not needs_options:
+            specs[definition.name] = _MIN_STAKE
+    return sorted(specs, key=lambda spec: -specs[spec])
 
 
 def _other_advice(question: Question, estimate: Estimate) -> list[Advice]:

@@ -65,7 +65,7 @@ def prepared(probe: Probe, copies: int) -> Iterator[Callable[[], object]]:
             for handle, shape in zip(handles, probe.shapes, strict=True)
         ]
         inputs = [tf.raw_ops.ReadVariableOp(resource=h, dtype=probe.dtype) for h in handles]
-        last = []
+        last: list[Any] = []
         for _ in range(copies):
             with tf.control_dependencies(last):
                 result = build(*inputs)
