@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphopt.analysis import calls, op_kinds
+from graphopt.errors import GraphoptError
 from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_trial
 from graphopt.measure.paired import SpeedUp, interleave
@@ -56,7 +57,11 @@ def search(
         steps = resolve(passes_of(plan))
         if steps == best.steps:
             continue
-        rewritten = trace.rewritten(steps)
+        try:
+            rewritten = trace.rewritten(steps)
+        except GraphoptError as error:
+            attempts.append(Attempt([str(step.spec) for step in steps], None, str(error)))
+            continue
         names = tuple(
             str(step.spec)
             for step, report in zip(steps, rewritten.reports, strict=True)
@@ -91,7 +96,7 @@ def _changes() -> Iterator[Plan]:
     usual = {name: options[0].choice for name, options in allowed.items() if options}
     singles = [(name, option) for name, options in allowed.items() for option in options]
     singles.sort(key=lambda single: -single[1].gain)
-    tidying = DECISIONS[0].name
+    tidying = next(name for name, choice in usual.items() if "simplify" in {s.name for s in choice})
     yield {tidying: (PassSpec("depthwise", {}),)}
     yield usual
     # Most passes find their patterns only in a tidied graph.
