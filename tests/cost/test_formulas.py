@@ -95,3 +95,9 @@ def test_a_shape_that_depends_on_the_data_is_listed(cost):
 
 def test_constant_arithmetic_is_free(cost):
     assert cost(lambda: x(4, 4) + tf.ones((4, 90)) @ tf.ones((90, 4))).macs == 0
+
+
+def test_batch_norm_is_counted(cost):
+    norm = tf.compat.v1.nn.fused_batch_norm
+    estimate = cost(lambda: norm(x(2, 5, 5, 8), x(8), x(8), x(8), x(8), is_training=False)[0])
+    assert (estimate.flops, estimate.uncounted) == (800, [])

@@ -82,3 +82,13 @@ def test_calls_that_expand_without_bound_are_refused(cost, monkeypatch):
     inner = tf.function(lambda y: y + y)
     with pytest.raises(InputError, match="too many to count"):
         cost(lambda: [inner(x(4)) for _ in range(8)])
+
+
+def test_a_size_that_a_known_branch_chooses(cost):
+    def build():
+        y = x(4, 4)
+        rows = tf.cond(tf.raw_ops.Shape(input=y)[0] > 3, lambda: 6, lambda: 2)
+        return tf.fill([rows, 4], x()) @ y
+
+    estimate = cost(build)
+    assert (estimate.macs, estimate.uncounted) == (6 * 16, [])

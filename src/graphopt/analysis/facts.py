@@ -234,5 +234,9 @@ class Scope:
             return [UNKNOWN] * len(node.outputs)
         if node.op in op_kinds.LOOPS:
             return list(scopes[1].arguments)
+        if self.facts.guesses and node.op in ("If", "StatelessIf"):
+            predicate = self.of(node.inputs[0]).small
+            if predicate is not None and predicate.shape == ():
+                scopes = [scopes[0 if predicate.item() else 1]]
         results = zip(*(scope.results for scope in scopes), strict=False)
         return [reduce(Fact.join, options) for options in results]

@@ -37,6 +37,8 @@ def outputs_of(op: Op, scope: Scope, effect: Effect, has_static_inputs: bool) ->
         tensor.producer = op
         if op.type in _READ_SHAPES and tensor.value is None:
             tensor.origin = Origin.INPUT
+        if value.port and "BatchNorm" in op.type:
+            tensor.is_guessed = False  # Scratch space, whose size TensorFlow leaves open.
         if tensor.is_handle:
             _as_contents(tensor, op, fact)
         op.outputs.append(tensor)
