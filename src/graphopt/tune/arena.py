@@ -18,7 +18,9 @@ from graphopt.measure.worker import Worker
 from graphopt.runtimes import Arrays, Target
 
 _MIN_ROUNDS = 5
-_HOPELESS = 0.6
+# Between slow models, two calls each settle a difference this large.
+_OBVIOUS = 1.7
+_SLOW_SECONDS = 0.25
 # TensorFlow never frees all of an unloaded model, so the worker is replaced past this share.
 _MEMORY_SHARE = 0.25
 _keys = itertools.count()
@@ -115,15 +117,12 @@ class Arena:
         """The challenger's speed-up. It stops early once the outcome is clear."""
         pair = (holder, challenger)
         self._ready(pair)
-        estimate = self._cost(holder, holder.latency_seconds) / self._cost(
-            challenger, challenger.latency_seconds
-        )
-        if estimate < _HOPELESS:
-            estimate = self._cost(holder, self._time(holder, 1)) / self._cost(
-                challenger, self._time(challenger, 1)
-            )
-            if estimate < _HOPELESS:
-                return SpeedUp(estimate, estimate, estimate)
+        if holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS:
+            earlier = [self._cost(each, each.latency_seconds) for each in pair]
+            now = [self._cost(each, self._time(each, 1)) for each in pair]
+            glance = SpeedUp.of([earlier[0], now[0]], [earlier[1], now[1]])
+            if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
+                return glance
         old, new = self.race(pair, seconds / 4)
         speed_up = SpeedUp.of(old, new)
         if speed_up.low < 1.02 and speed_up.high > 1:

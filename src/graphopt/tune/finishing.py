@@ -54,12 +54,12 @@ def _finish(search: Search, request: Request, goal: Goal, schedule: Schedule) ->
         try:
             finding = _confirmed(search, candidate, request, goal, schedule)
         except (CheckError, RunError) as error:
-            search.trials.append(Trial(passes, "dropped", candidate.target, reason=str(error)))
+            search.record(Trial(passes, "dropped", candidate.target, reason=str(error)))
             continue
         if finding.speed_up.ratio > least:
             return finding
         reason = "a fresh run did not confirm the gain"
-        search.trials.append(
+        search.record(
             Trial(passes, "rejected", candidate.target, finding.speed_up, None, reason)
         )
         break

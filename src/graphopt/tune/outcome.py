@@ -37,3 +37,5 @@ class Trial:
     speed_up: float | None = None
     """Over the original: the product of the gains that led to it."""
     reason: str = ""
+    elapsed_seconds: float = 0.0
+    """Of the budget, when it was decided."""

@@ -63,6 +63,6 @@ class Schedule:
 
 def _finishing_seconds(stock: Candidate, winner: Candidate) -> float:
     """Verifying starts the winner in two loaders at two batch sizes, and confirming once more."""
-    starts = 2 * stock.entrant.start_seconds + 3.5 * winner.entrant.start_seconds
-    calls = 8 * (stock.entrant.latency_seconds + winner.entrant.latency_seconds)
+    starts = 1.5 * stock.entrant.start_seconds + 2.8 * winner.entrant.start_seconds
+    calls = 6 * (stock.entrant.latency_seconds + winner.entrant.latency_seconds)
     return starts + calls + winner.write_seconds + 3

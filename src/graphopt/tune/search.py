@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
@@ -75,6 +75,9 @@ class Search:
         eligible = [c for c in self.finalists if c.target in self._goal.targets]
         return max(eligible or self.finalists, key=lambda candidate: candidate.speed_up)
 
+    def record(self, trial: Trial) -> None:
+        self.trials.append(replace(trial, elapsed_seconds=self._schedule.elapsed))
+
     def run(self) -> None:
         for lane in self._lanes:
             self._open(lane)
@@ -139,7 +142,7 @@ class Search:
         try:
             yield change
         except Exception as error:
-            self.trials.append(Trial(change, "dropped", target, reason=summarise(error)))
+            self.record(Trial(change, "dropped", target, reason=summarise(error)))
 
     def _challenge(
         self,
@@ -166,7 +169,7 @@ class Search:
             verdict = Trial(
                 change, "rejected" if reason else "kept", target, gain, challenger.speed_up, reason
             )
-            self.trials.append(verdict)
+            self.record(verdict)
             is_kept = opens or not reason
         finally:
             self._schedule.record_trial(time.monotonic() - started)
