@@ -59,9 +59,7 @@ def _finish(search: Search, request: Request, goal: Goal, schedule: Schedule) ->
         if finding.speed_up.ratio > least:
             return finding
         reason = "a fresh run did not confirm the gain"
-        search.record(
-            Trial(passes, "rejected", candidate.target, finding.speed_up, None, reason)
-        )
+        search.record(Trial(passes, "rejected", candidate.target, finding.speed_up, None, reason))
         break
     if not may_keep_original:
         reasons = [trial.reason for trial in search.trials if trial.verdict == "dropped"]
