@@ -42,11 +42,12 @@ def test_the_predicted_time_orders_the_moves():
         assert max(ranked, key=lambda entry: entry[0])[1].decision.name == first
 
 
-@pytest.mark.parametrize(("gain", "returns"), [(0.98, True), (0.5, False), (None, False)])
+@pytest.mark.parametrize(("gain", "returns"), [(0.98, True), (0.5, False)])
 def test_only_a_narrow_loss_is_tried_again_after_a_gain(gain, returns):
     agenda = Agenda(Goal(), TENSORFLOW)
     plan = agenda.opening()
     move = best_move(agenda, plan, {})
-    agenda.mark_tried(move, 1.0, gain)
+    agenda.close(move)
+    agenda.reconsider(move, 1.0, gain)
     assert move not in [m for _, m in agenda.ranked(plan, 1.0, {})]
     assert (move in [m for _, m in agenda.ranked(plan, 1.5, {})]) is returns

@@ -35,12 +35,12 @@ def builder(tmp_path):
             x = tf.tanh(x * 0.2) if window == 3 else tf.sigmoid(x * 0.2)
 
     model = graphopt.load(save_graph(tmp_path / "graph.pb", build))
-    return VariantBuilder(model, Request(), EXAMPLE)
+    return VariantBuilder(model, Request())
 
 
 def narrowed(builder, name, arena):
     spec = PassSpec.parse(name)
-    return SiteSelector(arena, EXAMPLE).narrowed(spec, builder.build([spec]), math.inf)
+    return SiteSelector(arena, builder, EXAMPLE).narrowed(spec, builder.original, math.inf)
 
 
 def test_a_repeated_block_is_timed_once_and_decided_as_one(builder):

@@ -47,10 +47,10 @@ class Entrant:
     """For each shape, what its first calls cost beyond steady ones: mostly compilation."""
     latency_seconds: float = 0.0
 
-    @property
-    def start_seconds(self) -> float:
-        """From a cold start to steady calls of one shape."""
-        return self.load_seconds + sum(self.warm_up_seconds[:1]) + 3 * self.latency_seconds
+    def start_seconds(self, shapes: int) -> float:
+        """From a cold start to two calls of each of that many shapes."""
+        first_calls = sum(self.warm_up_seconds[:1]) + 2 * self.latency_seconds
+        return self.load_seconds + shapes * first_calls
 
     def overhead_per_call(self, workload: Workload) -> float:
         if workload.calls is None:
@@ -118,9 +118,7 @@ class Arena:
         pair = (holder, challenger)
         self._ready(pair)
         if holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS:
-            earlier = [self._cost(each, each.latency_seconds) for each in pair]
-            now = [self._cost(each, self._time(each, 1)) for each in pair]
-            glance = SpeedUp.of([earlier[0], now[0]], [earlier[1], now[1]])
+            glance = SpeedUp.of(*self.race(pair, 0, rounds=2))
             if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
                 return glance
         old, new = self.race(pair, seconds / 4)
@@ -130,15 +128,15 @@ class Arena:
             speed_up = SpeedUp.of(old + more_old, new + more_new)
         return speed_up
 
-    def race(self, entrants: Sequence[Entrant], seconds: float) -> list[list[float]]:
+    def race(
+        self, entrants: Sequence[Entrant], seconds: float, rounds: int = _MIN_ROUNDS
+    ) -> list[list[float]]:
         """Each entrant's cost per call in each round, its share of the warm-up included."""
         self._ready(entrants)
-        rounds = interleave([partial(self._time, e) for e in entrants], seconds, _MIN_ROUNDS)
-        for entrant, times in zip(entrants, rounds, strict=True):
+        timed = interleave([partial(self._time, e) for e in entrants], seconds, rounds)
+        for entrant, times in zip(entrants, timed, strict=True):
             entrant.latency_seconds = statistics.median(times)
-        return [
-            [self._cost(e, t) for t in times] for e, times in zip(entrants, rounds, strict=True)
-        ]
+        return [[self._cost(e, t) for t in times] for e, times in zip(entrants, timed, strict=True)]
 
     def call(self, function: Any, *arguments: Any) -> Any:
         timeout = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.5)

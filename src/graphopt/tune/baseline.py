@@ -22,6 +22,7 @@ class Baseline:
     entrant: Entrant
     samples: list[Sample]
     expected: list[Arrays]
+    has_free_batch: bool
 
 
 def measure_baseline(
@@ -35,7 +36,8 @@ def measure_baseline(
     requests = [dataclasses.replace(request, shapes=s, more_shapes=()) for s in shape_sets]
     if len(requests) > 1:
         requests = [dataclasses.replace(each, inputs=None) for each in requests]
-    streams = [Sampler(original.model.program, signature, r).candidates() for r in requests]
+    samplers = [Sampler(original.model.program, signature, each) for each in requests]
+    streams = [sampler.candidates() for sampler in samplers]
     attempts = [_spread(list(samples)) for samples in zip(*streams, strict=False)]
     errors: list[RunError] = []
     for target in original.targets():
@@ -44,7 +46,7 @@ def measure_baseline(
             arena.workload = Workload([s.feeds for s in samples], len(shape_sets), calls)
             entrant = Entrant(target, signature)
             try:
-                found = Baseline(entrant, samples, arena.enter(entrant))
+                found = Baseline(entrant, samples, arena.enter(entrant), samplers[0].has_free_batch)
             except WorkerDiedError as error:
                 errors.append(error)
                 break

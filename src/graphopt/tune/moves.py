@@ -33,6 +33,7 @@ class Agenda:
             if target in decision.targets
             and option.is_allowed(goal.trainable_only, goal.allow_approximate)
         ]
+        self._reconsidered: set[Move] = set()
         # For each move tried, the speed-up of the lane from which it is worth another try.
         self._retry_from: dict[Move, float] = {}
 
@@ -62,7 +63,11 @@ class Agenda:
                 move,
             )
 
-    def mark_tried(self, move: Move, speed_up: float, gain: float | None) -> None:
-        """`speed_up` is the lane's afterwards, and `gain` the move's own if it was timed."""
-        may_retry = gain is not None and gain > _RETRY_ABOVE and move not in self._retry_from
-        self._retry_from[move] = speed_up * _RETRY_AFTER_GAIN if may_retry else math.inf
+    def close(self, move: Move) -> None:
+        self._retry_from[move] = math.inf
+
+    def reconsider(self, move: Move, speed_up: float, gain: float) -> None:
+        """`gain` is what the move measured, and `speed_up` the lane's afterwards."""
+        if gain > _RETRY_ABOVE and move not in self._reconsidered:
+            self._reconsidered.add(move)
+            self._retry_from[move] = speed_up * _RETRY_AFTER_GAIN

@@ -5,9 +5,10 @@ import time
 
 from graphopt.tune.candidates import Candidate
 
-_OVERRUN = 0.08
+_OVERRUN = 0.1
 """The share of the budget that finishing a better candidate may add."""
 _CONFIRM_SECONDS = 5.0
+_FIXED_SECONDS = 5.0
 _LONGEST_CONVERSION_SECONDS = 900.0
 
 
@@ -17,6 +18,8 @@ class Schedule:
         self._start = time.monotonic()
         self._end = self._start + budget_seconds
         self._reserve = 0.0
+        self.batch_sizes = 1
+        """How many the verification will run."""
         self._trial_seconds: list[float] = []
 
     @property
@@ -28,17 +31,17 @@ class Schedule:
         return self._end - time.monotonic()
 
     def expect(self, stock: Candidate, winner: Candidate) -> None:
-        self._reserve = _finishing_seconds(stock, winner)
+        self._reserve = self._finishing_seconds(stock, winner)
 
     def can_finish(self, stock: Candidate, winner: Candidate) -> bool:
-        needed = _finishing_seconds(stock, winner)
+        needed = self._finishing_seconds(stock, winner)
         return needed <= max(self.left + _OVERRUN * self._budget, self._reserve)
 
     def record_trial(self, seconds: float) -> None:
         self._trial_seconds.append(seconds)
 
-    def has_time_for_trial(self) -> bool:
-        return self.left - self._reserve > statistics.median(self._trial_seconds or [0])
+    def has_time_for_trial(self, count: int = 1) -> bool:
+        return self.left - self._reserve > count * statistics.median(self._trial_seconds or [0])
 
     def trial_deadline(self) -> float:
         """When a candidate counts as hung. No single one may take half of the budget."""
@@ -60,9 +63,9 @@ class Schedule:
     def confirm_seconds(self) -> float:
         return max(min(self.left - 1, _CONFIRM_SECONDS), 0.3)
 
-
-def _finishing_seconds(stock: Candidate, winner: Candidate) -> float:
-    """Verifying starts the winner in two loaders at two batch sizes, and confirming once more."""
-    starts = 1.5 * stock.entrant.start_seconds + 2.8 * winner.entrant.start_seconds
-    calls = 6 * (stock.entrant.latency_seconds + winner.entrant.latency_seconds)
-    return starts + calls + winner.write_seconds + 3
+    def _finishing_seconds(self, stock: Candidate, winner: Candidate) -> float:
+        """Verifying starts the original once and the winner in two loaders. Confirming starts
+        both again, but mostly alongside."""
+        old, new = (each.entrant.start_seconds(self.batch_sizes) for each in (stock, winner))
+        calls = 5 * (stock.entrant.latency_seconds + winner.entrant.latency_seconds)
+        return 1.3 * old + 2.3 * new + calls + winner.write_seconds + _FIXED_SECONDS

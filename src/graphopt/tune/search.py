@@ -2,8 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
 
 from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
@@ -27,6 +30,8 @@ from graphopt.tune.schedule import Schedule
 from graphopt.tune.sites import SiteSelector
 from graphopt.tune.variants import Variant, VariantBuilder
 
+T = TypeVar("T")
+
 _MIN_GAIN = 1.015
 # How far behind the best runtime another may be and still be worth tuning.
 _WITHIN_REACH = 0.7
@@ -49,12 +54,16 @@ class Search:
     ) -> None:
         self._request, self._goal, self._arena, self._schedule = request, goal, arena, schedule
         request.progress("Timing the original")
-        self.baseline = measure_baseline(arena, original, request, goal.calls)
+        self._variants = VariantBuilder(original.model, request)
+        self._prepared: list[Variant] = []
+        opening = passes_of(Agenda(goal, goal.targets[0]).opening())
+        self.baseline = self._while_building(
+            opening, partial(measure_baseline, arena, original, request, goal.calls)
+        )
         self.workload = arena.workload
         signature, feeds = self.baseline.entrant.signature, self.baseline.samples[0].feeds
         example = {signature.inputs[name].tensor: Fact(a.shape) for name, a in feeds.items()}
-        self._variants = VariantBuilder(original.model, request, example)
-        self._sites = SiteSelector(arena, example)
+        self._sites = SiteSelector(arena, self._variants, example)
         self._is_random = random_source(original.model.program, signature) is not None
         own_tolerance = default_tolerance(original, signature)
         self.tolerance = own_tolerance if goal.tolerance is None else goal.tolerance
@@ -68,6 +77,7 @@ class Search:
         self.untried = 0
         self._seen = {(TENSORFLOW, self.stock.variant.key)}
         self._lanes = [_Lane(target, Agenda(goal, target), self.stock) for target in goal.targets]
+        schedule.batch_sizes = 2 if self.baseline.has_free_batch else 1
         schedule.expect(self.stock, self.stock)
 
     @property
@@ -116,23 +126,42 @@ class Search:
 
     def _try(self, lane: _Lane, move: Move) -> None:
         earlier = len(self.trials)
+        lane.agenda.close(move)
         with self._attempt(move.describe(lane.plan), lane.target) as change:
             choice = self._narrowed(lane.plan, move) if move.option.by_site else move.option.choice
             plan = {**lane.plan, move.decision.name: choice}
             if found := self._challenge(change, lane.holder, passes_of(plan), lane.target):
                 lane.holder, lane.plan, lane.shares = found, plan, None
-        gain = next((trial.gain.ratio for trial in self.trials[earlier:] if trial.gain), None)
-        lane.agenda.mark_tried(move, lane.holder.speed_up, gain)
-        self._variants.keep_only(lane.holder.variant)
+        for trial in self.trials[earlier:]:
+            if trial.gain is not None:
+                lane.agenda.reconsider(move, lane.holder.speed_up, trial.gain.ratio)
+        self._variants.keep_only([*self._prepared, *(each.holder.variant for each in self._lanes)])
 
     def _narrowed(self, plan: Plan, move: Move) -> tuple[PassSpec, ...]:
         earlier, kept = passes_before(plan, move.decision), list[PassSpec]()
         for spec in move.option.choice:
-            everywhere = self._variants.build([*earlier, *kept, spec])
-            if everywhere.passes[-1:] == (spec,):
-                narrowed = self._sites.narrowed(spec, everywhere, self._schedule.site_deadline())
-                kept += [narrowed] if narrowed else []
+            before = self._variants.build([*earlier, *kept])
+            narrowed = self._sites.narrowed(spec, before, self._schedule.site_deadline())
+            kept += [narrowed] if narrowed else []
         return tuple(kept)
+
+    def _while_building(self, passes: list[PassSpec], work: Callable[[], T]) -> T:
+        """A worker loads and compiles on one core, which leaves another for the next candidate."""
+        if self._goal.calls is not None or self._request.more_shapes:
+            return work()  # Here the time of compiling is itself being measured.
+        pool = ThreadPoolExecutor(1)
+        result = pool.submit(work)
+        pool.shutdown(wait=False)
+        with contextlib.suppress(Exception):  # Its own trial reports the fault.
+            self._prepared = [self._variants.build(passes)]
+        return result.result()
+
+    def _likely_next(self) -> list[PassSpec]:
+        options = [option for option in self._open_moves() if not option[2].option.by_site]
+        if not options or not self._schedule.has_time_for_trial(count=2):
+            return []
+        _, lane, move = max(options, key=lambda option: option[0])
+        return passes_of({**lane.plan, move.decision.name: move.option.choice})
 
     @contextlib.contextmanager
     def _attempt(self, change: str, target: str) -> Iterator[str]:
@@ -161,11 +190,21 @@ class Search:
         challenger = self.workshop.write(variant, target, self._arena.deadline)
         is_kept = False
         try:
-            self._check(self._arena.enter(challenger.entrant))
+            entering = partial(self._arena.enter, challenger.entrant)
+            self._check(self._while_building([] if opens else self._likely_next(), entering))
             seconds = self._schedule.duel_seconds()
             gain = self._arena.duel(holder.entrant, challenger.entrant, seconds)
             challenger.speed_up = holder.speed_up * gain.ratio
             reason = self._why_not(challenger, gain)
+            rival = self.best
+            if (
+                not reason
+                and rival is not holder
+                and challenger.speed_up > _WITHIN_REACH * rival.speed_up
+            ):
+                # A product of noisy ratios must not decide between the two best.
+                lead = self._arena.duel(rival.entrant, challenger.entrant, seconds)
+                challenger.speed_up = rival.speed_up * lead.ratio
             verdict = Trial(
                 change, "rejected" if reason else "kept", target, gain, challenger.speed_up, reason
             )
@@ -207,7 +246,9 @@ class Search:
 
     def _shares(self, lane: _Lane) -> dict[str, float]:
         if lane.shares is None:
-            lane.shares = self._predicted_shares(lane.holder.variant)
+            lane.shares = {}
+            with contextlib.suppress(Exception):  # The moves then keep their usual order.
+                lane.shares = self._predicted_shares(lane.holder.variant)
         return lane.shares
 
     def _predicted_shares(self, variant: Variant) -> dict[str, float]:

@@ -12,7 +12,7 @@ from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import SKIP_SITES
 from graphopt.tune.arena import Arena
 from graphopt.tune.site_timing import SiteTrial, cluster_trials, time_site
-from graphopt.tune.variants import Variant
+from graphopt.tune.variants import Variant, VariantBuilder
 
 _CLUSTERING = "jit-cluster"
 # Alone, a region has the caches to itself, so a narrow win there may be none in the model.
@@ -20,13 +20,17 @@ _MARGIN = 1.05
 
 
 class SiteSelector:
-    def __init__(self, arena: Arena, example: Mapping[str, Fact]) -> None:
+    def __init__(self, arena: Arena, variants: VariantBuilder, example: Mapping[str, Fact]) -> None:
         self._arena = arena
+        self._variants = variants
         self._example = example
         self._measured: dict[str, SpeedUp | None] = {}
 
-    def narrowed(self, spec: PassSpec, everywhere: Variant, deadline: float) -> PassSpec | None:
-        """`spec` for the sites that gain. `everywhere` ends with it. None when no site does."""
+    def narrowed(self, spec: PassSpec, before: Variant, deadline: float) -> PassSpec | None:
+        """`spec` for the sites of `before` that gain. None when no site does."""
+        everywhere = self._variants.applied(before, spec, self._example)
+        if everywhere is before:
+            return None
         if spec.name == _CLUSTERING:
             trials = cluster_trials(everywhere.model.program, self._example)
         else:

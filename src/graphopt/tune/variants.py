@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
+from graphopt.ir.traversal import reachable
 from graphopt.measure.request import Request
 from graphopt.progress import silent
 from graphopt.rewriting.options import PassSpec
@@ -27,33 +28,34 @@ class Variant:
 
 
 class VariantBuilder:
-    def __init__(self, model: Model, request: Request, example: Mapping[str, Fact]) -> None:
+    def __init__(self, model: Model, request: Request) -> None:
         self.original = Variant(model)
         self._request = replace(request, progress=silent)
-        self._example = example
 
     def build(self, passes: Iterable[PassSpec]) -> Variant:
         variant = self.original
         for spec in passes:
             if str(spec) not in variant.successors:
-                variant.successors[str(spec)] = self._applied(variant, spec)
+                variant.successors[str(spec)] = self.applied(variant, spec)
             variant = variant.successors[str(spec)]
         return variant
 
-    def _applied(self, variant: Variant, spec: PassSpec) -> Variant:
+    def applied(
+        self, variant: Variant, spec: PassSpec, example: Mapping[str, Fact] | None = None
+    ) -> Variant:
+        """One more pass, afresh. With an `example`, its regions know their sizes."""
         model = variant.model.copy()
-        (report,) = apply_steps(model, resolve(spec), self._request, True, self._example)
+        (report,) = apply_steps(model, resolve(spec), self._request, True, example)
         if not report.applied_sites:
             return variant
         return Variant(model, (*variant.passes, spec), (*variant.reports, report))
 
-    def keep_only(self, kept: Variant) -> None:
-        """Free the variants that do not lead to `kept`; each may hold a copy of the weights."""
-        variant = self.original
-        for step in (*kept.key, None):
+    def keep_only(self, kept: Iterable[Variant]) -> None:
+        """Free the variants that lead to none of `kept`; each may hold a copy of the weights."""
+        wanted = {
+            variant.key[:length] for variant in kept for length in range(len(variant.key) + 1)
+        }
+        for variant in reachable([self.original], lambda v: v.successors.values()):
             variant.successors = {
-                key: after
-                for key, after in variant.successors.items()
-                if after is variant or key == step
+                spec: after for spec, after in variant.successors.items() if after.key in wanted
             }
-            variant = variant.successors.get(step or "", variant)

@@ -69,7 +69,8 @@ def _products() -> Iterator[Probe]:
     yield from _matmuls(70)
     for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
         yield Probe("peak", shapes, tf.matmul)
-    for k, n in [(64, 64), (128, 512), (256, 1024), (1024, 256), (768, 768), (768, 3072), (3072, 768),
+    for k, n in [(64, 64), (128, 512), (256, 1024), (1024, 256), (768, 768), (768, 3072),
+                 (3072, 768),
                  (512, 16000), (1024, 16), (16, 1024)]:  # fmt: skip
         yield Probe("matvec", ((1, k), (k, n)), tf.matmul)
         yield Probe("matvec/transposed", ((1, k), (n, k)), partial(tf.matmul, transpose_b=True))
@@ -156,7 +157,8 @@ def _by_filter(op: Callable[..., Any], weights: Dims, images: Any, result: Any, 
 def _tables() -> Iterator[Dims]:
     """Rows and columns."""
     for count, columns in [(2_000, 64), (20_000, 256), (50_000, 1024), (100_000, 32), (150_000, 3),
-                           (100_000, 768), (400_000, 96), (1_200_000, 384), (4_000_000, 48)]:  # fmt: skip
+                           (100_000, 768), (400_000, 96), (1_200_000, 384),
+                           (4_000_000, 48)]:  # fmt: skip
         yield count // columns, columns
 
 
