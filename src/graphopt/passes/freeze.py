@@ -6,6 +6,7 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.limits import MIB
+from graphopt.passes.dense.norms import keep_epsilon_from_fusion
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.specialising import specialise_reads
 
@@ -47,7 +48,10 @@ def freeze(
         axis = read.attr("batch_dims")
         return rw.op("GatherV2", value, read.inputs[1], rw.const(axis), batch_dims=axis)
 
-    apply_rules(context, [freeze_variable])
+    if apply_rules(context, [freeze_variable]):
+        context.refresh()
+        with_norms = [graph for graph in context.graphs if graph.find("SquaredDifference")]
+        apply_rules(context, [keep_epsilon_from_fusion], with_norms)
 
 
 def _key(context: PassContext, read: Node) -> str | None:

@@ -157,3 +157,15 @@ print(json.dumps([y.tolist(), [n.op for g in trace.partition_graphs for n in g.n
     np.testing.assert_allclose(y, *run(path, x=x).values(), atol=5e-5)
     if platform.machine() == "x86_64":
         assert ops.count("_MklLayerNorm") == 2
+
+
+def test_freezing_does_not_hand_onednn_a_norm_whose_epsilon_it_would_replace(tmp_path):
+    gamma, beta = tf.Variable(weights(8)), tf.Variable(weights(8, seed=1))
+
+    def norm(x):
+        mean, variance = tf.nn.moments(x, [2], keepdims=True)
+        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, 1e-6)
+
+    path = save_model(tmp_path / "model", norm, [None, 3, 8], gamma=gamma, beta=beta)
+    counts = op_counts(rewrite(path, "freeze").model)
+    assert (counts["ReadVariableOp"], counts["SquaredDifference"], counts["Rsqrt"]) == (0, 0, 1)

@@ -27,6 +27,21 @@ def lean_layer_norm(rw: Rewriter) -> Value | None:
     norm = whole_norm_at(rw)
     if norm is None or _is_lean(norm):
         return None
+    return _lean_form(rw, norm)
+
+
+@rule(_LAST_OP)
+def keep_epsilon_from_fusion(rw: Rewriter) -> Value | None:
+    """With a constant scale, oneDNN would fuse this form and compute with the wrong epsilon."""
+    norm = whole_norm_at(rw)
+    if norm is None or norm.gamma is None or rw.fact(norm.gamma).constant is None:
+        return None
+    if _has_fused_epsilon(norm) or all(node.op != "SquaredDifference" for node in norm.nodes):
+        return None
+    return _lean_form(rw, norm)
+
+
+def _lean_form(rw: Rewriter, norm: LayerNorm) -> Value:
     norm.absorb_into(rw)
     # Centring first keeps the variance accurate when the mean is large.
     centred = rw.op("Sub", norm.x, _row_means(rw, norm.x))
