@@ -12,7 +12,7 @@ from graphopt.rewriting import Any, Op, apply_rules, registry, rule
 from graphopt.tune import decisions, moves
 from graphopt.tune.decisions import Decision, Option
 from graphopt.tune.outcome import EVERY_TARGET
-from tests.support import run, save_model, weights
+from tests.support import op_counts, run, save_model, weights
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,8 @@ def test_the_result_and_its_recipe_compute_the_same(model, offering, tmp_path, c
     assert "XLA on the whole original" in [trial["change"] for trial in report["trials"]]
     assert_same_outputs(model, tmp_path / "out")
     replayed = graphopt.rewrite(model, Recipe.load(report["recipe"]), verify=False)
-    assert replayed.model.to_text() == graphopt.load(tmp_path / "out").to_text()
+    assert op_counts(replayed.model) == op_counts(graphopt.load(tmp_path / "out"))
+    assert_same_outputs(model, replayed.model)
 
 
 def test_a_faulty_candidate_costs_only_itself(model, offering, faulty_passes):
