@@ -74,7 +74,8 @@ DECISIONS = (
     Decision("tidying", None, (Option(_TIDY, 0.5),), EVERY_TARGET),
     Decision("gradients", None, (Option("drop-gradients", 0.01),)),
     _optional("caches", None, Option("loop-caches", 0.06)),
-    Decision("loops", None, (Option("hoist-slices", 0.1), Option("", 0.005)), EVERY_TARGET),
+    # ONNX has recurrent ops of its own, which match only a loop that is still as Keras wrote it.
+    Decision("loops", None, (Option("hoist-slices", 0.1), Option("", 0.005))),
     Decision(
         "activations",
         op_kinds.UNARY,

@@ -1,6 +1,7 @@
 """Climbs from the usual winners to the fastest variant, one measured change at a time."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -171,7 +172,10 @@ class Search:
         try:
             yield change
         except Exception as error:
-            self.record(Trial(change, "dropped", target, reason=summarise(error)))
+            reason = summarise(error)
+            if time.monotonic() > (self._arena.deadline or math.inf):
+                reason = "it hung, or took longer than the budget had left"
+            self.record(Trial(change, "dropped", target, reason=reason))
 
     def _challenge(
         self,
@@ -195,7 +199,7 @@ class Search:
             seconds = self._schedule.duel_seconds()
             gain = self._arena.duel(holder.entrant, challenger.entrant, seconds)
             challenger.speed_up = holder.speed_up * gain.ratio
-            reason = self._why_not(challenger, gain)
+            reason = "" if opens and gain.ratio > 1 else self._why_not(challenger, gain)
             rival = self.best
             if (
                 not reason
