@@ -30,6 +30,7 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         yield text.line(f"The model is already as fast as it gets{within}.", "bold")
         return
     yield text.line(f"Passes: {' '.join(map(str, recipe.passes)) or 'none'} ({recipe.target})")
+    yield text.line("The gain holds for the shapes timed. Repeat --shape to tune for others too.")
     before, after = map(text.duration, (result.original_seconds, result.optimized_seconds))
     yield text.line(f"Speed-up: {describe(result.speed_up)}; {before} to {after}", "bold")
 
