@@ -21,6 +21,9 @@ _MIN_ROUNDS = 5
 # Between slow models, two calls each settle a difference this large.
 _OBVIOUS = 1.7
 _SLOW_SECONDS = 0.25
+# More calls of a model this slow would eat the budget, and could not overturn such a ratio.
+_CRAWLING_SECONDS = 2.0
+_BEYOND_DOUBT = 5
 # TensorFlow never frees all of an unloaded model, so the worker is replaced past this share.
 _MEMORY_SHARE = 0.25
 _keys = itertools.count()
@@ -116,6 +119,11 @@ class Arena:
     def duel(self, holder: Entrant, challenger: Entrant, seconds: float) -> SpeedUp:
         """The challenger's speed-up. It stops early once the outcome is clear."""
         pair = (holder, challenger)
+        old_cost, new_cost = (self._cost(each, each.latency_seconds) for each in pair)
+        ratio = old_cost / new_cost
+        is_crawling = max(each.latency_seconds for each in pair) > _CRAWLING_SECONDS
+        if is_crawling and max(ratio, 1 / ratio) > _BEYOND_DOUBT:
+            return SpeedUp(ratio, ratio, ratio)
         self._ready(pair)
         if holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS:
             glance = SpeedUp.of(*self.race(pair, 0, rounds=2))

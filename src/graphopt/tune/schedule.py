@@ -49,6 +49,10 @@ class Schedule:
             self._end - self._reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
         )
 
+    def required_deadline(self) -> float:
+        """For the candidates that are always tried, however slow the original is to verify."""
+        return max(self.trial_deadline(), time.monotonic() + self._budget / 5)
+
     def last_resort_deadline(self) -> float:
         """For a conversion without which there would be no result at all."""
         return time.monotonic() + max(self.left, _LONGEST_CONVERSION_SECONDS)

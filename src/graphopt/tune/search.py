@@ -94,6 +94,7 @@ class Search:
             self._open(lane)
         if TENSORFLOW in self._goal.targets:
             with self._attempt("XLA on the whole original", TENSORFLOW) as change:
+                self._arena.deadline = self._schedule.required_deadline()
                 self._challenge(change, self.best, [PassSpec.parse(WHOLE_MODEL_XLA)], TENSORFLOW)
         while options := list(self._open_moves()):
             if not self._schedule.has_time_for_trial():
@@ -106,6 +107,8 @@ class Search:
         """The opening holds its lane even if it is slower, since later moves build on it."""
         for plan, change in ((lane.agenda.opening(), "the usual rewrites"), ({}, "no rewrites")):
             with self._attempt(change, lane.target):
+                if lane.target == TENSORFLOW:
+                    self._arena.deadline = self._schedule.required_deadline()
                 if self._goal.targets == (lane.target,) != (TENSORFLOW,):
                     self._arena.deadline = self._schedule.last_resort_deadline()
                 opponent = self.best if lane is not self._lanes[0] else self.stock
