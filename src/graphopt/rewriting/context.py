@@ -16,7 +16,7 @@ from graphopt.analysis.ordering import Ordering
 from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Graph, Node, Program, Shape, Signature, Value
 from graphopt.ir.traversal import ancestors, reachable
-from graphopt.rewriting.results import PassReport, Site
+from graphopt.rewriting.results import Caveat, PassReport, Site
 
 
 class Probe(NamedTuple):
@@ -148,6 +148,11 @@ class PassContext:
     def note(self, text: str) -> None:
         if text not in self.report.notes:
             self.report.notes.append(text)
+
+    def caveat(self, kind: str, text: str) -> None:
+        """Record a change that a caller can observe. Every command shows it."""
+        if Caveat(kind, text) not in self.report.caveats:
+            self.report.caveats.append(Caveat(kind, text))
 
     def standing_declines(self) -> list[Site]:
         """Leaves out the nodes that a later edit removed after all."""

@@ -13,6 +13,15 @@ Use: TypeAlias = Literal["trainable", "inference"]
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """A way in which a caller can tell the result from its original."""
+
+    kind: str
+    """A fixed word for programs to match, such as `baked-weights`."""
+    text: str
+
+
+@dataclass(frozen=True)
 class Site:
     function: str
     """Empty for the main graph."""
@@ -76,6 +85,7 @@ class PassReport:
     regions: list[Region] = field(default_factory=list, repr=False)
     sketches: dict[tuple[str, ...], Sketch] = field(default_factory=dict, repr=False)
     """One for each kind of site."""
+    caveats: list[Caveat] = field(default_factory=list)
 
     @property
     def applied(self) -> int:
