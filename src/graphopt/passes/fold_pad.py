@@ -4,10 +4,12 @@ from typing import Annotated
 
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value
+from graphopt.passes.split_groups import group_count
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.padding import DEPTHWISE
 from graphopt.rewriting.patterns import Rule
 
-_WINDOWED = ("Conv2D", "DepthwiseConv2dNative", "MaxPool")
+_WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")
 _NEVER_NEGATIVE = ("Relu", "Relu6", "Sigmoid", "Abs", "Square")
 
 
@@ -36,10 +38,19 @@ def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
         fits = all(max(pair) < extent for pair, extent in zip(pads, window, strict=True))
         rw.require(fits or node.op == "Conv2D", "a window would hold nothing but padding")
         padding = layout.padding_attrs(window, rw.shape(x), pads)
-        rw.require(explicit or padding["padding"] != "EXPLICIT", "the padding is not SAME")
+        if padding["padding"] == "EXPLICIT":
+            rw.require(explicit, "the padding is not SAME")
+            _require_explicit_kernel(rw, node, layout)
         return rw.like(node, [x, *node.inputs[1:]], **padding).output()
 
     return fold_pad_into_window
+
+
+def _require_explicit_kernel(rw: Rewriter, node: Node, layout: ConvLayout) -> None:
+    rw.require(node.op != DEPTHWISE, "oneDNN cannot run a depthwise layer with EXPLICIT padding")
+    if node.op == "Conv2D":
+        is_plain = layout.dilations == (1, 1) and group_count(rw.context, node) in (1, None)
+        rw.require(is_plain, "with EXPLICIT padding, groups and dilation have no gradient kernel")
 
 
 def _window(rw: Rewriter, node: Node) -> Pair:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node
 from graphopt.ir.traversal import topological_order
-from graphopt.rewriting import cleanup, commit, guards, sketches
+from graphopt.rewriting import cleanup, commit, guards, padding, sketches
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.patterns import Match, Rule
 from graphopt.rewriting.regions import RegionRecorder, site_kind
@@ -83,6 +83,7 @@ def _stage(rw: Rewriter, rule: Rule, match: Match) -> dict[Node, None] | None:
         return None
     rw.replace(rw.root, outputs)
     commit.drop_unused(rw)
+    padding.settle_padding(rw)
     doomed = guards.left_unread(rw)
     if commit.changes_nothing(rw, doomed):
         return None

@@ -11,6 +11,7 @@ from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
 from graphopt.rewriting.context import PassContext, Settings
+from graphopt.rewriting.hazards import defuse
 from graphopt.rewriting.registry import SKIP_SITES, Pass
 from graphopt.rewriting.results import PassReport
 
@@ -31,6 +32,7 @@ def run_pass(
         in_use = _in_use(program, uncalled)
         program.functions = {name: f for name, f in program.functions.items() if f in in_use}
         _check(program, definition.name)
+        defuse(context)
     report.declined_sites = context.standing_declines()
     return report
 

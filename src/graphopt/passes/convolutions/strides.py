@@ -6,7 +6,8 @@ from dataclasses import replace
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
-from graphopt.passes.convolutions.layer import DEPTHWISE, subsampled
+from graphopt.passes.convolutions.layer import DEPTHWISE, padded, subsampled
+from graphopt.passes.split_groups import group_count
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 
 _CONVOLUTIONS = ("Conv2D", DEPTHWISE)
@@ -42,12 +43,21 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
     for node, slots in reversed(feeders.items()):
         inputs = [sampled(v) if slot in slots else v for slot, v in enumerate(node.inputs)]
         attrs = {} if slots else _strided_attrs(rw, node, strides)
+        if attrs.get("padding") == "EXPLICIT" and _is_grouped(rw, node):
+            # Only oneDNN has a gradient for groups, and not with EXPLICIT padding.
+            pads = ConvLayout.of(node).spatial_pads(_window(rw, node) or (1, 1), None) or []
+            inputs[0] = padded(rw, inputs[0], pads)
+            attrs |= {"padding": "VALID", "explicit_paddings": []}
         twins[node.output()] = rw.like(node, inputs, **attrs).output()
     for node in samplers:
         inputs = [twins[x], *node.inputs[1:]]
         is_conv = node.op == "Conv2D"
         rw.replace(node, rw.like(node, inputs, strides=[1] * 4).output() if is_conv else inputs[0])
     return rw.replacements[root][0]
+
+
+def _is_grouped(rw: Rewriter, node: Node) -> bool:
+    return node.op == "Conv2D" and group_count(rw.context, node) not in (1, None)
 
 
 def _window(rw: Rewriter, node: Node) -> Pair | None:

@@ -1,0 +1,86 @@
+"""Valid graphs that Grappler turns into broken ones, and the same mathematics in a safe form.
+
+Any pass can bring such neighbours together by removing what stood between them, so these rules
+run after every pass. None absorbs the convolution, which keeps the hazard out of its region.
+"""
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.convolution import ConvLayout
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import reachable
+from graphopt.rewriting import padding
+from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.driver import apply_rules
+from graphopt.rewriting.patterns import Any, Op, rule
+from graphopt.rewriting.rewriter import Rewriter
+
+_CONVOLUTIONS = ("Conv2D", "Conv3D", padding.DEPTHWISE)
+_SCALINGS = ("Mul", "RealDiv", "Div")
+
+
+def defuse(context: PassContext) -> None:
+    if any(graph.find(*_CONVOLUTIONS) for graph in context.program.graphs):
+        context.refresh()
+        rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
+        apply_rules(context, rules, [g for g in context.graphs if g.find(*_CONVOLUTIONS)])
+
+
+@rule(Op(padding.DEPTHWISE, name="conv"))
+def pad_depthwise_apart(rw: Rewriter, conv: Node) -> Value | None:
+    """The driver settles the padding of the copy, as of every node that a rule stages."""
+    return rw.like(conv).output() if padding.is_fragile(conv) else None
+
+
+@rule(Op("BiasAdd", Any("x"), Any("bias"), name="node"))
+def add_to_groups(rw: Rewriter, node: Node, x: Value, bias: Value) -> Value | None:
+    return rw.op("AddV2", x, bias) if _fuses_with_groups(rw, node) else None
+
+
+@rule(Op(op_kinds.BATCH_NORMS, name="node"))
+def normalise_groups(rw: Rewriter, node: Node) -> Value | None:
+    if node.attr("is_training") or node.attr("T") != "float32" or not _fuses_with_groups(rw, node):
+        return None
+    x, scale, offset, mean, variance = node.inputs
+    spread = rw.op("AddV2", variance, rw.const(node.attr("epsilon")))
+    factor = rw.op("Mul", scale, rw.op("Rsqrt", spread))
+    return rw.op("AddV2", rw.op("Mul", rw.op("Sub", x, mean), factor), offset)
+
+
+def _fuses_with_groups(rw: Rewriter, reader: Node) -> bool:
+    """Without oneDNN, the kernel into which Grappler fuses the two refuses groups."""
+    conv = behind_identities(reader.inputs[0]).node
+    if conv.op != "Conv2D" or reader.attr("data_format") != "NHWC":
+        return False
+    x, kernel = ((rw.shape(value) or (None, None)) for value in conv.inputs)
+    channels, per_group = x[-1], kernel[-2]
+    return bool(
+        ConvLayout.of(conv).channels_last and channels and per_group not in (None, channels)
+    )
+
+
+@rule(Op(_SCALINGS, Any("scaled"), Any("second"), name="outer"))
+def merge_scalings(rw: Rewriter, outer: Node, scaled: Value, second: Value) -> Value | None:
+    """Grappler moves a constant factor into a constant kernel, and may abort on the next one."""
+    inner = behind_identities(scaled).node
+    if inner.op not in _SCALINGS or scaled.dtype not in types.FLOATS:
+        return None
+    x, first = inner.inputs
+    if inner.op == "Mul" and behind_identities(x).node.op not in _CONVOLUTIONS:
+        x, first = first, x
+    conv = behind_identities(x).node
+    if conv.op not in ("Conv2D", "Conv3D") or len(inner.output().readers) > 1:
+        return None
+    if not all(_is_constant(value) for value in (conv.inputs[1], first, second)):
+        return None
+    rw.absorb(inner, shared=True)
+    if (inner.op == "Mul") == (outer.op == "Mul"):
+        return rw.op(inner.op, x, rw.op("Mul", first, second))
+    factor, divisor = (first, second) if inner.op == "Mul" else (second, first)
+    return rw.op("Mul", x, rw.op("RealDiv", factor, divisor))
+
+
+def _is_constant(value: Value) -> bool:
+    """Whatever its size, and without computing it."""
+    sources = reachable([value.node], lambda node: (v.node for v in node.inputs))
+    return all(node.inputs or node.op == "Const" for node in sources)
