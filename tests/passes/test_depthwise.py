@@ -174,7 +174,7 @@ def test_results_hold_under_the_other_onednn_setting(tmp_path):
         x = placeholder(None, 9, 11, 4)
         tf.nn.conv2d(x, weights(3, 3, 1, 8), 1, "SAME", dilations=[2, 3])
         tf.nn.conv2d(x, weights(3, 2, 1, 4), 2, EXPLICIT)
-        tf.nn.bias_add(tf.nn.conv2d(x, weights(2, 2, 1, 12), 1, "VALID"), weights(12))
+        tf.add(tf.nn.conv2d(x, weights(2, 2, 1, 12), 1, "VALID"), weights(12))
 
     path = save_graph(tmp_path / "g.pb", build)
     command = [sys.executable, "-m", "graphopt", "rewrite", path, "-p", "depthwise", "--force"]
