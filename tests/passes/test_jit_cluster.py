@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import graphopt
-from graphopt.analysis.calls import MUST_COMPILE, CallGraph
 from graphopt.errors import InputError
 from graphopt.ir import Graph
 from graphopt.passes.jit_cluster import candidate_clusters
 from graphopt.passes.jit_cluster.partition import convex_groups, inseparable_units
+from tests.compiled import compiled_calls, compiled_ops
 from tests.loops import COUNT, assert_same_gradients, repeat
 from tests.support import (
     decline_reasons,
@@ -20,20 +20,10 @@ from tests.support import (
     run,
     save_graph,
     save_model,
-    served_nodes,
     weights,
 )
 
 X = weights(2, 4)
-
-
-def compiled_calls(model):
-    return [node for node in served_nodes(model) if node.attr(MUST_COMPILE)]
-
-
-def compiled_ops(model):
-    functions = CallGraph(model.program).functions_of(compiled_calls(model))
-    return {op for function in functions for op in function.op_types}
 
 
 def profiled_events(path, logs, *calls):
@@ -45,7 +35,8 @@ def profiled_events(path, logs, *calls):
     with tf.profiler.experimental.Profile(str(logs)):
         loaded.signatures["serving_default"](**last)
     space = xplane_pb2.XSpace.FromString(next(logs.rglob("*.xplane.pb")).read_bytes())
-    return " ".join(event.name for plane in space.planes for event in plane.event_metadata.values())
+    names = (event.name for plane in space.planes for event in plane.event_metadata.values())
+    return " ".join(names).replace(":_Mkl", ":")
 
 
 def blocks(folder, seed=0):
@@ -76,7 +67,7 @@ def test_the_profiler_sees_xla_run_a_whole_loop(tmp_path, options):
 
     path = save_model(tmp_path / "m", model, [None, 4], w=w)
     result = rewrite(path, f"jit-cluster{options}")
-    assert any("gradient through a compiled loop" in note for note in result.passes[0].notes)
+    assert [caveat.kind for caveat in result.passes[0].caveats] == ["no-gradient"]
     before = profiled_events(path, tmp_path / "before", {"x": X})
     after = profiled_events(result.save(tmp_path / "out"), tmp_path / "after", {"x": X})
     assert ("HLO passes" in before, "fusion" in before, ":Tanh" in before) == (False, False, True)

@@ -1,15 +1,20 @@
 """Whether XLA can compile a node once, and get what TensorFlow's own kernel gets."""
 
 import re
+from collections.abc import Iterable
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.loops import integer
+from graphopt.analysis.missing_values import MissingValues
+from graphopt.analysis.size_checks import SizeChecks
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
-from graphopt.ir import Node, Program, Value, types
+from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
+from graphopt.ir.traversal import reachable
 from graphopt.tfapi.xla import has_xla_kernel
 
 CHECKS = op_kinds.ops("Assert CheckNumerics")
@@ -18,6 +23,18 @@ _RANDOM = re.compile(
 )
 _OTHER_RESULTS = re.compile("^(Svd|Qr|SelfAdjointEig|Resize|ApproxTopK|Empty$)|Quant|Dequantize")
 _V1_STATE = re.compile("^(TensorArray|Stack.*V2)")
+_VARIABLE_WRITES = re.compile("^Assign.*VariableOp")
+_GATHERS = op_kinds.ops("Gather GatherV2 ResourceGather")
+_SPREADS = op_kinds.RESHAPES | op_kinds.ops(
+    "Add AddV2 BroadcastTo Cast Identity Slice StridedSlice Sub Tile"
+)
+# XLA broadcasts, repeats or returns nothing where TensorFlow reports a wrong shape.
+_LENIENT = re.compile("Pool|^BatchMatMul|^Einsum|^BroadcastTo")
+_CHECKS_VALUES = re.compile(
+    "Gather|Scatter|Segment|^ReverseSequence|^SparseSoftmaxCross|^Matrix(Inverse|Solve)"
+)
+_INTEGER_CHECKS = op_kinds.ops("Div FloorDiv FloorMod Mod Pow TruncateDiv TruncateMod")
+GUARDS_SIZE = "it guards a size, and XLA compiles a body even where it does not run"
 
 
 def missing_kernel(program: Program, node: Node) -> str | None:
@@ -50,17 +67,37 @@ def misplaced_slice(scope: Scope, node: Node) -> str | None:
     return None
 
 
+def checks_values(flow: Flow, node: Node) -> bool:
+    """Whether TensorFlow rejects some indices or divisors for which XLA makes up an answer."""
+    if node.op in ("Slice", "StridedSlice"):
+        is_clipped = node.op == "StridedSlice" and not node.attr("shrink_axis_mask")
+        return bool(flow.of(node.inputs[1])) and not is_clipped
+    if node.op in _INTEGER_CHECKS:
+        return node.attr("T") not in types.FLOATS and bool(flow.of(node.inputs[1]))
+    if node.op in ("TensorListGetItem", "TensorListSetItem"):
+        return Varies.WITH_DATA in flow.of(node.inputs[1])
+    is_checked = _CHECKS_VALUES.search(node.op) and not node.op.startswith("Xla")
+    return bool(is_checked) and not cannot_fail(flow.scope, node)
+
+
 def _dtypes(node: Node) -> set[str | None]:
     return {value.dtype for value in (*node.inputs, *node.outputs)}
 
 
 class Compilability:
-    def __init__(self, facts: Facts) -> None:
+    """For a caller of the `roots`. With `whole`, XLA gets every node or none."""
+
+    def __init__(self, facts: Facts, roots: Iterable[Graph], whole: bool = False) -> None:
         self._facts = facts
+        self._whole = whole
+        roots = list(roots)
+        self.sizes = SizeChecks(facts, roots)
+        self._missing = MissingValues(facts, roots)
         self._bodies: dict[tuple[Flow, bool], str | None] = {}
 
     def obstacle(self, flow: Flow, node: Node, in_loop: bool = False) -> str | None:
         """Why the node should stay with TensorFlow. `in_loop`: a loop around it is compiled too."""
+        in_loop |= self._whole
         if calls.bodies(self._facts.program, node):
             return self._in_bodies(flow, node, in_loop)
         if node.op in INTERFACE_OPS or node.op in ("Const", "NoOp"):
@@ -70,7 +107,24 @@ class Compilability:
             or self._behaves_differently(node, in_loop)
             or _list_obstacle(flow, node)
             or _recompiles(flow, node, in_loop)
+            or self._differs_on_odd_values(node)
+            or self._accepts_more(flow, node)
         )
+
+    def _differs_on_odd_values(self, node: Node) -> str | None:
+        if self._missing.changes(node):
+            return f"an input's NaN or infinity can reach {node.op}, which XLA treats differently"
+        if node.op == "Cast" and node.attr("SrcT") in types.FLOATS and _wraps(node.attr("DstT")):
+            return "XLA saturates a cast that TensorFlow wraps around"
+        return None
+
+    def _accepts_more(self, flow: Flow, node: Node) -> str | None:
+        if node.op in _GATHERS:
+            is_lenient = _reads_by_position(flow, node)
+        else:
+            is_lenient = bool(_LENIENT.search(node.op)) and not cannot_fail(flow.scope, node)
+            is_lenient = is_lenient and self.sizes.may_reject(node)
+        return f"XLA's {node.op} accepts sizes that TensorFlow rejects" if is_lenient else None
 
     def _behaves_differently(self, node: Node, in_loop: bool) -> str | None:
         effects = self._facts.effects
@@ -85,6 +139,8 @@ class Compilability:
             return f"{node.op} holds a program of its own"
         if effects.reads_ref(node):
             return "it reads a variable by reference"
+        if self._whole and _VARIABLE_WRITES.search(node.op):
+            return None
         if effects.of(node) is Effect.WRITES or _V1_STATE.search(node.op):
             return f"{node.op} changes state"
         return None
@@ -113,14 +169,39 @@ class Compilability:
             return "it returns a size along with its data"
         if node.op in op_kinds.BRANCHES and not flow.branches_agree(node):
             return "the branches may give different shapes"
+        if node.op in op_kinds.BRANCHES and not in_loop:
+            return "a compiled branch has no gradient, and XLA compiles the arm that does not run"
         for body in inner:
             key = body, in_loop or loop is not None
             if key not in self._bodies:
-                reasons = (self.obstacle(body, inside, key[1]) for inside in body.graph)
+                reasons = (self.nested_obstacle(body, inside, key[1]) for inside in body.graph)
                 self._bodies[key] = next(filter(None, reasons), None)
             if reason := self._bodies[key]:
                 return reason
+        if node.op in op_kinds.BRANCHES and self.sizes.guards_size(node):
+            return GUARDS_SIZE
         return None
+
+    def nested_obstacle(self, flow: Flow, node: Node, in_loop: bool = False) -> str | None:
+        """A loop that guards a size can be compiled only where TensorFlow decides to start it."""
+        reason = self.obstacle(flow, node, in_loop)
+        is_guard = not reason and node.op in op_kinds.LOOPS and self.sizes.guards_size(node)
+        return GUARDS_SIZE if is_guard else reason
+
+
+def _wraps(dtype: str) -> bool:
+    return "int" in dtype and dtype not in types.INDEX_TYPES
+
+
+def _reads_by_position(flow: Flow, gather: Node) -> bool:
+    """Whether it takes a row for each position of an input, of which there may be too many."""
+    indices = gather.inputs[1]
+    if flow.of(indices) or types.element_count(flow.scope.shape(indices)) is not None:
+        return False
+    sources = reachable(
+        [indices.node], lambda n: [v.node for v in n.inputs] if n.op in _SPREADS else []
+    )
+    return any(node.op == "Range" for node in sources)
 
 
 def _may_be_a_size(value: Value) -> bool:

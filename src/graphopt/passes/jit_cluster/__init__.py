@@ -25,7 +25,7 @@ def jit_cluster(
         bool, "leave a bias and activation with the uncompiled op that TensorFlow fuses them into"
     ] = True,
     keys: Annotated[str | None, "only the clusters with these keys, joined by +"] = None,
-    whole: Annotated[bool, "compile each signature in one piece, like jit_compile=True"] = False,
+    whole: Annotated[bool, "compile each signature in one piece, where that is safe"] = False,
 ) -> None:
     """Compile clusters of ops, whole loops included, with XLA. It goes around what XLA cannot
     compile, or would compile again when the data changes."""
@@ -33,8 +33,8 @@ def jit_cluster(
     if whole:
         if selection != Selection():
             raise InputError("whole=true compiles everything. Give it no other option.")
-        compile_signatures(context)
-        return
+        if compile_signatures(context):
+            return
     while True:
         planner = Planner(context, selection)
         clusters = planner.clusters()

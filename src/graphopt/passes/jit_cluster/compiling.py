@@ -1,15 +1,18 @@
 """Turns clusters into calls that TensorFlow must compile."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.compilability import CHECKS, misplaced_slice, missing_kernel
+from graphopt.analysis.compilability import Compilability, misplaced_slice, missing_kernel
 from graphopt.analysis.loops import LOWERING
+from graphopt.analysis.variability import Flow, Variability
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Program, attrs, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import reachable, topological_order
+from graphopt.passes.jit_cluster.caveats import record_caveats
+from graphopt.passes.jit_cluster.fallback import call_only_if, loop_starts
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM, Cluster, summary
 from graphopt.passes.jit_cluster.structure import Hasher
 from graphopt.rewriting import PassContext
@@ -25,27 +28,43 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
     facts, hasher = context.facts, Hasher(context.facts, exact=True)
     functions: dict[str, Graph] = {}
     chosen = []
+    fallbacks = {}
     # Everything is described first, while each cluster still reads the nodes that facts know.
     for cluster in clusters:
         digest = hasher.of(cluster)
         if digest not in functions:
             functions[digest] = function_of(facts, cluster, f"{CLUSTER_STEM}_{cluster.key}")
         chosen.append(functions[digest])
+        if cluster.guard:
+            plain = function_of(facts, cluster, CLUSTER_STEM)
+            fallbacks[cluster.nodes[-1]] = loop_starts(cluster.guard, cluster), plain
         context.applied(cluster.nodes[-1], summary(cluster))
     _note_clusters(context, clusters)
-    _note_limits(context, (n for c in clusters if c.calls for n in c.nodes))
+    record_caveats(
+        context, [(cluster.flow, node) for cluster in clusters for node in cluster.nodes]
+    )
+    branches = []
     for cluster, function in zip(clusters, chosen, strict=True):
         call = replace_with_call(facts, cluster, function, _call_name(cluster))
         _require_xla(context.program, call, function)
+        if cluster.guard:
+            branches.append((call, *fallbacks[cluster.nodes[-1]]))
+    for call, starts, plain in branches:
+        context.refresh()
+        call_only_if(context.facts, call, starts, plain, CLUSTER_STEM)
 
 
-def compile_signatures(context: PassContext) -> None:
-    """As `jit_compile=True` on each signature, unless XLA would refuse one of its ops."""
+def compile_signatures(context: PassContext) -> bool:
+    """As `jit_compile=True` on each signature, unless XLA would refuse one of its ops.
+
+    False, with nothing compiled, where XLA would take them but could answer differently.
+    """
     program, served = context.program, context.served_nodes
     if program.object_graph is None:
         graphs = [program.main]
     else:
         graphs = list(dict.fromkeys(filter(None, (calls.callee(program, n) for n in served))))
+    accepted = []
     for graph in graphs:
         nodes = [
             node
@@ -55,7 +74,13 @@ def compile_signatures(context: PassContext) -> None:
         work = [node for node in nodes if node.op not in ("Identity", "IdentityN", "NoOp")]
         if all(node.attr(calls.MUST_COMPILE) for node in work) or _refused(context, nodes):
             continue
-        _note_limits(context, nodes)
+        flow = Variability(context.facts).flow(graph)
+        if _is_unsafe(context, flow, nodes):
+            return False
+        accepted.append((flow, nodes, work))
+    record_caveats(context, [(flow, node) for flow, nodes, _ in accepted for node in nodes])
+    for flow, nodes, work in accepted:
+        graph = flow.graph
         context.applied(work[-1], "compile the whole signature")
         callee = calls.callee(program, work[0])
         if callee is not None and len(work) == 1 and _FORWARDING.issuperset(graph.op_types):
@@ -65,6 +90,17 @@ def compile_signatures(context: PassContext) -> None:
             function = function_of(context.facts, piece, CLUSTER_STEM)
             call = replace_with_call(context.facts, piece, function, CLUSTER_STEM)
             _require_xla(program, call, function)
+    return True
+
+
+def _is_unsafe(context: PassContext, flow: Flow, nodes: list[Node]) -> bool:
+    compilability = Compilability(context.facts, [flow.graph], whole=True)
+    for node in nodes:
+        if reason := compilability.nested_obstacle(flow, node):
+            context.declined(node, reason)
+            context.note(f"The signature is compiled in parts, not whole: {reason}.")
+            return True
+    return False
 
 
 def _stays_outside(context: PassContext, node: Node) -> bool:
@@ -129,15 +165,3 @@ def _note_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         context.note(summary(cluster) + (f", in {count} places" if count > 1 else ""))
     if len(kinds) > _MAX_LISTED:
         context.note(f"and {len(kinds) - _MAX_LISTED} more kinds of cluster; --explain lists them")
-
-
-def _note_limits(context: PassContext, compiled: Iterable[Node]) -> None:
-    nodes = list(compiled)
-    nodes += [node for graph in context.facts.calls.functions_of(nodes) for node in graph]
-    if count := sum(node.op in CHECKS for node in nodes):
-        context.note(f"XLA skips the {count} assertion(s) in what it compiles.")
-    if any(node.op in op_kinds.LOOPS for node in nodes):
-        context.note(
-            "TensorFlow cannot take a gradient through a compiled loop. To train a recurrent "
-            "model, use ops=elementwise."
-        )

@@ -5,12 +5,14 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.compilability import Compilability
+from graphopt.analysis.compilability import GUARDS_SIZE, Compilability
 from graphopt.analysis.entry_points import v1_nesting
+from graphopt.analysis.loops import Loop
 from graphopt.analysis.variability import Flow, Variability, Varies
-from graphopt.ir import CONTROL_RESULT, Graph, Node, Value, types
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
+from graphopt.passes.jit_cluster.fallback import first_step_test
 from graphopt.passes.jit_cluster.partition import convex_groups, inseparable_units
 from graphopt.passes.jit_cluster.selection import VIEWS, Selection, fused_followers
 from graphopt.passes.jit_cluster.structure import Hasher
@@ -35,6 +37,9 @@ class Cluster(Piece):
     size: int
     calls: int
     """How many places of the signature run it."""
+    flow: Flow
+    guard: Loop | None = None
+    """A loop in it that must stay with TensorFlow whenever it takes no step."""
 
 
 class Planner:
@@ -45,11 +50,12 @@ class Planner:
         self._program = context.program
         self._selection = selection
         self._variability = Variability(context.facts)
-        self._compilability = Compilability(context.facts)
+        self._compilability = Compilability(context.facts, _entry_points(context))
         self._hasher = Hasher(context.facts, exact=False)
         # For each graph that TensorFlow itself still runs, how its arguments vary.
         self._entered: dict[Graph, list[Varies]] = {}
         self._in_scope: set[Graph] = set()
+        self._guards: dict[Node, Loop] = {}
 
     def clusters(self) -> list[Cluster]:
         call_graph, editable = self._context.facts.calls, set(self._context.graphs)
@@ -68,7 +74,7 @@ class Planner:
 
     def _enter_bodies(self, flow: Flow, compiled: set[Node]) -> None:
         for node in calls.call_sites(self._program, flow.graph):
-            if node not in compiled and not calls.must_compile(self._program, node):
+            if node not in compiled and not is_compiled(self._program, node):
                 for inner in flow.enter(node):
                     before = self._entered.get(inner.graph, inner.arguments)
                     merged = [a | b for a, b in zip(before, inner.arguments, strict=True)]
@@ -94,7 +100,8 @@ class Planner:
             left -= piece.members
             key = self._hasher.of(piece)
             if wanted.keys is None or key in wanted.keys:
-                yield Cluster(piece.nodes, key, size, context.calls_of(graph))
+                guard = next(filter(None, map(self._guards.get, piece.nodes)), None)
+                yield Cluster(piece.nodes, key, size, context.calls_of(graph), flow, guard)
         if wanted.keys is None:
             self.has_scraps |= any(
                 sum(self._size(flow, node) for node in scraps) >= wanted.min_size
@@ -122,16 +129,31 @@ class Planner:
                     reasons[node] = "TensorFlow fuses it into the op before it"
                 elif (reason := self._obstacle(flow, node, len(unit) > 1)) is not None:
                     reasons[node] = reason
+            reasons = reasons or self._unit_obstacles(flow, unit)
             if not reasons:
                 device = next((node.device for node in unit if node.device), "")
                 audience = frozenset().union(*(audiences[node] for node in needed))
-                colours.update(dict.fromkeys(unit, (device, audience)))
+                guard = next((node for node in unit if node in self._guards), None)
+                colours.update(dict.fromkeys(unit, (device, audience, guard)))
             for node, reason in reasons.items():
                 if reason:
                     self._context.declined(node, reason)
                 if self._selection.keep_fusions:
                     fused.update(fused_followers(node))
         return colours
+
+    def _unit_obstacles(self, flow: Flow, unit: list[Node]) -> dict[Node, str]:
+        sizes = self._compilability.sizes
+        loops = [loop for node in unit if (loop := flow.loop(node))]
+        if len(unit) > 1 and not any(map(flow.enter, unit)):
+            return {unit[-1]: "a compiled TensorList has no gradient"}
+        for loop in loops:
+            if sizes.guards_size(loop.node):
+                is_counted = len(loops) == 1 and sizes.is_guarded_by_counters(loop.node)
+                if not is_counted or not first_step_test(loop, Piece(unit)):
+                    return {loop.node: GUARDS_SIZE}
+                self._guards[loop.node] = loop
+        return {}
 
     def _obstacle(self, flow: Flow, node: Node, holds_list: bool) -> str | None:
         program, function = self._program, calls.callee(self._program, node)
@@ -140,9 +162,7 @@ class Planner:
             return "a TensorList cannot enter or leave XLA" if is_interface else _SILENT
         if node.op in VIEWS and {"resource", "string"} & set(node.output_dtypes or ()):
             return _SILENT
-        if function is not None and (
-            function.name.startswith(CLUSTER_STEM) or function in self._context.facts.calls.exposed
-        ):
+        if _is_cluster(program, node) or function in self._context.facts.calls.exposed:
             return _SILENT  # An exported function gets clusters of its own, for all its callers.
         if reason := self._compilability.obstacle(flow, node):
             is_entered = function is not None and not calls.must_compile(program, node)
@@ -180,11 +200,30 @@ class Planner:
         if node.op in VIEWS or node.op in _SOURCES:
             return 0
         if inner := flow.enter(node):
-            if calls.must_compile(self._program, node):
+            if is_compiled(self._program, node):
                 return 0
             count = sum(self._size(body, inside) for body in inner for inside in body.graph)
             return count + (node.op in op_kinds.LOOPS)
         return any(flow.of(v) or v.dtype not in types.INDEX_TYPES for v in node.outputs)
+
+
+def _entry_points(context: PassContext) -> list[Graph]:
+    call_graph, graphs = context.facts.calls, context.graphs
+    editable = set(graphs)
+    return [
+        graph
+        for graph in graphs
+        if graph in call_graph.exposed
+        or not any(site.graph in editable for site in call_graph.callers[graph])
+    ]
+
+
+def _is_cluster(program: Program, node: Node) -> bool:
+    return any(body.name.startswith(CLUSTER_STEM) for body in calls.bodies(program, node))
+
+
+def is_compiled(program: Program, node: Node) -> bool:
+    return calls.must_compile(program, node) or _is_cluster(program, node)
 
 
 def _without_idle_views(nodes: list[Node]) -> list[Node]:

@@ -1,0 +1,130 @@
+"""Where a caller's NaN or infinity can reach an op that XLA and TensorFlow treat differently.
+
+A product spreads such a value over a whole row, after which no answer means anything. So the
+trail ends there.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from enum import IntFlag
+from functools import reduce
+from operator import or_
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.facts import Facts
+from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir.node import RESULT
+
+
+class Origin(IntFlag):
+    NONE = 0
+    INPUT = 1
+    """An input reaches it without passing a product."""
+    MISSING = 2
+    """It may hold a NaN or an infinity on that account."""
+    PRODUCT = 4
+
+
+_PRODUCTS = re.compile("MatMul|Einsum|^(Xla)?Conv|^DepthwiseConv|^XlaDot|LSTM|GRU|RNN")
+_IGNORES_VALUES = op_kinds.ops("Shape ShapeN Size Rank ZerosLike OnesLike TensorListLength")
+_LOOKUPS = op_kinds.ops("Gather GatherV2 GatherNd ResourceGather ResourceGatherNd")
+# For each op that makes a NaN or an infinity of ordinary numbers, the input that decides it.
+_PARTIAL = {
+    **dict.fromkeys(op_kinds.ops("Div FloorDiv FloorMod Mod RealDiv Xdivy Xlogy"), 1),
+    **dict.fromkeys(op_kinds.ops("Acos Asin Atanh Exp Inv Log Log1p Pow Reciprocal Rsqrt Sqrt"), 0),
+}
+_ORDERS_VALUES = re.compile(
+    "^(Max|Min|ArgMax|ArgMin|Bucketize|LowerBound|UpperBound|CumulativeLogsumexp)$|TopK|^MaxPool|"
+    "(Segment|Scatter)(Max|Min)|^RGBToHSV|^Adjust(Hue|Saturation)|^ExtractImagePatches"
+)
+_BOUNDS = op_kinds.ops("Maximum Minimum ClipByValue")
+
+
+class MissingValues:
+    """For a caller of the `roots`. A shared function stands for all its calls."""
+
+    def __init__(self, facts: Facts, roots: Iterable[Graph]) -> None:
+        self._facts = facts
+        self._origins: dict[Value, Origin] = defaultdict(lambda: Origin.NONE)
+        roots = list(roots)
+        self._graphs = facts.calls.below(roots)
+        self._pending = deque(node for graph in self._graphs for node in graph)
+        for root in roots:
+            captured = facts.variables.bound_objects(root) if root.is_function else {}
+            for node in root.arguments or [root[name] for name in root.fed if name in root]:
+                if node not in captured:
+                    for value in node.outputs:
+                        self._add(value, Origin.INPUT | Origin.MISSING)
+        while self._pending:
+            for value, origin in self._passed_on(self._pending.popleft()):
+                self._add(value, origin)
+
+    def changes(self, node: Node) -> bool:
+        """Whether XLA could give another answer for the node."""
+        origins = [self._origins[value] for value in node.inputs]
+        if not any(Origin.MISSING in origin for origin in origins):
+            return False
+        if node.op in _BOUNDS:
+            # Against a constant, XLA keeps a NaN as TensorFlow does.
+            return sum(not self._is_literal(value) for value in node.inputs) > 1
+        if node.op == "Cast":
+            return "int" in node.attr("DstT")
+        if node.op == "Softmax":
+            # Only oneDNN's kernel differs. Attention scores under a float mask are not data.
+            return Origin.PRODUCT not in origins[0]
+        return bool(_ORDERS_VALUES.search(node.op))
+
+    def _is_literal(self, value: Value) -> bool:
+        node = value.node
+        is_plain = node.op == "Const" and not node.control_inputs
+        return is_plain and self._facts.of(value).small is not None
+
+    def _add(self, value: Value, origin: Origin) -> None:
+        if value.dtype not in (*types.FLOATS, "variant", None):
+            origin &= Origin.NONE if value.dtype == "resource" else ~Origin.MISSING
+        if origin & ~self._origins[value]:
+            self._origins[value] |= origin
+            self._pending += value.readers
+
+    def _passed_on(self, node: Node) -> Iterator[tuple[Value, Origin]]:
+        program, known = self._facts.program, self._origins
+        if node.op == RESULT:
+            yield from self._returned(node)
+        elif functions := calls.bodies(program, node):
+            for index, value in enumerate(calls.operands(node)):
+                yield from ((f.arguments[index].output(), known[value]) for f in functions)
+                if node.op in op_kinds.LOOPS:
+                    yield node.output(index), known[value]
+        elif node.op == "IdentityN":
+            yield from zip(node.outputs, map(known.__getitem__, node.inputs), strict=True)
+        elif node.inputs and node.op not in _IGNORES_VALUES:
+            origin = self._computed(node)
+            ports = {port for port, _, _ in node.graph.data_edges(node)}
+            yield from ((node.output(port), origin) for port in ports)
+
+    def _returned(self, result: Node) -> Iterator[tuple[Value, Origin]]:
+        index, origin = result.graph.results.index(result), self._origins[result.inputs[0]]
+        for site in self._facts.calls.callers[result.graph]:
+            functions = calls.bodies(self._facts.program, site)
+            is_loop = site.op in op_kinds.LOOPS
+            if site.graph in self._graphs and result.graph in functions[is_loop:]:
+                yield site.output(index), origin
+                if is_loop:
+                    yield from ((f.arguments[index].output(), origin) for f in functions)
+
+    def _computed(self, node: Node) -> Origin:
+        if _PRODUCTS.search(node.op):
+            return Origin.PRODUCT
+        inputs = node.inputs[:1] if node.op in _LOOKUPS else node.inputs
+        origins = [self._origins[value] for value in inputs]
+        origin = reduce(or_, origins)
+        if Origin.INPUT not in origin:
+            return origin
+        if node.op in ("Mul", "RealDiv") and Origin.PRODUCT in origins:
+            factor = inputs[1 - origins.index(Origin.PRODUCT)]
+            if self._facts.of(factor).shape == ():
+                return Origin.PRODUCT  # A temperature spoils all logits, as the product would.
+        is_partial = node.op in _PARTIAL and origins[_PARTIAL[node.op]] == Origin.INPUT
+        is_parsed = any(value.dtype == "string" for value in inputs)
+        return origin | Origin.MISSING if is_partial or is_parsed else origin

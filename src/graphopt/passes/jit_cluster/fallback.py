@@ -1,0 +1,66 @@
+"""Keeps a compiled loop from the calls in which it takes no step.
+
+XLA compiles the body even then, and fails if the body does not suit the sizes.
+"""
+
+import numpy as np
+
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.loops import Loop, integer
+from graphopt.ir import Graph, Node, Value, types
+from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
+
+
+def first_step_test(loop: Loop, piece: Piece) -> list[tuple[str, Value | int, Value | int]] | None:
+    """The comparisons that let the loop start. None if they need something inside the piece."""
+
+    def outside(index: int) -> Value | int:
+        known = loop.start(index)
+        return loop.node.inputs[index] if known is None else known
+
+    tests = []
+    for bound in loop.bounds:
+        known = integer(loop.in_condition.of(bound.limit))
+        limit = (
+            outside(loop.condition.arguments.index(bound.limit.node)) if known is None else known
+        )
+        tests.append(("LessEqual" if bound.inclusive else "Less", outside(bound.counter), limit))
+    values = [value for test in tests for value in test[1:] if isinstance(value, Value)]
+    return tests if values and piece.members.isdisjoint(v.node for v in values) else None
+
+
+def loop_starts(loop: Loop, piece: Piece) -> Value:
+    """Add the nodes that tell whether the loop takes a step."""
+    graph, name = piece.graph, f"{loop.node.name}/starts"
+    result = None
+    for op, *operands in first_step_test(loop, piece) or ():
+        dtype = next((value.dtype for value in operands if isinstance(value, Value)), None)
+        if dtype is not None:
+            inputs = [_as_value(graph, name, operand, dtype) for operand in operands]
+            test = graph.add(op, name, inputs, {"T": dtype}).output()
+            result = graph.add("LogicalAnd", name, [result, test]).output() if result else test
+    assert result is not None
+    return result
+
+
+def _as_value(graph: Graph, name: str, operand: Value | int, dtype: str) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    value = np.array(operand, types.numpy_dtype(dtype))
+    return graph.add("Const", name, [], {"dtype": dtype, "value": value}).output()
+
+
+def call_only_if(facts: Facts, call: Node, condition: Value, otherwise: Graph, stem: str) -> None:
+    """Turn the call into a branch, whose other arm is a function of the same arguments."""
+    piece = Piece([call])
+    compiled = function_of(facts, piece, stem)
+    site = replace_with_call(facts, piece, compiled, call.name)
+    graph, inputs = site.graph, site.inputs
+    graph.change_op(site, "If" if site.op == "StatefulPartitionedCall" else "StatelessIf")
+    del site.attrs["f"]
+    site.set_attr("Tcond", "bool")
+    site.set_attr("then_branch", compiled.name)
+    site.set_attr("else_branch", otherwise.name)
+    graph.connect(inputs[-1], site, len(inputs))
+    for slot, value in enumerate([condition, *inputs[:-1]]):
+        graph.set_input(site, slot, value)
