@@ -171,6 +171,22 @@ def test_a_graphs_placeholder_can_be_missing(tmp_path):
     path = save_graph(tmp_path / "g.pb", lambda: tf.reduce_max(placeholder(2) * 2 + 1, name="y"))
     result = graphopt.rewrite(path, "jit-cluster", verify=False)
     assert np.isnan(run(result.model, x=np.float32([np.nan, 1]))["y"])
+    assert "tf.gradients" in caveats(result)["no-gradient"]
+
+
+@MODES
+def test_a_session_runs_a_compiled_layer_norm_that_onednn_would_fuse(tmp_path, options):
+    def build():
+        x = placeholder(3, 4) @ KERNEL
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        tf.nn.batch_normalization(x, mean, variance, KERNEL[0], KERNEL[1], 1e-3)
+
+    path = save_graph(tmp_path / "g.pb", build)
+    passes = ["simplify", "fuse-layer-norm", f"jit-cluster{options}"]
+    model = graphopt.rewrite(path, passes, verify=False).model
+    assert "Rsqrt" in compiled_ops(model)
+    (want,), (got,) = (run(m, x=weights(3, 4)).values() for m in (path, model))
+    np.testing.assert_allclose(got, want, atol=1e-5)
 
 
 def test_a_cast_to_bytes_wraps_around(tmp_path):

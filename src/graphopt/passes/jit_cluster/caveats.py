@@ -40,6 +40,12 @@ def record_caveats(context: PassContext, compiled: Iterable[Compiled]) -> None:
             ". To train the model, use jit-cluster:ops=elementwise."
         )
         context.caveat("no-gradient", text)
+    elif nodes and context.program.object_graph is None:
+        context.caveat(
+            "no-gradient",
+            "In a Session, tf.gradients fails on most compiled clusters, as on any function. "
+            "Train the original, or a TF2 export of it.",
+        )
 
 
 def _saves_steps(node: Node) -> bool:
