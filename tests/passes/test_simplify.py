@@ -179,3 +179,20 @@ def test_a_long_chain_needs_no_recursion(tmp_path):
     (tmp_path / "g.pb").write_bytes(graph_def.SerializeToString())
     model = graphopt.rewrite(tmp_path / "g.pb", "simplify", verify=False).model
     assert op_counts(model)["Identity"] == 1
+
+
+def test_buffers_that_are_updated_in_place_stay_apart(tmp_path):
+    def build():
+        x = placeholder(1, 3)
+        buffers = [tf.raw_ops.DeepCopy(x=x) for _ in range(2)]
+        first = tf.raw_ops.InplaceAdd(x=buffers[0], i=[0], v=x)
+        with tf.control_dependencies([first]):
+            again = tf.raw_ops.InplaceAdd(x=buffers[0], i=[0], v=x)
+        tf.concat([again, tf.raw_ops.InplaceSub(x=buffers[1], i=[0], v=3 * x)], 0, "y")
+        tf.raw_ops.InplaceUpdate(x=tf.zeros([1, 3]), i=[0], v=tf.ones([1, 3]))
+
+    path = save_graph(tmp_path / "g.pb", build)
+    model = graphopt.rewrite(path, "simplify", outputs="y", verify=False).model
+    ops = [node.op for node in model.program.main]
+    assert [ops.count(op) for op in ("DeepCopy", "InplaceAdd", "InplaceUpdate")] == [2, 2, 1]
+    np.testing.assert_array_equal(run(model, x=np.ones((1, 3), "f"))["y"], [[3] * 3, [-2] * 3])

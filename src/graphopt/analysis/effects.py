@@ -15,6 +15,10 @@ _ONLY_READ = (
 )
 # Declared stateless, but they exist for what they do to the rest of the world.
 _UNDECLARED_WRITES = op_kinds.ops("PyFuncStateless WriteFile ReadFile Abort DebugIdentity")
+# These write into an input's buffer, or make the buffer that one of them will write into.
+_IN_PLACE = op_kinds.ops(
+    "InplaceUpdate InplaceAdd InplaceSub Empty DeepCopy _ParallelConcatStart _ParallelConcatUpdate"
+)
 _MAKES_REFS = op_kinds.ops("Variable VariableV2 TemporaryVariable")
 
 
@@ -67,7 +71,7 @@ class Effects:
         if op in INTERFACE_OPS:
             return Effect.NONE
         op_def = registered_op(op)
-        if op_def is None or op_def.is_stateful or op in _UNDECLARED_WRITES:
+        if op_def is None or op_def.is_stateful or op in _UNDECLARED_WRITES | _IN_PLACE:
             return Effect.WRITES
         takes_ref = any(arg.is_ref for arg in op_def.input_arg)
         runs_function = any("func" in attr.type for attr in op_def.attr)
