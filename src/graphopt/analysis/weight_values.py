@@ -9,10 +9,11 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import evaluate
 from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.setters import settable_variables
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import CONTROL_RESULT, RESULT, Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, post_order
+from graphopt.ir.traversal import ancestors, post_order, reachable
 from graphopt.limits import MAX_FOLDED_BYTES
 from graphopt.tfapi.op_registry import registered_op
 
@@ -44,10 +45,23 @@ class WeightValues:
         return self._facts.variables.keys.get(node) if node.op != "VarHandleOp" else None
 
     def is_fixed(self, key: str) -> bool:
-        return self.written is not None and key not in self.written
+        """Whether no signature, init op or exported function changes the variable."""
+        return not self.is_written(key) and key not in self._settable
+
+    def is_written(self, key: str) -> bool:
+        """Whether the variable may change during a call of a signature."""
+        return self.written is None or key in self.written
+
+    def reads_variable(self, value: Value) -> bool:
+        """Whether a weight's value comes from the checkpoint, and not from the graph alone."""
+        return any(map(self.key, reachable([value], self._operands)))
+
+    @cached_property
+    def _settable(self) -> set[str]:
+        return settable_variables(self._facts)
 
     def of(self, value: Value) -> np.ndarray | None:
-        """The value of a constant, or of a variable that serving never writes."""
+        """The value of a constant, or of a fixed variable."""
         if (constant := self._facts.of(value).constant) is not None:
             return constant.array
         key = self.key(value)

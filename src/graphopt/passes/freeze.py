@@ -21,7 +21,7 @@ def freeze(
     *,
     max_bytes: Annotated[int, "a larger weight stays a variable, which loads faster"] = 4 * MIB,
 ) -> None:
-    """Replace each read of a variable that serving never writes with its value."""
+    """Replace each read of a variable that the model never writes with its value."""
     specialise_reads(context)
     served = context.served_nodes
     room = _MAX_TOTAL_BYTES
@@ -36,13 +36,12 @@ def freeze(
         key = _key(context, read)
         if key is None:
             rw.decline("no single checkpoint entry holds the variable")
-        rw.require(context.weights.is_fixed(key), "the model may write the variable")
         item_bytes = types.item_bytes(read.output().dtype or "invalid")
         size = math.prod(context.program.weights.shape(key)) * item_bytes
         rw.require(size <= max_bytes, "the variable is larger than max_bytes")
         rw.require(size <= room, "the graph has no room for more constants")
+        value = rw.const(rw.variable(key))
         room -= size
-        value = rw.const(context.program.weights[key])
         if read.op != "ResourceGather":
             return value
         axis = read.attr("batch_dims")

@@ -39,6 +39,8 @@ def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
     graph, ordering = rw.graph, rw.context.ordering(rw.graph)
     sources = {p for node in doomed for p in graph.predecessors(node) if p not in doomed}
     staged = list(rw.added)
+    if rw.bakes_variables:
+        rw.context.baked_weights()
     for node in rw.replacements:
         waits = [waitable(value) for value in _lost_waits(rw, node, doomed)]
         if ordering.is_gated(node):

@@ -66,6 +66,8 @@ class PassContext:
         self.settings = settings
         self.report = report
         self._declined: dict[Node, Site] = {}
+        self.skipped_checks: set[str] = set()
+        """The Reshapes that Grappler would have removed before this pass."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -153,6 +155,14 @@ class PassContext:
         """Record a change that a caller can observe. Every command shows it."""
         if Caveat(kind, text) not in self.report.caveats:
             self.report.caveats.append(Caveat(kind, text))
+
+    def baked_weights(self) -> None:
+        """Record that variables were baked in, dropped or reshaped. Rules need not call it."""
+        self.caveat(
+            "baked-weights",
+            "Weights are baked in or stored in another form: the original's checkpoints no longer "
+            "restore them, and assigning to a baked-in variable, or training it, changes nothing.",
+        )
 
     def standing_declines(self) -> list[Site]:
         """Leaves out the nodes that a later edit removed after all."""

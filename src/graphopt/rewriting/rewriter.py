@@ -6,6 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from graphopt.analysis.fact import Dim, Entry, Fact
+from graphopt.analysis.reshape_checks import checks_nothing
 from graphopt.errors import PassError
 from graphopt.ir import Node, Shape, Value, types
 from graphopt.rewriting.building import Builder
@@ -28,7 +29,8 @@ class Rewriter(Builder):
         self.exclusive = [node for node in match.nodes if node not in match.shared]
         self.replacements: dict[Node, list[Value]] = {}
         self.weights_read: dict[Value, np.ndarray] = {}
-        self._scope = context.facts.scope(root.graph)
+        self.bakes_variables = False
+        self.scope = context.facts.scope(root.graph)
 
     def decline(self, reason: str) -> NoReturn:
         raise DeclinedError(reason)
@@ -49,7 +51,7 @@ class Rewriter(Builder):
         self.replacements[node] = [outputs] if isinstance(outputs, Value) else list(outputs)
 
     def fact(self, value: Value) -> Fact:
-        return self._scope.of(value)
+        return self.scope.of(value)
 
     def shape(self, value: Value) -> Shape:
         return self.fact(value).shape
@@ -94,6 +96,10 @@ class Rewriter(Builder):
                 return self.size_of(size.value, size.axis)
         return self.size_of(value, axis)
 
+    def checks_nothing(self, node: Node) -> bool:
+        """Whether a Reshape, Squeeze or ExpandDims accepts every input that can reach it."""
+        return checks_nothing(self.scope, node)
+
     def constant(self, value: Value) -> np.ndarray | None:
         """The value, if the graph alone decides it."""
         known = self.fact(value).constant
@@ -104,13 +110,24 @@ class Rewriter(Builder):
         return self.context.weights.is_weight(value)
 
     def weight(self, value: Value) -> np.ndarray | None:
-        """The value of a constant, a variable that serving never writes, or pure ops on those."""
-        if self.context.report.use != "inference":
-            raise PassError("Only a pass whose use is `inference` may bake in a variable's value.")
+        """The value of a constant, a variable that the model never writes, or pure ops on those."""
+        self._check_use()
         array = self.context.weights.computed(value)
         if array is not None:
             self.weights_read[value] = array
+            self.bakes_variables |= self.context.weights.reads_variable(value)
         return array
+
+    def variable(self, key: str) -> np.ndarray:
+        """The value of a checkpoint entry. Declines one that the model may write."""
+        self._check_use()
+        self.require(self.context.weights.is_fixed(key), "the model may write the variable")
+        self.bakes_variables = True
+        return self.context.program.weights[key]
+
+    def _check_use(self) -> None:
+        if self.context.report.use != "inference":
+            raise PassError("Only a pass whose use is `inference` may bake in a variable's value.")
 
     def roll_back(self) -> None:
         for node in self.added:

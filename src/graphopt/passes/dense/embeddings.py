@@ -28,7 +28,7 @@ def tied_embedding(context: PassContext) -> None:
         handle = rw.fact(table).handle
         if handle is None or handle.variable is None or handle.variable not in read_whole:
             return None
-        rw.require(context.weights.is_fixed(handle.variable), "the model may write the table")
+        rw.require(not context.weights.is_written(handle.variable), "the model may write the table")
         rw.require(node.attr("batch_dims") == 0, "the lookup has batch axes")
         whole = rw.op("ReadVariableOp", table, dtype=node.attr("dtype"))
         return rw.op("GatherV2", whole, ids, rw.const(0))

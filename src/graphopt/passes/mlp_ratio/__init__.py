@@ -38,6 +38,8 @@ def mlp_ratio(
         reweight(parameters, block, width, moments.get(block))
         change = f"hidden width {block.width} to {width}"
         context.report.applied_sites.append(_site(block, change))
+    if any(isinstance(weight, str) for block in widths for weight in block.weights):
+        context.baked_weights()
     if widths:
         reshape_graphs(context, parameters, widths)
         _add_notes(context, widths, moments)

@@ -219,6 +219,7 @@ class _Widening:
         for key in weights.keys():  # noqa: SIM118 (Weights is not a dict)
             if weights.dtype(key) in self.halves:
                 weights[key] = weights[key].astype(np.float32)
+                self.context.baked_weights()
         for saved in self.program.meta.object_graph_def.nodes:
             if saved.HasField("variable"):
                 saved.variable.dtype = self._wide(saved.variable.dtype)

@@ -1,0 +1,97 @@
+"""Recognises the work that only training does: dropout, batch statistics and updates."""
+
+from collections.abc import Iterable
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Node, Value
+from graphopt.ir.traversal import reachable
+
+UNIFORM = ("RandomUniform", "StatelessRandomUniformV2", "StatelessRandomUniform")
+_ADDS = ("Add", "AddV2")
+_SUMS = op_kinds.ops("Mean Sum")
+_COPIES = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient Cast")
+_ARITHMETIC = op_kinds.ELEMENTWISE | _COPIES
+_SELECTIONS = op_kinds.BRANCHES | op_kinds.ops("Switch Merge")
+_ASSIGNMENTS = op_kinds.ops(
+    "Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp AssignSubVariableOp"
+)
+_STEPS = ("AssignAdd", "AssignSub", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+
+
+def is_training_work(facts: Facts, node: Node) -> bool:
+    return (
+        is_dropout_mask(node)
+        or is_batch_statistic(facts, node)
+        or node.op.startswith(_STEPS)
+        or updates_statistics(node)
+    )
+
+
+def is_dropout_mask(node: Node) -> bool:
+    """`uniform >= rate` or `floor(keep + uniform)`, where it zeroes some other tensor."""
+    if node.op == "GreaterEqual":
+        noise = node.inputs[:1]
+    elif node.op == "Floor" and node.inputs[0].node.op in _ADDS:
+        noise = node.inputs[0].node.inputs
+    else:
+        return False
+    masks = reachable([node], lambda n: (r for r in n.output().readers if r.op in _COPIES))
+    readers = [reader for mask in masks for reader in mask.output().readers]
+    return any(map(_is_uniform, noise)) and any(map(_zeroes, readers))
+
+
+def _is_uniform(value: Value) -> bool:
+    """Older exports scale and shift the draw."""
+    node = behind_identities(value).node
+    for ops in (_ADDS, ("Mul",)):
+        node = node.inputs[0].node if node.op in ops else node
+    return node.op in UNIFORM
+
+
+def _zeroes(node: Node) -> bool:
+    if node.op in ("Select", "SelectV2"):
+        return node.inputs[2].node.op in ("Const", "ZerosLike", "Fill")
+    return node.op == "Mul"
+
+
+def is_batch_statistic(facts: Facts, node: Node) -> bool:
+    """Whether the node measures its batch, for a batch norm to normalise with."""
+    if node.op in _SUMS:
+        axes = facts.of(node.inputs[1]).small
+        return axes is not None and 0 in axes and _normalises(node)
+    return _is_fused_statistic(node)
+
+
+def updates_statistics(node: Node) -> bool:
+    """Whether the node moves a batch norm's average towards what the norm just measured."""
+    if node.op not in _ASSIGNMENTS:
+        return False
+    sources = _sources([node.inputs[1].node], _ARITHMETIC)
+    return any(_is_fused_statistic(n) or (n.op in _SUMS and _normalises(n)) for n in sources)
+
+
+def copied_from(values: Iterable[Value]) -> dict[Node, None]:
+    """The nodes that computed the values, give or take a change of shape or type."""
+    return _sources((value.node for value in values), _COPIES)
+
+
+def _sources(nodes: Iterable[Node], through: frozenset[str]) -> dict[Node, None]:
+    return reachable(nodes, lambda n: (v.node for v in n.inputs) if n.op in through else ())
+
+
+def _is_fused_statistic(node: Node) -> bool:
+    if node.op not in op_kinds.BATCH_NORMS or not node.attr("is_training"):
+        return False
+    # Keras 2's layer norm lays its rows out as channels, and gives them no scale of their own.
+    return node.attr("data_format") != "NCHW" or node.inputs[0].node.op != "Reshape"
+
+
+def _normalises(statistic: Node) -> bool:
+    carriers = _ARITHMETIC | _SUMS | _SELECTIONS
+
+    def readers(node: Node) -> list[Node]:
+        return [r for _, r, _ in node.graph.data_edges(node) if r.op in carriers]
+
+    return any(node.op == "Rsqrt" for node in reachable([statistic], readers))
