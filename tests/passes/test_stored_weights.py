@@ -34,28 +34,28 @@ def output(loaded):
 def folded(tmp_path_factory):
     """The kernel and the scale fold into a constant. The last variable is still read."""
     folder = tmp_path_factory.mktemp("folded")
-    parts = [tf.Variable(weights(*shape)) for shape in [(4, 5), (5,), (5, 3)]]
+    parts = [tf.Variable(weights(*shape)) for shape in [(4, 300), (300,), (300, 3)]]
     serve = lambda x: tf.tanh(x @ parts[0] * parts[1]) @ parts[2]  # noqa: E731
     save_model(folder / "before", serve, [None, 4], parts=parts)
     rewrite(folder / "before", "fold-affine", STORE).save(folder / "after")
     return folder / "after", output(tf.saved_model.load(folder / "before"))
 
 
-def test_the_checkpoint_holds_just_what_is_read(folded):
+def test_a_large_unread_variable_leaves_its_place_empty(folded):
     path, expected = folded
     loaded = tf.saved_model.load(path)
-    assert stored_shapes(path) == [[4, 5], [5, 3]]
-    assert [part.shape for part in loaded.parts] == [(5, 3)]
+    assert stored_shapes(path) == [[0], [4, 300], [300], [300, 3]]
+    assert [part.shape for part in loaded.parts] == [(0,), (300,), (300, 3)]
     assert len(loaded.signatures["serving_default"].captured_inputs) == 2
-    np.testing.assert_allclose(output(loaded), expected, atol=1e-5)
-    np.testing.assert_allclose(loaded.serve(X), expected, atol=1e-5)
+    np.testing.assert_allclose(output(loaded), expected, atol=1e-4)
+    np.testing.assert_allclose(loaded.serve(X), expected, atol=1e-4)
 
 
 def test_the_result_can_be_saved_again(folded, tmp_path):
     path, expected = folded
     loaded = tf.saved_model.load(path)
     tf.saved_model.save(loaded, tmp_path, loaded.signatures)
-    np.testing.assert_allclose(output(tf.saved_model.load(tmp_path)), expected, atol=1e-5)
+    np.testing.assert_allclose(output(tf.saved_model.load(tmp_path)), expected, atol=1e-4)
 
 
 def test_a_session_restores_and_saves_the_new_variables(folded, tmp_path):
@@ -67,7 +67,7 @@ def test_a_session_restores_and_saves_the_new_variables(folded, tmp_path):
         prefix = tmp_path / "variables" / "variables"
         prefix.with_name("variables_temp").mkdir(parents=True)
         runner.session.run(saver.save_tensor_name, {saver.filename_tensor_name: str(prefix)})
-    np.testing.assert_allclose(found["output_0"], expected, atol=1e-5)
+    np.testing.assert_allclose(found["output_0"], expected, atol=1e-4)
     assert stored_shapes(tmp_path) == stored_shapes(path)
 
 

@@ -45,12 +45,12 @@ def store_weights(
 @register_pass("drop-unread-weights", use="inference")
 def drop_unread_weights(context: PassContext) -> None:
     """Stop passing a function the variables that it does not read, which costs time in every
-    call, and drop from the checkpoint those that no function reads."""
-    unread.drop_arguments(context)
+    call, and drop from the checkpoint the large ones that no function takes any more."""
+    released = unread.drop_arguments(context)
     context.refresh()
     checkpoint = Checkpoint.of(context)
     if not isinstance(checkpoint, str):
-        unread.drop_variables(context, checkpoint)
+        unread.drop_variables(context, checkpoint, released)
         checkpoint.commit()
 
 

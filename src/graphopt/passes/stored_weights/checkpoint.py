@@ -8,7 +8,7 @@ that restore and save.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from graphopt.tfapi.lazy import Proto, trackable_pb2
 
 _OWNER = "stored_weights"
 _VALUE = "VARIABLE_VALUE"
+_CONTAINERS = ("trackable_list_wrapper", "trackable_tuple_wrapper", "trackable_dict_wrapper")
 _FIRST_TENSOR = 3
 """SaveV2 takes a prefix, the names and the slices, and then the tensors."""
 
@@ -77,6 +78,7 @@ class Checkpoint:
 
     def remove(self, keys: Mapping[int, str]) -> None:
         """Forget these objects. The caller removes their handles and whatever uses those."""
+        self._fill_places(keys)
         for graph in (self._objects, self._tracked.nodes):
             for node in graph:
                 _drop_children(node, keys)
@@ -98,6 +100,20 @@ class Checkpoint:
         for node in (*self._program.main.find("Const"), *self.saver.find("Const")):
             if list(node.attrs["value"].tensor.string_val[:2]) == [self._serialised]:
                 node.set_attr("value", serialised)
+
+    def _fill_places(self, gone: Container[int]) -> None:
+        """Put an empty variable wherever a list, a tuple or a dict holds one that goes."""
+        places = [
+            child
+            for saved, tracked in zip(self._objects, self._tracked.nodes, strict=False)
+            if saved.user_object.identifier in _CONTAINERS
+            for child in (*saved.children, *tracked.children)
+            if child.node_id in gone
+        ]
+        if places:
+            empty = self.add(np.zeros(0, np.float32))
+            for child in places:
+                child.node_id = empty.object_id
 
     def _add_object(self, parent: int, name: str) -> int:
         object_id = max(len(self._objects), len(self._tracked.nodes))
@@ -144,12 +160,9 @@ def _make_empty(saved: Proto) -> None:
 
 
 def _drop_children(node: Proto, gone: Mapping[int, str]) -> None:
-    is_list = all(child.local_name == str(index) for index, child in enumerate(node.children))
     for index in reversed(range(len(node.children))):
         if node.children[index].node_id in gone:
             del node.children[index]
-    for index, child in enumerate(node.children if is_list else ()):
-        child.local_name = str(index)
 
 
 def _strings(texts: list[bytes]) -> np.ndarray:

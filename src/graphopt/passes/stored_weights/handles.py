@@ -50,7 +50,7 @@ def why_unreachable(context: PassContext, function: Graph) -> str | None:
 class NewVariable:
     def __init__(self, context: PassContext, holder: Node, object_id: int) -> None:
         self._program, self._callers = context.program, context.facts.calls.callers
-        self._holder, self._object_id = holder, object_id
+        self._holder, self.object_id = holder, object_id
         self._handles = {holder.graph: holder.output()}
 
     def read(self, build: Builder) -> Value:
@@ -85,7 +85,7 @@ class NewVariable:
         )
         exported = self._program.meta.object_graph_def.concrete_functions
         if function.name in exported:
-            exported[function.name].bound_inputs.append(self._object_id)
+            exported[function.name].bound_inputs.append(self.object_id)
         return argument.output()
 
     def _pass_to(self, site: Node) -> None:

@@ -1,7 +1,9 @@
 """Finds the variables that are passed around or stored, and never read."""
 
+import math
+
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import Node
+from graphopt.ir import Node, Weights, types
 from graphopt.ir.traversal import reachable
 from graphopt.passes.stored_weights.checkpoint import Checkpoint, entry_lists, remove_with_readers
 from graphopt.passes.stored_weights.handles import remove_arguments, why_fixed_interface
@@ -10,9 +12,13 @@ from graphopt.rewriting import PassContext, cleanup
 _BOOKKEEPING = op_kinds.ops(
     "VarHandleOp ReadVariableOp VarIsInitializedOp AssignVariableOp Identity"
 )
+# Dropping less saves nothing, and a caller may look such a variable up as a setting.
+_MAX_KEPT_BYTES = 4096
 
 
-def drop_arguments(context: PassContext) -> None:
+def drop_arguments(context: PassContext) -> set[int]:
+    """Returns the objects that some exported function took, and now does not."""
+    released: set[int] = set()
     program, exported = context.program, context.program.meta.object_graph_def.concrete_functions
     for function in context.graphs:
         sites = context.facts.calls.callers[function]
@@ -32,10 +38,13 @@ def drop_arguments(context: PassContext) -> None:
         for index in sorted(gone):
             context.applied(function.arguments[index], "drop unread argument")
         if gone:
+            released.update(bound[a] for i in gone if (a := function.arguments[i]) in bound)
             remove_arguments(program, function, sites, gone)
+    return released
 
 
-def drop_variables(context: PassContext, checkpoint: Checkpoint) -> None:
+def drop_variables(context: PassContext, checkpoint: Checkpoint, released: set[int]) -> None:
+    """A variable that no function ever took is there for the caller to read, and stays."""
     program, variables = context.program, context.facts.variables
     objects = program.meta.object_graph_def
     if any(node.user_object.identifier.startswith("_tf_keras") for node in objects.nodes):
@@ -46,7 +55,9 @@ def drop_variables(context: PassContext, checkpoint: Checkpoint) -> None:
         for slot in node.slot_variables:
             used.update((slot.original_variable_node_id, slot.slot_variable_node_id))
     ids = {
-        key: object_id for object_id, key in variables.object_keys.items() if object_id not in used
+        key: object_id
+        for object_id, key in variables.object_keys.items()
+        if object_id in released and object_id not in used and _is_large(program.weights, key)
     }
     savers = (checkpoint.saver, checkpoint.restorer)
     sites = [site for function in savers for site in context.facts.calls.callers[function]]
@@ -62,6 +73,7 @@ def drop_variables(context: PassContext, checkpoint: Checkpoint) -> None:
         return
     for users in doomed.values():
         context.applied(users[0], "drop unread variable")
+    context.baked_weights()
     checkpoint.remove({ids[key]: key for key in doomed})
     nodes = dict.fromkeys(node for users in doomed.values() for node in users)
     for site in sites:
@@ -72,6 +84,10 @@ def drop_variables(context: PassContext, checkpoint: Checkpoint) -> None:
         remove_with_readers([reader for a in arguments for reader in a.output().readers])
         remove_arguments(program, function, [site], gone)
     remove_with_readers(list(nodes))
+
+
+def _is_large(weights: Weights, key: str) -> bool:
+    return math.prod(weights.shape(key)) * types.item_bytes(weights.dtype(key)) > _MAX_KEPT_BYTES
 
 
 def _bookkeeping(holder: Node, saver_sites: list[Node]) -> list[Node]:
