@@ -1,10 +1,11 @@
 """Removes what only training runs: branches on a training flag, and dropout that drops nothing."""
 
-from graphopt.analysis import op_kinds
+from graphopt.analysis.training import UNIFORM
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value
-from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, reachable, topological_order
+from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, topological_order
 from graphopt.passes.simplify import branches
+from graphopt.passes.training_flags import SWITCHES, selects_training
 from graphopt.rewriting import (
     Any,
     Op,
@@ -17,9 +18,7 @@ from graphopt.rewriting import (
 )
 from graphopt.rewriting.building import Builder
 
-_UNIFORM = ("RandomUniform", "StatelessRandomUniformV2", "StatelessRandomUniform")
 _ADDS = ("Add", "AddV2")
-_SWITCHES = ("Switch", "RefSwitch")
 _ACTIVE = "the dropout is active when the model serves, so removing it would change the model"
 
 
@@ -41,36 +40,38 @@ def drop_training(context: PassContext) -> None:
 
 
 def _fix_defaults(context: PassContext) -> None:
-    main = context.program.main
-    signatures = context.program.signatures.values() or [context.signature]
+    program = context.program
+    signatures = program.signatures.values() or [context.signature]
     fed = {ref.node_name for signature in signatures for ref in signature.inputs.values()}
-    for node in main.find("PlaceholderWithDefault"):
+    fixed = []
+    for node in program.main.find("PlaceholderWithDefault"):
         default = context.facts.of(node.inputs[0]).small
-        if default is None or default.ndim or not _is_training_setting(node, default.item()):
+        if default is None or default.ndim or not _may_be_off(default.item()):
             continue
-        if node.name in fed:
+        if not selects_training(program, node, default):
+            if default.dtype == bool and node.output().readers:
+                context.declined(node, "it selects no dropout, batch statistics or updates")
+        elif node.name in fed:
             context.declined(node, "the caller feeds it")
-            continue
-        main.redirect(node.output(), node.inputs[0])
+        else:
+            fixed.append(node)
+    for node in fixed:
+        program.main.redirect(node.output(), node.inputs[0])
         context.applied(node, "fix at its default")
-        context.note(f"Feeding {node.name} no longer has an effect.")
+    if fixed:
+        names = ", ".join(sorted(node.name for node in fixed))
+        context.caveat("baked-flag", f"Training is turned off: feeding {names} has no effect.")
 
 
-def _is_training_setting(node: Node, default: object) -> bool:
-    """A flag that is off, or a rate that leads to a dropout mask through scalar arithmetic."""
-    carriers = op_kinds.ELEMENTWISE | {"Identity", "Squeeze"}
-    reached = reachable(
-        [node], lambda n: n.graph.successors(n) if n is node or n.op in carriers else ()
-    )
-    if default is False:
-        return any(n.op in (*_SWITCHES, *op_kinds.BRANCHES) for n in reached)
-    return default in (0, 1) and any(_is_uniform(None, v) for n in reached for v in n.inputs)
+def _may_be_off(default: object) -> bool:
+    """A flag that is false, a rate of 0, or a kept share of 1."""
+    return default in (0, 1) and default is not True
 
 
 def _resolve_switches(context: PassContext, graph: Graph) -> int:
     """Bypass each v1 Switch whose predicate is known, and the Merges that it decides."""
     taken = {}
-    for node in graph.find(*_SWITCHES):
+    for node in graph.find(*sorted(SWITCHES)):
         known = context.facts.of(node.inputs[1]).small
         if known is not None and not known.ndim:
             taken[node] = int(known)
@@ -117,13 +118,13 @@ def _dead_nodes(graph: Graph, taken: dict[Node, int]) -> tuple[set[Node], dict[N
     return dead, merges
 
 
-def _is_uniform(rw: Rewriter | None, value: Value) -> bool:
+def _is_uniform(rw: Rewriter, value: Value) -> bool:
     """Whether it is uniform in [0, 1), which older exports write as `u * (1 - 0) + 0`."""
     node = behind_identities(value).node
     for ops, neutral in ((_ADDS, 0), (("Mul",), 1)):
-        if node.op in ops and (rw is None or _scalar(rw, node.inputs[1]) == neutral):
+        if node.op in ops and _scalar(rw, node.inputs[1]) == neutral:
             node = node.inputs[0].node
-    return node.op in _UNIFORM
+    return node.op in UNIFORM
 
 
 def _scalar(rw: Rewriter, value: Value) -> float | None:
@@ -143,7 +144,7 @@ def _kept_whole(rw: Rewriter, x: Value, noise: Value, rate: Value, idle: int) ->
 
 def _fits(rw: Rewriter, x: Value, noise: Value) -> bool:
     """Whether the noise leaves the shape of `x` as it is, when the two broadcast."""
-    while noise.node.op not in _UNIFORM:
+    while noise.node.op not in UNIFORM:
         noise = noise.node.inputs[0]
     shape, sizes = noise.node.inputs[0], rw.fact(x).sizes
     # Dropout takes its mask's shape from the tensor, and divides that by the kept share.
