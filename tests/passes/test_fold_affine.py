@@ -4,11 +4,13 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import graphopt
 from tests.support import (
     decline_reasons,
     op_counts,
     placeholder,
     rewrite,
+    run,
     save_graph,
     save_model,
     weights,
@@ -126,7 +128,7 @@ BEFORE = {
         "DepthwiseConv2dNative",
     ),
     "flattened": (lambda x: tf.reshape(plain_norm(x), [-1, 144]) @ weights(144, 3), "Reshape"),
-    "far from zero": (lambda x: conv((x - 1e4) * 2, 1), "AddV2"),
+    "far from zero": (lambda x: conv((x - 1e4) * 2, 1), "Sub"),
 }
 
 
@@ -208,3 +210,39 @@ def test_any_chain_keeps_its_values(tmp_path_factory, chain):
         return tf.nn.conv2d(x, weights(1, 1, 3, 3), 1, "SAME")
 
     assert folded(tmp_path_factory.mktemp("chain"), build, (None, 3, 3, 3)).verification.ok
+
+
+CENTRE, SPREAD = np.float32([47.6062, -122.3321, 12, 3]), np.float32([2e-3, 2e-3, 4, 1e-4])
+PICK = np.eye(4, dtype=np.float32)[::-1]
+
+
+def centred_by_batch_norm(x):
+    parts = weights(4), weights(4, seed=1), CENTRE, SPREAD**2
+    return tf.compat.v1.nn.fused_batch_norm(x, *parts, epsilon=1e-4, is_training=False)[0]
+
+
+CENTRED = {
+    "shift, scale": lambda x: conv((x - CENTRE) / SPREAD, 1),
+    "scale, shift": lambda x: conv(x * (1 / SPREAD) - CENTRE / SPREAD, 1),
+    "and another shift": lambda x: conv((x - CENTRE) / SPREAD + weights(4), 3),
+    "scaled kernel": lambda x: tf.tensordot(x - CENTRE, weights(4, 3) / SPREAD[:, None], 1),
+    "small kernel": lambda x: tf.tensordot((x - CENTRE) / SPREAD, weights(4, 3) / 1e4, 1),
+    "batch norm": lambda x: conv(centred_by_batch_norm(x), 1),
+    "after a product": lambda x: (tf.tensordot(x, PICK, 1) - CENTRE[::-1]) / SPREAD[::-1],
+}
+
+
+@pytest.mark.parametrize("kind", CENTRED)
+def test_values_far_from_zero_keep_their_digits(tmp_path, kind):
+    path = save_graph(
+        tmp_path / "g.pb", lambda: tf.identity(CENTRED[kind](placeholder(2, 3, 3, 4)), "y")
+    )
+    model = graphopt.rewrite(path, ["simplify", "fold-affine", "fold-affine"], verify=False).model
+    x = CENTRE + SPREAD * weights(2, 3, 3, 4)
+    expected = run(path, x=x)["y"]
+    np.testing.assert_allclose(run(model, x=x)["y"], expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_pixels_are_still_centred_inside_the_product(tmp_path):
+    result = folded(tmp_path, lambda x: conv((x - 127.5) / 127.5, padding="VALID"))
+    assert [reader.op for reader in result.model.program.main.value("x").readers] == ["Conv2D"]

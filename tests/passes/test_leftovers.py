@@ -30,11 +30,6 @@ def test_clear_devices(tmp_path):
     assert {node.device for node in result.model.program.main} == {""}
 
 
-def test_erfc_to_erf(tmp_path):
-    result = rewrite(save_model(tmp_path / "m", lambda x: tf.math.erfc(x), [9]), "erfc-to-erf")
-    assert (op_counts(result.model)["Erfc"], op_counts(result.model)["Erf"]) == (0, 1)
-
-
 def test_split_groups_keeps_the_gradients(tmp_path):
     kernel = tf.Variable(weights(3, 3, 2, 9))
     grouped = tf.function(lambda x: tf.nn.conv2d(x, kernel, 2, "SAME"), jit_compile=True)

@@ -1,15 +1,31 @@
 """Erfc, which Keras' exact GELU uses and ONNX lacks."""
 
-from graphopt.ir import Value
+from typing import Annotated
+
+from graphopt.analysis.tails import why_tail_matters
+from graphopt.ir import Node, Value
+from graphopt.passes.dense.activations import gelu_around
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 
 
 @register_pass("erfc-to-erf")
-def erfc_to_erf(context: PassContext) -> None:
-    """Write Erfc(x) as 1 - Erf(x). Results below the rounding error of 1 become 0."""
+def erfc_to_erf(
+    context: PassContext,
+    *,
+    outputs: Annotated[bool, "also where the model returns the small values"] = True,
+) -> None:
+    """Write Erfc(x) as 1 - Erf(x), unless a later op magnifies the results below the rounding
+    error of 1, which become 0."""
+
+    @rule(Op("Erfc", Any("x"), name="erfc"))
+    def complement_erf(rw: Rewriter, erfc: Node, x: Value) -> Value:
+        facts, gelu = context.facts, gelu_around(rw, erfc)
+        if gelu is not None:
+            reason = why_tail_matters(facts, gelu.output(), is_activation=True)
+        else:
+            reason = why_tail_matters(facts, erfc.output(), outputs_matter=not outputs)
+        if reason is not None:
+            rw.decline(reason)
+        return rw.op("Sub", rw.const(1, x.dtype), rw.op("Erf", x))
+
     apply_rules(context, [complement_erf])
-
-
-@rule(Op("Erfc", Any("x")))
-def complement_erf(rw: Rewriter, x: Value) -> Value:
-    return rw.op("Sub", rw.const(1, x.dtype), rw.op("Erf", x))

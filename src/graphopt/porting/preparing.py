@@ -52,16 +52,17 @@ class Plan:
 
 
 _FOLDING = "narrow-tokens flatten-dense fold-affine fold-pad hoist-strides"
+_ERFC = "erfc-to-erf:outputs=false erfc-to-exp"
 _PLANS = {
     "onnx": Plan(
         "portable-rnn simplify no-xla",
         f"layer-norm spell-layers {_FOLDING}",
-        "spell-layers erfc-to-erf lower-lists simplify",
+        f"spell-layers {_ERFC} lower-lists simplify",
     ),
     "tflite": Plan(
         "portable-rnn simplify lower-xla channels-last depthwise split-groups",
         f"layer-norm spell-layers hoist-slices {_FOLDING}",
-        "spell-layers erfc-to-erf lower-lists simplify tflite-forms",
+        f"spell-layers {_ERFC} lower-lists simplify tflite-forms",
     ),
     "graphdef": Plan(
         "portable-rnn simplify no-xla", f"layer-norm activations {_FOLDING}", "simplify"

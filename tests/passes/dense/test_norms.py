@@ -169,3 +169,18 @@ def test_freezing_does_not_hand_onednn_a_norm_whose_epsilon_it_would_replace(tmp
     path = save_model(tmp_path / "model", norm, [None, 3, 8], gamma=gamma, beta=beta)
     counts = op_counts(rewrite(path, "freeze").model)
     assert (counts["ReadVariableOp"], counts["SquaredDifference"], counts["Rsqrt"]) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("name", ["layer-norm", "fuse-layer-norm"])
+@pytest.mark.parametrize(("epsilon", "shape"), [(1e-12, (2, 4, 8)), (1e-3, (2, 1, 4, 8))])
+def test_flat_rows_and_rows_far_from_zero_keep_their_digits(graph_of, name, epsilon, shape):
+    def norm(x):
+        variance = mean(tf.pow(x - mean(x), 2.0))
+        return (x - mean(x)) / tf.sqrt(variance + epsilon) * GAMMA + BETA
+
+    path = graph_of(norm, [None] * (len(shape) - 1) + [8])
+    result = graphopt.rewrite(path, name, verify=False)
+    assert result.passes[0].applied == 1
+    x = np.round(weights(*shape) * 8) / 8
+    x[..., 0, :], x[..., 1, :], x[..., 2, :] = -80, 4096, x[..., 2, :] + 4096
+    np.testing.assert_allclose(run(result.model, x=x)["y"], run(path, x=x)["y"], atol=1e-5)

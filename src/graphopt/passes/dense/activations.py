@@ -4,10 +4,12 @@ import math
 from typing import Annotated, Literal, NamedTuple
 
 from graphopt.analysis import calls
+from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import reachable
 from graphopt.passes.dense.polynomials import (
     ADDS,
+    ARITHMETIC,
     DIVISIONS,
     PRECISE_FLOATS,
     Expansion,
@@ -45,6 +47,9 @@ def activations(
         if is_short and (gelu == "erf" or is_foldable):
             return None
         rw.absorb(*found.nodes)
+        if found.gate.op == "Erfc":
+            reason = why_tail_matters(context.facts, rw.root.output(), is_activation=True)
+            rw.require(reason is None, reason or "")
         if found.gate.op == "Tanh":
             return _sigmoid_form(rw, found)
         return _erf_form(rw, found) if gelu == "erf" else _foldable_form(rw, found)
@@ -62,17 +67,30 @@ class _Gelu(NamedTuple):
     nodes: list[Node]
 
 
+def gelu_around(rw: Rewriter, gate: Node) -> Node | None:
+    """The last node of the GELU that alone reads this Erfc, Erf or Tanh."""
+    node = gate
+    for _ in range(_GATE_DEPTH):
+        readers = node.output().readers
+        if len(readers) != 1 or readers[0].op not in ARITHMETIC:
+            return None
+        node = readers[0]
+        if any(_gelu_of(rw, node, x, gate) for x in operands_near(gate, _FORMULA_DEPTH)):
+            return node
+    return None
+
+
 def _gelu_at(rw: Rewriter, root: Node) -> _Gelu | None:
     if root.output().dtype not in PRECISE_FLOATS:
         return None
     for gate in (v.node for v in operands_near(root, _GATE_DEPTH) if v.node.op in _GATES):
         for x in operands_near(gate, _FORMULA_DEPTH):
-            if (found := _gelu_of(rw, x, gate)) is not None:
+            if (found := _gelu_of(rw, root, x, gate)) is not None:
                 return found
     return None
 
 
-def _gelu_of(rw: Rewriter, x: Value, gate: Node) -> _Gelu | None:
+def _gelu_of(rw: Rewriter, root: Node, x: Value, gate: Node) -> _Gelu | None:
     # Erfc(u) is 1 + Erf(-u).
     odd = Polynomial.of("odd") + Polynomial.of(times=gate.op == "Erfc")
     expansion = Expansion(rw, {x: Polynomial.of("x"), gate.output(): odd}, _FORMULA_DEPTH)
@@ -86,13 +104,13 @@ def _gelu_of(rw: Rewriter, x: Value, gate: Node) -> _Gelu | None:
         is_gelu = argument.is_close(Polynomial.of("x", times=_ROOT_HALF))
     if not is_gelu:
         return None
-    result = expansion.of(rw.root.output())
+    result = expansion.of(root.output())
     scale = result.coefficient("x")
     expected = Polynomial.of("x", times=scale) + Polynomial.of("x", "odd", times=scale)
     if not scale or not result.is_close(expected):
         return None
     inside = {gate, *expansion.nodes}
-    nodes = reachable([rw.root], lambda n: (v.node for v in n.inputs if v.node in inside))
+    nodes = reachable([root], lambda n: (v.node for v in n.inputs if v.node in inside))
     return _Gelu(x, scale, gate, argument, list(nodes))
 
 

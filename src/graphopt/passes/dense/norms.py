@@ -84,6 +84,7 @@ def fusable_layer_norm(rw: Rewriter) -> Value | None:
     gamma, beta = _vector(rw, norm.gamma, 1, channels), _vector(rw, norm.beta, 0, channels)
     keeps_shape = rw.rank(norm.x) in (2, 3)
     x = norm.x if keeps_shape else rw.reshape(norm.x, [-1, channels])
+    x = _without_offset(rw, x)
     if not _has_fused_epsilon(norm):
         # The norm of s * x with epsilon * s ** 2 is the same.
         x = rw.op("Mul", x, rw.const(math.sqrt(_FUSED_EPSILON / norm.epsilon)))
@@ -92,6 +93,15 @@ def fusable_layer_norm(rw: Rewriter) -> Value | None:
     scale = rw.op("Mul", inverse, gamma)
     result = rw.op("AddV2", rw.op("Mul", x, scale), rw.op("Sub", beta, rw.op("Mul", mean, scale)))
     return result if keeps_shape else rw.reshape(result, rw.sizes(norm.x))
+
+
+def _without_offset(rw: Rewriter, x: Value) -> Value:
+    """Each row less its first element, which has the same norm.
+
+    The pattern scales before it centres, so an offset far above a row's spread would cancel.
+    """
+    bounds = map(rw.const, ([0, 0], [0, 1], [1, 1]))
+    return rw.op("Sub", x, rw.op("StridedSlice", x, *bounds, ellipsis_mask=1))
 
 
 def _has_fused_epsilon(norm: LayerNorm) -> bool:

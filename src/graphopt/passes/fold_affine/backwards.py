@@ -9,7 +9,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Entry
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.fold_affine import steps
+from graphopt.passes.fold_affine import cancellation, steps
 from graphopt.passes.fold_affine.products import OPS as PRODUCTS
 from graphopt.passes.fold_affine.products import Product, add_bias, fuses_wrongly, product_of
 from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
@@ -120,6 +120,9 @@ def _folded(rw: Rewriter, product: Product, chain: Sequence[Step | Node], max_by
     affine = [link for link in chain if isinstance(link, Step)]
     others = [link for link in chain if isinstance(link, Node) and link.op not in COPIES]
     scale, shift = steps.composed(rw, affine, product.channels)
+    cancels = len(affine) > 1 or affine[0].scales
+    cancels = cancels and cancellation.has_large_shift(rw, affine, product.channels)
+    rw.require(not cancels, cancellation.REASON)
     inputs = product.node.inputs
     if any(step.scales for step in affine):
         kernel = product.array(rw, max_bytes) * product.over_outputs(scale)

@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.fold_affine import products, steps
+from graphopt.passes.fold_affine import cancellation, products, steps
 from graphopt.passes.fold_affine.backwards import COPIES
 from graphopt.passes.fold_affine.products import Product, add_bias, product_of
 from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
@@ -20,8 +20,6 @@ from graphopt.rewriting.patterns import Rule
 
 _RECTIFIERS = op_kinds.ops("Relu LeakyRelu")
 _CARRIERS = COPIES | op_kinds.RESHAPES | _RECTIFIERS | {"Pad"}
-# Centring inside the product cancels digits: this much costs about 1e-5 of a unit-sized input.
-_MAX_SHIFT = 256.0
 # Below this, the scaled kernel may underflow while the shift that it multiplies still matters.
 _MIN_SCALE = 1e-12
 
@@ -49,9 +47,12 @@ def rule_for(max_bytes: int) -> Rule:
         if any(width % size for width in widths):
             return None
         scale, shift = steps.composed(rw, chain, size)
-        shift_stays = shift_stays or np.abs(shift).max() > _MAX_SHIFT
         if shift_stays and not scales:
             return None
+        if start := _centring_steps(rw, chain, shift, targets, max_bytes):
+            rw.require(start < len(chain), cancellation.REASON)
+            chain, factors = chain[start:], []
+            scale, shift = steps.composed(rw, chain, size)
         if any(node.op in _RECTIFIERS for node in carriers):
             rw.require((scale > 0).all(), "a scale that is not positive cannot pass the ReLU")
         rw.absorb(*carriers, *(step.node for step in chain), *factors)
@@ -70,6 +71,24 @@ def rule_for(max_bytes: int) -> Rule:
         return rw.replacements[root][0]
 
     return fold_into_next_product
+
+
+def _centring_steps(
+    rw: Rewriter, chain: Sequence[Step], shift: np.ndarray, targets: list[Product], max_bytes: int
+) -> int:
+    """How many of the first steps have to stay as they are, because folding them would cancel."""
+    count = max((index + 1 for index, step in enumerate(chain) if step.shifts), default=0)
+    if not count:
+        return 0
+    if cancellation.has_large_shift(rw, chain[:count], shift.size) or any(
+        cancellation.has_large_response(
+            target, target.array(rw, max_bytes), np.resize(shift, _width(rw, target)), chain[0]
+        )
+        for target in targets
+    ):
+        return count
+    # Where only the scales after it show how large the shift is, a later run must see them too.
+    return len(chain) if cancellation.has_large_shift(rw, chain, shift.size) else 0
 
 
 def _chain_ending_at(rw: Rewriter, last: Node) -> tuple[list[Step], list[Node]]:

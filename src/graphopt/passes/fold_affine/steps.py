@@ -51,15 +51,17 @@ def step_of(rw: Rewriter, node: Node) -> Step | None:
     varying = {axis - len(operand): size or 0 for axis, size in enumerate(operand) if size != 1}
     if len(varying) > 1 or (operand and (shape is None or len(operand) > len(shape))):
         return None
-    if not varying:
+    # These do not broadcast: they check the number of channels, even if that is one.
+    is_strict = node.op in BATCH_NORMS | {"BiasAdd"}
+    if not varying and not is_strict:
         return Step(node, slot, None, 1)
-    ((axis, size),) = varying.items()
+    ((axis, size),) = varying.items() or [(-1, 1)]
     if node.attr("data_format", "NHWC").startswith("NC"):
         axis = 1 - len(shape or ())
     # An operand that broadcasts the tensor does more than scale it.
-    is_strict = node.op in BATCH_NORMS | {"BiasAdd"}
-    fits = shape and (shape[axis] == size or (is_strict and shape[axis] is None))
-    return Step(node, slot, axis, size) if fits and size else None
+    if not shape or not size or shape[axis] != size:
+        return None
+    return Step(node, slot, axis if varying else None, size)
 
 
 def composed(rw: Rewriter, steps: Sequence[Step], size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import reachable
+from graphopt.passes.dense.polynomials import operands_near
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
@@ -41,12 +43,20 @@ def gelu_rule() -> Rule:
         if product in done or (found := _match(rw, product)) is None:
             return None
         x, sigmoid = found
+        if sigmoid is _exact and _needs_erfc(rw, product):
+            return None
         half = rw.op("Mul", rw.const(0.5), x)
         result = rw.op("Mul", half, rw.op("AddV2", rw.const(1.0), sigmoid(rw, x)))
         done.add(result.node)
         return result
 
     return spell_gelu
+
+
+def _needs_erfc(rw: Rewriter, product: Node) -> bool:
+    if all(value.node.op != "Erfc" for value in operands_near(product, _MAX_DEPTH)):
+        return False
+    return why_tail_matters(rw.context.facts, product.output(), is_activation=True) is not None
 
 
 def is_gelu_part(rw: Rewriter, erf: Node) -> bool:
