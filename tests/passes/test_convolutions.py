@@ -146,15 +146,22 @@ def fan(pieces, layer=conv):
 @pytest.mark.parametrize(
     ("build", "op"),
     [
-        (lambda x: fan(tf.split(x, 2, 3)), "Conv2D"),
         (lambda x: fan(tf.split(x, [2, 2], -1), depthwise), "DepthwiseConv2dNative"),
         (lambda x: fan(tf.split(x, 4, 3)), "DepthwiseConv2dNative"),
-        (lambda x: fan([x[..., :2], x[:, :, :, 2:]]), "Conv2D"),
         (lambda x: fan([x, x], lambda x, seed: conv(x, filters=2 + seed)), "Conv2D"),
     ],
 )
 def test_a_fan_becomes_one_convolution(tmp_path, build, op):
     assert [node.op for node in convolutions(rewritten(tmp_path, "merge-convs", build))] == [op]
+
+
+@pytest.mark.parametrize(
+    "build", [lambda x: fan(tf.split(x, 2, 3)), lambda x: fan([x[..., :2], x[:, :, :, 2:]])]
+)
+def test_only_the_inference_pass_writes_a_grouped_convolution(tmp_path, build):
+    (reason,) = decline_reasons(rewritten(tmp_path, "merge-convs", build))
+    assert "no gradient" in reason
+    assert len(convolutions(rewritten(tmp_path, "merge-groups", build))) == 1
 
 
 @pytest.mark.parametrize(
@@ -167,7 +174,7 @@ def test_a_fan_becomes_one_convolution(tmp_path, build, op):
     ],
 )
 def test_pieces_that_are_not_the_channels_in_order_stay_apart(tmp_path, pieces):
-    assert len(convolutions(rewritten(tmp_path, "merge-convs", lambda x: fan(pieces(x))))) == 2
+    assert len(convolutions(rewritten(tmp_path, "merge-groups", lambda x: fan(pieces(x))))) == 2
 
 
 @pytest.mark.parametrize(

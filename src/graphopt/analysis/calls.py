@@ -106,11 +106,15 @@ class CallGraph:
 
     @cached_property
     def exposed(self) -> set[Graph]:
-        """The functions that something other than a node of this program may call."""
+        """The functions that something other than a node of this program may call or look into."""
+        objects, functions = self.program.meta.object_graph_def.nodes, self.program.functions
+        names = {saved.captured_tensor.concrete_function for saved in objects}
+        return self.called_from_outside | {functions[name] for name in names if name in functions}
+
+    @cached_property
+    def called_from_outside(self) -> set[Graph]:
         program, library = self.program, self.program.meta.graph_def.library
         names = set(program.meta.object_graph_def.concrete_functions)
-        objects = program.meta.object_graph_def.nodes
-        names.update(saved.captured_tensor.concrete_function for saved in objects)
         names.update(name for g in library.gradient for name in (g.function_name, g.gradient_func))
         names.update(gradient.gradient_func for gradient in library.registered_gradients)
         for function in program.functions.values():

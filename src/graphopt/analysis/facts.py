@@ -68,7 +68,7 @@ class Facts:
         for site in sites:
             inner = [s for s in self.scope(site.graph).enter(site) if s.graph is function]
             possible += [s.arguments for s in inner] or [[UNKNOWN] * len(function.arguments)]
-        if not sites or function in call_graph.exposed:
+        if not sites or function in call_graph.called_from_outside:
             possible.append(self._declared_arguments(function))
         return [reduce(Fact.join, options) for options in zip(*possible, strict=True)]
 

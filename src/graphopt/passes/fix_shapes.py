@@ -3,6 +3,7 @@
 from graphopt.analysis import calls, op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Shape, Value, types
+from graphopt.ir.custom_gradients import rebind_clone
 from graphopt.ir.interface import declare_argument_shape
 from graphopt.ir.object_graph import declare_exported_shapes
 from graphopt.ir.signature import find_input, parse_shape
@@ -90,6 +91,7 @@ def _private_functions(
         for body in dict.fromkeys(calls.bodies(program, node)):
             if body not in recursive and not calls.is_selected_by_attribute(body):
                 functions.append(own_copy(program, node, body))
+                rebind_clone(program, body, functions[-1])
                 pending += calls.call_sites(program, functions[-1])
     return functions
 

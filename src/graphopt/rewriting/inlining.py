@@ -6,6 +6,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.ordering import After
 from graphopt.ir import CONTROL_RESULT, Graph, Node, Value
+from graphopt.ir.custom_gradients import rebind_gradients
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.limits import MAX_INLINED_NODES
@@ -61,6 +62,7 @@ def inline_call(context: PassContext, call: Node, function: Graph) -> dict[Value
     graph, build = call.graph, Builder(call)
     start = _start_gate(context, call, build)
     twins = _copy_body(call, function, build)
+    rebind_gradients(context.program, function, twins)
     impure = [
         twins[node.output()].node
         for node in _live_nodes(function)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from graphopt.analysis import calls
 from graphopt.ir import Graph, Node, Program
+from graphopt.ir.custom_gradients import rebind_clone
 from graphopt.ir.traversal import reachable
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.context import PassContext
@@ -45,7 +46,10 @@ def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
             if budget < len(function) or function not in calls.bodies(program, site):
                 continue
             budget -= len(function)
-            for inner in calls.call_sites(program, own_copy(program, site, function)):
+            clone = own_copy(program, site, function)
+            if context.report.use == "trainable":
+                rebind_clone(program, function, clone)
+            for inner in calls.call_sites(program, clone):
                 for called in graph.referenced(inner):
                     sites.get(called, []).append(inner)
     if budget < MAX_INLINED_NODES:

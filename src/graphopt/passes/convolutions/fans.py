@@ -9,11 +9,20 @@ from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import DEPTHWISE, Layer, layer_ending_at
 from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
 
+_NO_GRADIENT = "a grouped convolution has no gradient on a CPU; merge-groups writes one"
+
 
 @register_pass("merge-convs")
 def merge_convs(context: PassContext) -> None:
     """Merge a fan of convolutions between a Split and a Concat, or on one input before a
-    Concat, into one convolution."""
+    Concat, into one ordinary or depthwise convolution."""
+    apply_rules(context, [merge_fan])
+
+
+@register_pass("merge-groups", use="inference")
+def merge_groups(context: PassContext) -> None:
+    """Do what merge-convs does, and also write grouped convolutions, whose gradient TensorFlow
+    lacks on a CPU."""
     apply_rules(context, [merge_fan])
 
 
@@ -39,6 +48,9 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
         padding = first.conv.pick("strides", "padding", "explicit_paddings")
         value, is_grouped = rw.op(DEPTHWISE, x, _joined(rw, kernels, 2), **padding), False
     else:
+        if is_grouped:
+            rw.require(rw.context.report.use == "inference", _NO_GRADIENT)
+            rw.static_dim(x, 3)  # Any multiple of a group's channels would pass for the whole.
         kernel = _joined(rw, kernels, 2 if first.conv.op == DEPTHWISE else 3)
         value = rw.like(first.conv, [x, kernel]).output()
     for position, node in enumerate(first.followers):

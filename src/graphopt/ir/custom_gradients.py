@@ -1,0 +1,64 @@
+"""Keeps a custom gradient working when its node is copied into another function.
+
+A saved gradient function finds the tensors that it captured by their names in one function. The
+copy needs a gradient function of its own, which finds the copied tensors.
+"""
+
+from collections.abc import Mapping
+
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, Value
+from graphopt.ir.program import Program
+
+_ATTRIBUTE = "_gradient_op_type"
+
+
+def rebind_gradients(program: Program, source: Graph, twins: Mapping[Value, Value]) -> None:
+    """`twins` holds the copy of each value of `source`."""
+    if program.object_graph is None or not source.pinned:
+        return
+    library = program.meta.graph_def.library
+    names = {g.registered_op_type: g.gradient_func for g in library.registered_gradients}
+    for node in source:
+        name = names.get(node.attr(_ATTRIBUTE)) if _ATTRIBUTE in node.attrs else None
+        if name in program.functions and (twin := twins.get(node.output())) is not None:
+            _rebind(program, program.functions[name], source, twin.node, twins)
+
+
+def rebind_clone(program: Program, source: Graph, clone: Graph) -> None:
+    twins = {
+        value: clone[node.name].output(value.port) for node in source for value in node.outputs
+    }
+    rebind_gradients(program, source, twins)
+
+
+def _rebind(
+    program: Program, gradient: Graph, source: Graph, node: Node, twins: Mapping[Value, Value]
+) -> None:
+    objects = program.meta.object_graph_def
+    if gradient.name not in objects.concrete_functions or not node.graph.is_function:
+        return
+    captured = {
+        position: twins.get(source.value(tensor.name))
+        for position, index in enumerate(objects.concrete_functions[gradient.name].bound_inputs)
+        if (tensor := objects.nodes[index].captured_tensor).concrete_function == source.name
+        if tensor.name.partition(":")[0] in source
+    }
+    if not captured:
+        return
+    own = program.clone_function(gradient)
+    saved = objects.concrete_functions[own.name]
+    saved.CopyFrom(objects.concrete_functions[gradient.name])
+    for position, value in captured.items():
+        if value is not None:
+            saved.bound_inputs[position] = len(objects.nodes)
+            tensor = objects.nodes.add().captured_tensor
+            tensor.name, tensor.concrete_function = (
+                f"{value.node.name}:{value.port}",
+                node.graph.name,
+            )
+            node.graph.pinned.add(value.node.name)
+    op_type = f"CustomGradient-{own.name}"
+    registered = program.meta.graph_def.library.registered_gradients
+    registered.add(gradient_func=own.name, registered_op_type=op_type)
+    node.set_attr(_ATTRIBUTE, op_type, "string")
