@@ -10,6 +10,7 @@ from graphopt.ir import Graph, Program
 from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
+from graphopt.rewriting import shape_checks
 from graphopt.rewriting.context import PassContext, Settings
 from graphopt.rewriting.hazards import defuse
 from graphopt.rewriting.registry import SKIP_SITES, Pass
@@ -27,12 +28,14 @@ def run_pass(
     context = PassContext(program, dataclasses.replace(settings, skipped_sites=skipped), report)
     # A function that came without callers may be there for somebody who calls it by name.
     uncalled = set(program.functions.values()) - _in_use(program, ()).keys()
+    shape_checks.note_skipped(context)
     definition.run(context, **own)
     if report.applied_sites:
         in_use = _in_use(program, uncalled)
         program.functions = {name: f for name, f in program.functions.items() if f in in_use}
         _check(program, definition.name)
         defuse(context)
+        shape_checks.shield(context)
     report.declined_sites = context.standing_declines()
     return report
 

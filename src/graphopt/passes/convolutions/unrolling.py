@@ -10,6 +10,7 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
+from graphopt.passes.convolutions.bounds import checked_input
 from graphopt.passes.convolutions.layer import (
     DEPTHWISE,
     Layer,
@@ -45,7 +46,8 @@ def unroll_depthwise(
         rw.require(height * width <= max_taps, "the kernel has more positions than max_taps")
         rw.require(multiplier == 1, "each channel has several filters")
         rw.require(layer.layout.dilations == (1, 1), "the convolution is dilated")
-        x = padded(rw, layer.x, layer.pads(rw))
+        rw.require(rw.static_dim(layer.x, 3) == channels, "the input has other channels")
+        x = padded(rw, checked_input(rw, layer), layer.pads(rw))
         table = rw.reshape(layer.kernel, [height * width, channels])
         taps = rw.node("Unpack", table, num=height * width).outputs
         pixels = shifted(rw, x, 1, layer.window, layer.layout.strides)

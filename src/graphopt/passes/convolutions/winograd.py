@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from graphopt.ir import Node, Value
+from graphopt.passes.convolutions.bounds import checked_input
 from graphopt.passes.convolutions.layer import Layer, layer_ending_at, layer_pattern
 from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
@@ -123,4 +124,4 @@ def _padded_to_tiles(rw: Rewriter, layer: Layer, side: int) -> tuple[Value, list
         fill = combine(rw, "Sub", combine(rw, "Mul", tiles[-1], side), outputs[-1])
         pads += [before, combine(rw, "AddV2", fill, after)]
     amounts = rw.reshape(rw.vector([0, 0, *pads, 0, 0]), [4, 2])
-    return rw.op("Pad", layer.x, amounts), outputs, tiles
+    return rw.op("Pad", checked_input(rw, layer), amounts), outputs, tiles

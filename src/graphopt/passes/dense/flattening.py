@@ -102,7 +102,9 @@ def _flat_operand(rw: Rewriter, value: Value, reshape: Node) -> Value | None:
     fixed = [size for size in own if isinstance(size, int)]
     if len(fixed) == len(own) and math.prod(fixed) == width:
         return value if rw.shape(value) == (width,) else rw.reshape(value, [width])
-    return rw.reshape(value, [-1, width]) if set(skipped) <= {1} else None
+    # A single row would broadcast against the residual, and so pass a Reshape that refused it.
+    is_residual = set(skipped) <= {1} and rw.checks_nothing(reshape)
+    return rw.reshape(value, [-1, width]) if is_residual else None
 
 
 @rule(Op(ADDS, Op("MatMul", name="product", shared=True), Any("bias")))

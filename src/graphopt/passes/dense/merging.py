@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphopt.analysis.reshape_checks import demand_of
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.layers import Layer, fixed_weight, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
@@ -50,7 +51,15 @@ def _siblings(rw: Rewriter, first: Layer) -> list[Layer]:
         # In a raw export, each layer flattens the tokens for itself.
         source = first.x.node.inputs[0]
         twins = [r.output() for r, slot in rw.graph.uses(source) if r.op == "Reshape" and not slot]
-        copies = [twin for twin in twins if (rw.shape(twin) or ())[1:] == shape[1:]]
+        alike = [twin for twin in twins if (rw.shape(twin) or ())[1:] == shape[1:]]
+        copies = [twin for twin in alike if _check_the_same(rw, twin.node, first.x.node)]
     products = [r for x in copies for r, slot in rw.graph.uses(x) if r.op == "MatMul" and not slot]
     layers = (layer_of(rw, product) for product in products if product is not first.product)
     return [layer for layer in layers if layer is not None]
+
+
+def _check_the_same(rw: Rewriter, first: Node, second: Node) -> bool:
+    if first.inputs == second.inputs or (rw.checks_nothing(first) and rw.checks_nothing(second)):
+        return True
+    demand = demand_of(rw.scope, first)
+    return demand is not None and demand == demand_of(rw.scope, second)

@@ -46,7 +46,7 @@ def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
     axis, cut, drops_axis = cuts[0]
     if axis is None or cut not in (*_FIRST, _LAST) or (rw.shape(x) or ())[axis] in (0, 1):
         return None
-    narrowing = _Narrowing(rw, is_last=cut == _LAST)
+    narrowing = _Narrowing(rw, is_last=cut == _LAST, is_index=drops_axis)
     narrowing.plan(x, Pick(axis))
     if PRODUCTS.isdisjoint(step.op for step in narrowing.steps):
         return None
@@ -56,9 +56,10 @@ def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
 
 
 class _Narrowing:
-    def __init__(self, rw: Rewriter, is_last: bool) -> None:
+    def __init__(self, rw: Rewriter, is_last: bool, is_index: bool) -> None:
         self._rw = rw
         self._is_last = is_last
+        self._is_index = is_index
         self._built: dict[tuple[Value, Pick], Value] = {}
         self.steps: dict[Node, tuple[Pick, OperandPicks]] = {}
         """The nodes that can compute just the token, readers first."""
@@ -126,7 +127,13 @@ class _Narrowing:
 
     def _token_of(self, value: Value, axis: int) -> Value:
         rw, whole = self._rw, (1 << axis) - 1
-        begin, end = [0] * axis + [-1 if self._is_last else 0], [0] * axis + [1]
+        start = -1 if self._is_last else 0
+        begin, end = [0] * axis + [start], [0] * axis + [start + 1]
         bounds = map(rw.const, (begin, end, [1] * (axis + 1)))
+        if self._is_index and not (rw.shape(value) or ())[axis]:
+            # An index refuses a tensor without tokens, and a range does not.
+            masks = {"begin_mask": whole, "end_mask": whole, "shrink_axis_mask": 1 << axis}
+            token = rw.op("StridedSlice", value, *bounds, **masks)
+            return rw.op("ExpandDims", token, rw.const(axis))
         open_ends = whole | self._is_last << axis
         return rw.op("StridedSlice", value, *bounds, begin_mask=whole, end_mask=open_ends)

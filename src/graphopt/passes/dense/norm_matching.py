@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import same_size
+from graphopt.analysis.reshape_checks import fits
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import reachable
 from graphopt.passes.dense.polynomials import (
@@ -144,6 +145,7 @@ def _through_batch_norm(rw: Rewriter, end: Node, back: Node) -> LayerNorm | None
         and isinstance(before[-1], int)
         and (shape[0], *shape[2:]) == (1, before[-1], 1)
         and all(map(same_size, before, after))
+        and all(fits(rw.scope, reshape, x) for reshape in (image.node, back))
         and _is_filled_with(rw, scale, 1)
         and _is_filled_with(rw, offset, 0)
     )

@@ -63,13 +63,13 @@ def _sizes(rw: Rewriter, value: Value) -> tuple[Entry, ...]:
 
 
 def _broadcast(rw: Rewriter, node: Node, pick: Pick, from_end: int) -> OperandPicks | None:
-    """An operand that turns out to have one token has the same first and last one."""
+    """Picking from operands of unequal lengths would hide that they do not broadcast."""
     picks, total = {}, _sizes(rw, node.output())[pick.axis]
     for slot, value in enumerate(node.inputs):
         sizes = _sizes(rw, value)
         axis = len(sizes) + from_end
         if axis >= 0 and sizes[axis] != 1:
-            if pick.merged and not same_size(sizes[axis], total):
+            if not same_size(sizes[axis], total):
                 return None
             picks[slot] = pick._replace(axis=axis)
     return picks
@@ -78,7 +78,7 @@ def _broadcast(rw: Rewriter, node: Node, pick: Pick, from_end: int) -> OperandPi
 def _reshaped(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
     result, sizes = node.output(), _sizes(rw, node.inputs[0])
     stride = elements_per_token(rw, result, pick)
-    if stride is None or narrowed_target(rw, result, pick) is None:
+    if stride is None or narrowed_target(rw, result, pick) is None or not rw.checks_nothing(node):
         return None
     tokens = pick.merged[0] if pick.merged else _sizes(rw, result)[pick.axis]
     for axis, size in reversed(list(enumerate(sizes))):

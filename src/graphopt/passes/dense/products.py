@@ -65,7 +65,7 @@ def batch_as_rows(rw: Rewriter, product: Node, x: Value, weights: Value) -> Valu
     rw.require(rw.rank(x) >= len(shape), "the weights have more axes than the input")
     height, width = rw.static_shape(weights)[-2:]
     # A list that holds one matrix becomes a Pack, which copies the matrix on every run.
-    while _only_reshapes(weights.node):
+    while _only_reshapes(rw, weights.node):
         rw.absorb(weights.node, shared=True)
         weights = weights.node.inputs[0]
     if product.attr("adj_y"):
@@ -73,8 +73,10 @@ def batch_as_rows(rw: Rewriter, product: Node, x: Value, weights: Value) -> Valu
     return _dense(rw, x, weights, [height], [width], transposed=False)
 
 
-def _only_reshapes(node: Node) -> bool:
-    return node.op in op_kinds.RESHAPES or (node.op == "Pack" and len(node.inputs) == 1)
+def _only_reshapes(rw: Rewriter, node: Node) -> bool:
+    if node.op in op_kinds.RESHAPES:
+        return rw.checks_nothing(node)
+    return node.op == "Pack" and len(node.inputs) == 1
 
 
 def _dense(
@@ -86,7 +88,10 @@ def _dense(
     leading = slice(-len(inner))
     shape = (*(rw.shape(x) or ())[leading], *outer)
     target: Sequence[int | Value] | None = reshapes.fixed_target(shape)
-    if target is None:
+    # The product checked the summed sizes. A target without -1 can do that for one of them.
+    is_sure = list((rw.shape(x) or ())[-len(inner) :]) == inner
+    rw.require(is_sure or len(inner) == 1, "the sizes of the summed axes are not fixed")
+    if target is None or not is_sure:
         target = [*rw.sizes(x)[leading], *outer]
     matrix_shape = (width, depth) if transposed else (depth, width)
     if rw.shape(weights) != matrix_shape:
@@ -110,6 +115,6 @@ def absorb_transposes(rw: Rewriter, product: Node) -> Value | None:
 
 def _swaps_last_axes(rw: Rewriter, transpose: Node) -> bool:
     order = rw.fact(transpose.inputs[1]).small
-    if order is None:
+    if order is None or len(rw.shape(transpose.inputs[0]) or ()) != order.size:
         return False
     return bool(order.tolist() == [*range(order.size - 2), order.size - 1, order.size - 2])

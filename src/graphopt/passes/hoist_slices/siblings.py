@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from graphopt.analysis import calls
 from graphopt.analysis.effects import Effect
+from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.subscripts import Subscript, slice_subscripts
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import reachable
@@ -118,10 +119,16 @@ def _span(rw: Rewriter, node: Node) -> Span | None:
     else:
         return None
     cuts = [item for item in items or () if not _is_whole(item, shape)]
-    if len(cuts) != 1:
+    if len(cuts) != 1 or not _lies_inside(rw, node, cuts[0], shape):
         return None
     axis, cut, drops_axis = cuts[0]
     return Span(axis, cut, drops_axis) if axis is not None and cut and cut.step == 1 else None
+
+
+def _lies_inside(rw: Rewriter, node: Node, cut: Subscript, shape: tuple[int | None, ...]) -> bool:
+    """A Slice refuses to reach beyond the tensor. Its range would be clipped to fit."""
+    is_dynamic = cut.axis is not None and shape[cut.axis] is None
+    return is_dynamic or cannot_fail(rw.scope, node)
 
 
 def _is_whole(item: Subscript, shape: tuple[int | None, ...]) -> bool:

@@ -6,7 +6,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.passes.simplify import branches, folding, identities, merging, reshapes
-from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass
+from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass, shape_checks
 from graphopt.rewriting.inlining import inline_all_calls
 
 _MAX_ROUNDS = 8
@@ -29,18 +29,20 @@ def simplify(
         if not (share_bodies and _only_forwards(context, graph)):
             inline_all_calls(context, graph)
     context.refresh()
+    shape_checks.note_skipped(context)  # Grappler inlines calls too.
     for _ in range(_MAX_ROUNDS):
         call_graph = context.facts.calls
         in_use = call_graph.below([context.program.main, *call_graph.exposed, *uncalled])
         graphs = [graph for graph in context.graphs if graph in in_use]
         rules = [folding.rule_for(graphs), *identities.RULES, *reshapes.RULES]
-        apply_rules(context, rules, graphs)
+        applied = apply_rules(context, rules, graphs)
         # Rules reach their own fixed point. Only these steps can give them more to do.
         opened = sum(branches.inline_taken(context, graph) for graph in graphs)
         if opened:
             context.refresh()
         opened += sum(_tidy(context, graph) for graph in graphs)
-        if not opened:
+        # So can fresh facts: a size that is named after a replaced node equals no new one.
+        if not opened and not (applied and any(map(_computes_a_target, graphs))):
             return
         context.refresh()
 
@@ -54,6 +56,10 @@ def _tidy(context: PassContext, graph: Graph) -> int:
     for node in [*waits, *cleanup.drop_dead_nodes(context, graph)]:
         context.applied(node, "drop dead node")
     return len(waits) + merging.merge_duplicates(context, graph)
+
+
+def _computes_a_target(graph: Graph) -> bool:
+    return any(node.inputs[1].node.op != "Const" for node in graph.find("Reshape"))
 
 
 def _only_forwards(context: PassContext, graph: Graph) -> bool:
