@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tools.fuzz.scope import Scope, step
+from tools.fuzz.scope import Scope, is_dynamic, step
 
 _ROOT_HALF = math.sqrt(0.5)
 _ACTIVATIONS = (
@@ -27,7 +27,7 @@ def _shared(scope: Scope, x):
     return x
 
 
-@step()
+@step(sizes="any")
 def activation(scope: Scope, x):
     return scope.pick(*_ACTIVATIONS)(x)
 
@@ -38,7 +38,7 @@ def _biased(scope: Scope, x):
     return scope.pick(tf.nn.bias_add, tf.add)(_shared(scope, x), scope.weights(x.shape[-1]))
 
 
-@step(0.5)
+@step(0.5, sizes="any")
 def batch_norm(scope: Scope, x):
     mean, offset = (scope.weights(x.shape[-1]) for _ in range(2))
     variance, scale = (scope.weights(x.shape[-1], positive=True) for _ in range(2))
@@ -49,11 +49,15 @@ def batch_norm(scope: Scope, x):
     return tf.nn.batch_normalization(x, mean, variance, offset, scale, 1e-3)
 
 
-@step()
+@step(sizes="any", opens=True, aims="simplify layer-norm fuse-layer-norm")
 def layer_norm(scope: Scope, x):
     mean, variance = tf.nn.moments(x, [-1], keepdims=True)
     offset, scale = scope.weights(x.shape[-1]), scope.weights(x.shape[-1])
-    if scope.chance(0.5):
+    if x is scope.draft.x and scope.chance(0.5):
+        # Only an input has rows that are exactly flat, which this epsilon does not forgive.
+        variance = tf.reduce_mean(tf.square(x - mean), -1, keepdims=True)
+        x = (x - mean) / tf.sqrt(variance + 1e-12) * scale + offset
+    elif scope.chance(0.5):
         x = tf.nn.batch_normalization(x, mean, variance, offset, scale, 0.1)
     else:
         x = (x - mean) * tf.math.rsqrt(variance + 0.1) * scale + offset
@@ -69,7 +73,7 @@ def _finished(scope: Scope, x):
     return activation(scope, x) if scope.chance(0.4) else x
 
 
-@step(5, ranks=(4,))
+@step(5, ranks=(4,), sizes="any", aims="depthwise simplify fold-affine fold-pad")
 def convolution(scope: Scope, x):
     if scope.chance(0.2):
         x = x * scope.weights(x.shape[-1]) + scope.weights(x.shape[-1])
@@ -79,7 +83,7 @@ def convolution(scope: Scope, x):
         )
     channels = x.shape[-1]
     groups = scope.pick(1, 1, channels, channels, 1 if channels % 2 else 2)
-    window = [min(scope.pick(1, 1, 2, 3, 3), size) for size in x.shape[1:3]]
+    window = [min(scope.pick(1, 1, 2, 3, 3), size or 3) for size in x.shape[1:3]]
     padding = scope.pick("SAME", "SAME", "VALID", [[0, 0], [1, 0], [2, 1], [0, 0]])
     strides = scope.pick([1, 1], [1, 1], [2, 2], [1, 2], window)
     if groups > 1 and scope.chance(0.25):
@@ -97,18 +101,44 @@ def convolution(scope: Scope, x):
     return _finished(scope, y)
 
 
-@step(0.5, ranks=(3,))
+@step(1.5, ranks=(4,), sizes="any", aims="depthwise simplify fold-affine fold-pad")
+def padded_depthwise(scope: Scope, x):
+    """As MobileNet has it: padded on one side, with a bias that Grappler fuses."""
+    channels, stride = x.shape[-1], scope.pick(1, 2)
+    x = tf.pad(x, [[0, 0], [scope.pick(0, 1), 2], [scope.pick(0, 2), 2], [0, 0]])
+    kernel = scope.weights(3, 3, channels, 1)
+    y = tf.nn.depthwise_conv2d(x, kernel, [1, stride, stride, 1], "VALID")
+    if scope.chance(0.5):
+        y = tf.nn.bias_add(y, scope.weights(channels))
+    else:
+        y = y * scope.weights(channels) + scope.weights(channels)
+    return tf.nn.relu6(y) if scope.chance(0.5) else y
+
+
+@step(1, ranks=(4,), sizes="any", aims="simplify merge-convs")
+def convolution_fan(scope: Scope, x):
+    """Groups spelled out between a Split and a Concat, or several kernels on one input."""
+    splits = x.shape[-1] % 2 == 0 and scope.chance(0.7)
+    parts = tf.split(x, 2, 3) if splits else [x, x]
+    window = scope.pick(1, 3)
+    kernels = [scope.weights(window, window, part.shape[-1], 2) for part in parts]
+    pairs = zip(parts, kernels, strict=True)
+    return tf.concat([tf.nn.conv2d(part, kernel, 1, "SAME") for part, kernel in pairs], 3)
+
+
+@step(0.5, ranks=(3,), sizes="any")
 def convolution_1d(scope: Scope, x):
     channels = x.shape[-1]
     kernel = scope.weights(3, scope.pick(1, channels), channels)
     return _finished(scope, tf.nn.conv1d(x, kernel, scope.pick(1, 2), "SAME"))
 
 
-@step(0.5, ranks=(4,))
+@step(0.5, ranks=(4,), sizes="any")
 def pooling(scope: Scope, x):
     if scope.chance(0.5):
         x = tf.pad(activation(scope, x), [[0, 0], [1, 1], [1, 1], [0, 0]])
-    return scope.pick(tf.nn.max_pool2d, tf.nn.avg_pool2d)(x, 3, scope.pick(1, 2), "SAME")
+    padding = scope.pick("SAME", "VALID") if is_dynamic(x) else "SAME"
+    return scope.pick(tf.nn.max_pool2d, tf.nn.avg_pool2d)(x, 3, scope.pick(1, 2), padding)
 
 
 def _linear(scope: Scope, x, units: int):
@@ -124,12 +154,12 @@ def _linear(scope: Scope, x, units: int):
     )()
 
 
-@step(2)
+@step(2, sizes="any", aims="simplify fold-affine")
 def dense(scope: Scope, x):
     return _finished(scope, _linear(scope, x, scope.pick(2, 4, 6)))
 
 
-@step(2)
+@step(2, sizes="any")
 def mlp(scope: Scope, x):
     width = x.shape[-1]
     hidden = activation(scope, _biased(scope, _linear(scope, x, 4 * width)))
@@ -139,11 +169,13 @@ def mlp(scope: Scope, x):
     return x + (y * scope.weights(width) if scope.chance(0.4) else y)
 
 
-@step(ranks=(3,))
+@step(ranks=(3,), sizes="any")
 def attention(scope: Scope, x):
+    length = x.shape[1] or tf.shape(x)[1]
+
     def heads():
         projected = _biased(scope, _linear(scope, x, 4))
-        return tf.transpose(tf.reshape(projected, [-1, x.shape[1], 2, 2]), [0, 2, 1, 3])
+        return tf.transpose(tf.reshape(projected, [-1, length, 2, 2]), [0, 2, 1, 3])
 
     query, key, value = heads(), heads(), heads()
     if scope.chance(0.5):
@@ -151,4 +183,4 @@ def attention(scope: Scope, x):
     else:
         scores = tf.matmul(query, tf.transpose(key, [0, 1, 3, 2])) / 2.0
     mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores), value), [0, 2, 1, 3])
-    return tf.reshape(mixed, [-1, x.shape[1], 4])
+    return tf.reshape(mixed, [-1, length, 4])

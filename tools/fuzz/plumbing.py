@@ -6,7 +6,7 @@ import tensorflow as tf
 from tools.fuzz.scope import Scope, after, new_variable, size_of, step
 
 
-@step()
+@step(sizes="any")
 def unary(scope: Scope, x):
     def widened(value):
         return tf.cast(tf.cast(value, tf.float64), tf.float32)
@@ -14,7 +14,7 @@ def unary(scope: Scope, x):
     return scope.pick(tf.tanh, tf.negative, tf.abs, tf.identity, tf.stop_gradient, widened)(x)
 
 
-@step(2)
+@step(2, sizes="any")
 def binary(scope: Scope, x):
     other = scope.pick(
         lambda: scope.sibling(x),
@@ -27,14 +27,14 @@ def binary(scope: Scope, x):
     return scope.pick(tf.add, tf.subtract, tf.multiply, tf.maximum)(*operands)
 
 
-@step()
+@step(sizes="any")
 def repeated_work(scope: Scope, x):
     first = tf.sin(x * 0.5)
     with tf.control_dependencies([scope.pick(*scope.values)] if scope.chance(0.5) else []):
         return first + tf.sin(x * scope.pick(0.5, 0.25))
 
 
-@step()
+@step(sizes="any")
 def control_edge(scope: Scope, x):
     earlier = scope.pick(*scope.values)
     if scope.chance(0.5):
@@ -66,7 +66,7 @@ def reshapes(scope: Scope, x):
     return result
 
 
-@step()
+@step(sizes="any")
 def gates(scope: Scope, x):
     """Slices that cover one tensor, as in a recurrent cell."""
     width, count = x.shape[-1], scope.pick(2, 3)
@@ -78,24 +78,38 @@ def gates(scope: Scope, x):
     return tf.sigmoid(first) * tf.add_n(rest)
 
 
-@step()
+@step(sizes="any")
 def reduction(scope: Scope, x):
     axis = int(scope.random.integers(1, x.shape.rank)) - scope.pick(0, x.shape.rank)
     return x - scope.pick(tf.reduce_mean, tf.reduce_max)(x, axis, keepdims=True) * 0.5
 
 
-@step(0.3)
+@step(0.7, sizes="any", aims="drop-training simplify")
+def optional_flag(scope: Scope, x):
+    """A placeholder with a default, which selects training work or just another answer."""
+    if scope.depth or tf.inside_function():
+        return x * 0.5
+    flag = tf.compat.v1.placeholder_with_default(False, [])
+    if scope.chance(0.4):
+        return tf.cond(flag, lambda: tf.nn.dropout(x, 0.5), lambda: tf.identity(x))
+    scope.draft.options.append(flag.op.name)
+    if scope.chance(0.5):
+        return tf.where(flag, tf.sigmoid(x), x)
+    return tf.cond(flag, lambda: tf.nn.softmax(x), lambda: tf.identity(x))
+
+
+@step(0.3, sizes="any")
 def pinned_to_a_device(scope: Scope, x):
     with tf.device("/cpu:0"):
         return scope.pick(tf.identity, tf.sin)(x)
 
 
-@step(0.5)
+@step(0.5, sizes="any")
 def custom_gradient(_: Scope, x):
     return tf.custom_gradient(lambda value: (tf.identity(value), tf.negative))(x)
 
 
-@step(2)
+@step(2, sizes="any")
 def mutable_state(scope: Scope, x):
     if not scope.may_write:
         return x + 0.5

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,8 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 T = TypeVar("T")
 _MAX_DEPTH = 2
 _MAX_ELEMENTS = 1024
+_FOCUS_ODDS = 30
+_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -20,16 +22,34 @@ class Step:
     weight: float
     ranks: tuple[int, ...]
     nests: bool
+    sizes: Literal["fixed", "any", "dynamic"]
+    """What it takes on the axes between the batch and the channels."""
+    opens: bool
+    """Whether it is also drawn, on purpose, as the first to read the input."""
+    aims: tuple[str, ...]
+    """Passes that it gives work to, in their order."""
+
+    @property
+    def name(self) -> str:
+        return self.build.__name__
 
 
 STEPS: list[Step] = []
 
 
-def step(weight: float = 1, ranks: tuple[int, ...] = (2, 3, 4), nests: bool = False):
-    """Register `build(scope, x)`. Values are float32, and only their batch size may be unknown."""
+def step(
+    weight: float = 1,
+    ranks: tuple[int, ...] = (2, 3, 4),
+    *,
+    nests: bool = False,
+    sizes: Literal["fixed", "any", "dynamic"] = "fixed",
+    opens: bool = False,
+    aims: str = "",
+):
+    """Register `build(scope, x)`. Values are float32, and their last size is known."""
 
     def register(build):
-        STEPS.append(Step(build, weight, ranks, nests))
+        STEPS.append(Step(build, weight, ranks, nests, sizes, opens, tuple(aims.split())))
         return build
 
     return register
@@ -41,10 +61,20 @@ class Draft:
 
     random: np.random.Generator
     variable_share: float
-    flag: tf.Tensor
+    example: list[int]
+    """The input's shape in the first call."""
+    focus: Sequence[str] = ()
+    """Steps to draw far more often."""
+    is_shaken: bool = False
+    """Whether each weight and each step's result get rounding-sized noise, anew in each call."""
+    x: tf.Tensor | None = None
+    flag: tf.Tensor | None = None
     """A fed boolean: a predicate that neither folding nor rounding can decide."""
+    options: list[str] = field(default_factory=list)
+    """Boolean placeholders with a default, which a caller may feed."""
     variables: list[tf.Variable] = field(default_factory=list)
     counter: tf.Variable | None = None
+    steps: list[Step] = field(default_factory=list)
 
 
 class Scope:
@@ -67,8 +97,15 @@ class Scope:
         array = self.random.standard_normal(shape) / math.sqrt(math.prod(shape[:-1]))
         array = np.asarray(np.abs(array) + 0.5 if positive else array, np.float32)
         if not self.chance(self.draft.variable_share):
-            return tf.constant(array)
-        return tf.convert_to_tensor(self.variable(array))
+            return self.shaken(tf.constant(array))
+        return self.shaken(tf.convert_to_tensor(self.variable(array)))
+
+    def shaken(self, x: tf.Tensor) -> tf.Tensor:
+        if not self.draft.is_shaken:
+            return x
+        result = x * tf.random.normal(tf.shape(x), 1, _NOISE)
+        result.set_shape(x.shape)
+        return result
 
     def variable(self, array: np.ndarray) -> tf.Variable:
         is_outermost_v1 = not self.depth and not tf.inside_function()
@@ -82,16 +119,32 @@ class Scope:
 
     def grow(self, steps: int) -> tf.Tensor:
         """Each step mostly continues the last value; the others give nodes several readers."""
-        usable = [s for s in STEPS if self.depth < _MAX_DEPTH or not s.nests]
-        odds = np.array([s.weight for s in usable])
-        for index in self.random.choice(len(usable), steps, p=odds / odds.sum()):
-            chosen = usable[index]
+        for _ in range(steps):
             x = self.values[-1] if self.chance(0.75) else self.pick(*self.values)
-            if x.shape.rank not in chosen.ranks or size_of(x) > _MAX_ELEMENTS:
-                x = self.shaped(x, self.random_shape(self.pick(*chosen.ranks)))
-            result = chosen.build(self, x)
-            result.set_shape([x.shape[0], *result.shape[1:]])
-            self.values.append(result)
+            if is_dynamic(x) and self.chance(0.85):
+                self.add(x, lambda s, x=x: s.sizes != "fixed" and x.shape.rank in s.ranks)
+            else:
+                self.add(x, lambda s: s.sizes != "dynamic")
+        return self.values[-1]
+
+    def open(self) -> tf.Tensor:
+        """A step for which the input's own values or sizes matter."""
+        x = self.draft.x
+        unfit = "fixed" if is_dynamic(x) else "dynamic"
+        return self.add(x, lambda s: s.opens and s.sizes != unfit and x.shape.rank in s.ranks)
+
+    def add(self, x: tf.Tensor, fits: Callable[[Step], bool]) -> tf.Tensor:
+        usable = [s for s in STEPS if fits(s) and (self.depth < _MAX_DEPTH or not s.nests)]
+        odds = np.array([s.weight * _FOCUS_ODDS ** (s.name in self.draft.focus) for s in usable])
+        chosen = usable[self.random.choice(len(usable), p=odds / odds.sum())]
+        if is_dynamic(x) and (chosen.sizes == "fixed" or x.shape.rank not in chosen.ranks):
+            x = tf.reduce_mean(x, list(range(1, x.shape.rank - 1)))
+        if x.shape.rank not in chosen.ranks or (not is_dynamic(x) and size_of(x) > _MAX_ELEMENTS):
+            x = self.shaped(x, self.random_shape(self.pick(*chosen.ranks)))
+        self.draft.steps.append(chosen)
+        result = chosen.build(self, x)
+        result.set_shape([x.shape[0], *result.shape[1:]])
+        self.values.append(self.shaken(result))
         return self.values[-1]
 
     def random_shape(self, rank: int) -> list[int]:
@@ -108,6 +161,8 @@ class Scope:
 
     def sibling(self, x: tf.Tensor) -> tf.Tensor:
         """Some value of the same shape."""
+        if is_dynamic(x):
+            return tf.tanh(x)
         return self.pick(*(value for value in self.values if value.shape[1:] == x.shape[1:]), x)
 
     def body(self, x: tf.Tensor, may_write: bool) -> tf.Tensor:
@@ -128,6 +183,10 @@ def new_variable(array: np.ndarray) -> tf.Variable:
     """Behind the back of tf.function, which would trace again and so draw another graph."""
     with tf.init_scope():
         return ResourceVariable(array)
+
+
+def is_dynamic(x: tf.Tensor) -> bool:
+    return not x.shape[1:].is_fully_defined()
 
 
 def size_of(x: tf.Tensor) -> int:

@@ -1,5 +1,6 @@
 """Draws passes, and options for them, from graphopt's catalogue."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,33 @@ _VALUES: dict[tuple[str, str], list[Any]] = {
     ("mlp-ratio", "ratio"): [1, 2, 3],
 }
 _INEXACT_ODDS = 0.25  # An inexact pass spoils the comparison for its whole sequence.
+_AIMED_SHARE = 0.5
 
 
 def built_in_passes() -> list[Pass]:
     return [p for p in graphopt.list_passes() if p.run.__module__.startswith("graphopt.")]
 
 
-def draw_passes(random: np.random.Generator, passes: list[Pass]) -> list[graphopt.PassSpec]:
+def draw_passes(
+    random: np.random.Generator, passes: list[Pass], aims: Sequence[Sequence[str]] = ()
+) -> list[graphopt.PassSpec]:
+    """`aims` are the sequences that the model's steps give work to."""
     odds = np.array([1 if entry.fidelity == "exact" else _INEXACT_ODDS for entry in passes])
     drawn = [
         passes[i] for i in random.choice(len(passes), random.integers(2, 6), p=odds / sum(odds))
     ]
+    if aims and random.random() < _AIMED_SHARE:
+        named = {entry.name: entry for entry in passes}
+        aim = [name for name in aims[random.integers(len(aims))] if random.random() < 0.85]
+        drawn = [*(named[name] for name in aim if name in named), *drawn[: random.integers(1, 3)]]
     # Most rules expect the plain form that `simplify` leaves.
     first = [graphopt.PassSpec("simplify")] if random.random() < 0.5 else []
     return [*first, *(graphopt.PassSpec(p.name, draw_options(random, p)) for p in drawn)]
 
 
 def draw_options(random: np.random.Generator, entry: Pass) -> dict[str, Any]:
+    if entry.name == "jit-cluster" and random.random() < 0.3:
+        return {"whole": True}
     options = {}
     for option in entry.options.values():
         values = _values(entry, option)

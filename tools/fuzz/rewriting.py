@@ -1,0 +1,76 @@
+"""graphopt's part in a trial."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import graphopt
+from graphopt.measure.request import Request
+from graphopt.measure.worker import Worker
+from graphopt.porting.converting import convert
+from tools.fuzz.focus import TENSORFLOW
+from tools.fuzz.models import Case
+
+
+@dataclass
+class Rewritten:
+    path: Path
+    verdict: str = "ok"
+    detail: str = ""
+    applied: list[str] = field(default_factory=list)
+    is_exact: bool = True
+    trains: bool = True
+
+
+def rewrite(case: Case, specs: list[graphopt.PassSpec], verify: bool) -> Rewritten:
+    outcome = Rewritten(case.path.with_name("result"))
+    try:
+        _apply(case, specs, verify, outcome)
+    except graphopt.VerificationError as error:
+        outcome.verdict, outcome.detail = "mismatch", f"graphopt's verification: {error}"
+    except (graphopt.InputError, graphopt.CheckError) as error:
+        outcome.verdict, outcome.detail = "refused", str(error)
+    return outcome
+
+
+def _apply(case: Case, specs: list[graphopt.PassSpec], verify: bool, outcome: Rewritten) -> None:
+    example = case.calls[0].feeds
+    has_one_shape = len({call.feeds["x"].shape for call in case.calls}) == 1
+    result = graphopt.rewrite(
+        case.path,
+        specs,
+        output=outcome.path,
+        verify=verify,
+        inputs=example,
+        shapes={"x": example["x"].shape} if has_one_shape else None,
+        outputs=case.fetches,
+    )
+    changing = [report for report in result.passes if report.applied_sites]
+    kinds = {caveat.kind for report in changing for caveat in getattr(report, "caveats", ())}
+    outcome.applied = sorted({report.name for report in changing})
+    outcome.is_exact = all(report.fidelity == "exact" for report in changing)
+    outcome.trains = "no-gradient" not in kinds and all(r.use == "trainable" for r in changing)
+    if case.target != TENSORFLOW:
+        source, outcome.path = outcome.path, outcome.path.with_suffix(f".{case.target}")
+        if not _converter().is_alive:
+            _converter.cache_clear()
+        model = graphopt.load(source, outputs=case.fetches)
+        convert(model, case.target, outcome.path, Request(), worker=_converter())
+
+
+@cache
+def _converter() -> Worker:
+    """`export` starts one for each model, which costs as much as ten trials."""
+    return Worker()
+
+
+def export_refusal(case: Case) -> str | None:
+    """What `export` says when its own check keeps a user from getting the converted file."""
+    source, output = case.path.with_name("result"), case.path.with_name(f"checked.{case.target}")
+    try:
+        graphopt.export(
+            source, case.target, output, inputs=case.calls[0].feeds, outputs=case.fetches
+        )
+    except graphopt.CheckError as error:
+        return str(error)
+    return None
