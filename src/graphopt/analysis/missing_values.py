@@ -60,6 +60,9 @@ class MissingValues:
             for value, origin in self._passed_on(self._pending.popleft()):
                 self._add(value, origin)
 
+    def reaches(self, value: Value) -> bool:
+        return Origin.MISSING in self._origins[value]
+
     def changes(self, node: Node) -> bool:
         """Whether XLA could give another answer for the node."""
         origins = [self._origins[value] for value in node.inputs]

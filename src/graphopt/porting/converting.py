@@ -78,6 +78,7 @@ def convert(
         job = Job(exporter.converter, worker, timeout)
         prepared = prepare(model, target, request, shapes, passes, tuned)
         _check_stateless(prepared.model.program, target)
+        _check_lowered(prepared, target)
         request.progress(f"Converting to {target}")
         try:
             exporter.write(prepared.model, path, job)
@@ -124,6 +125,17 @@ def _check_stateless(program: Program, target: str) -> None:
             f"An export to {target} keeps no state, and the outputs depend on {what}. Export a "
             "signature that takes it as an input, or keep the SavedModel."
         )
+
+
+def _check_lowered(prepared: Prepared, target: str) -> None:
+    """The converter would take an op whose lowering was declined, and write something else."""
+    program = prepared.model.program
+    graphs = {graph.name: graph for graph in program.graphs}
+    for report in prepared.passes:
+        for site in report.declined_sites if report.name == f"{target}-forms" else ():
+            op = graphs[site.function][site.node].op
+            error = ConversionError(f"{op} ({site.node}) cannot be lowered: {site.detail}.")
+            raise _explained(error, program, target)
 
 
 def _explained(error: ConversionError, program: Program, target: str) -> ConversionError:

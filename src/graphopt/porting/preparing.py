@@ -14,7 +14,8 @@ from graphopt.porting import serving
 from graphopt.porting.idioms.gelu import gelu_rule
 from graphopt.porting.idioms.products import einsum_as_batched_product
 from graphopt.porting.idioms.slices import plain_slice
-from graphopt.porting.tflite import forms
+from graphopt.porting.onnx import forms as onnx_forms
+from graphopt.porting.tflite import forms as tflite_forms
 from graphopt.rewriting import PassContext, apply_rules
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.options import PassSpec
@@ -32,14 +33,11 @@ def _lower_xla_for_tflite(context: PassContext) -> None:
     apply_rules(context, [rule for rule in no_xla.RULES if rule is not lower_dynamic_update])
 
 
-def _tflite_forms(context: PassContext) -> None:
-    apply_rules(context, forms.RULES)
-
-
 _OWN_STEPS: dict[str, Callable[[PassContext], None]] = {
     "spell-layers": _spell_layers,
     "lower-xla": _lower_xla_for_tflite,
-    "tflite-forms": _tflite_forms,
+    "onnx-forms": onnx_forms.spell_out,
+    "tflite-forms": tflite_forms.spell_out,
 }
 
 
@@ -57,7 +55,7 @@ _PLANS = {
     "onnx": Plan(
         "portable-rnn simplify no-xla",
         f"layer-norm spell-layers {_FOLDING}",
-        f"spell-layers {_ERFC} lower-lists simplify",
+        f"spell-layers {_ERFC} lower-lists simplify onnx-forms",
     ),
     "tflite": Plan(
         "portable-rnn simplify lower-xla channels-last depthwise split-groups",

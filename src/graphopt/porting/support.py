@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from graphopt.analysis import calls, op_kinds
@@ -14,10 +14,14 @@ from graphopt.passes.channels_last import needs_channels_last
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
 from graphopt.passes.split_groups import CONVOLUTIONS, group_count
 from graphopt.porting.idioms.gelu import is_gelu_part
+from graphopt.porting.lowering.applying import would_lower
+from graphopt.porting.onnx import forms as onnx_forms
 from graphopt.porting.onnx.converter import supported_ops
+from graphopt.porting.tflite import forms as tflite_forms
 from graphopt.porting.tflite.builtins import has_builtin
 from graphopt.rewriting import PassContext, Rewriter
-from graphopt.rewriting.patterns import Match
+from graphopt.rewriting.patterns import Match, Rule
+from graphopt.rewriting.rewriter import DeclinedError
 from graphopt.tfapi.op_registry import registered_op
 from graphopt.tfapi.registries import cpu_kernels
 
@@ -72,9 +76,11 @@ class Support:
         elif target == "cpu" and not is_compiled:
             yield from (_channels_first, self._cpu_kernel)
         elif target == "onnx":
-            yield from (_xla_op, self._compiled_call, self._onnx_handler)
+            yield from (_xla_op, self._compiled_call)
+            yield partial(self._unless_lowered, onnx_forms.LOWERINGS, self._onnx_handler)
         elif target == "tflite":
-            yield from (self._tflite_builtin, _channels_first)
+            yield partial(self._unless_lowered, tflite_forms.LOWERINGS, self._tflite_builtin)
+            yield _channels_first
         else:
             yield self._xla_kernel
 
@@ -83,6 +89,13 @@ class Support:
         if is_known or registered_op(node.op) is not None:
             return None
         return Obstacle("the op is not registered; --load-library or --import registers one")
+
+    def _unless_lowered(self, rules: list[Rule], check: Check, node: Node) -> Obstacle | None:
+        """An op that export spells out needs nothing of the converter."""
+        try:
+            return None if would_lower(self._context, node, rules) else check(node)
+        except DeclinedError as reason:
+            return Obstacle(f"it has no faithful conversion: {reason}")
 
     def _tagged(self, node: Node) -> Obstacle | None:
         tags = [tag for tag in xla_tags(node.attrs) if node.attr(tag) not in (False, "")]

@@ -38,7 +38,19 @@ class TfliteRunner:
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         with reported("The model fails in LiteRT"):
-            return dict(self.entry(signature.name)(**feeds))
+            entry = self.entry(signature.name)
+            try:
+                return dict(entry(**feeds))
+            except ValueError as error:
+                if "Invalid tensor size" not in str(error):
+                    raise
+                return {k: self._read(entry, i) for k, i in entry.get_output_details().items()}
+
+    def _read(self, entry: Any, info: Mapping[str, Any]) -> Any:
+        """LiteRT computes an empty output, such as no detections, but will not hand it over."""
+        if 0 in info["shape"]:
+            return np.empty(info["shape"], info["dtype"])
+        return self._interpreter.get_tensor(info["index"], getattr(entry, "_subgraph_index", 0))
 
     def close(self) -> None:
         self._entries.clear()

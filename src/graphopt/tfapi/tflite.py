@@ -14,4 +14,5 @@ def convert_to_builtins(saved_model: Path, signature: str) -> bytes:
     """
     converter = _lite.TFLiteSavedModelConverterV2(str(saved_model), {"serve"}, [signature])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    converter.canonicalizing_inf_as_min_max_float = False
     return bytes(converter._convert_from_saved_model(graph_pb2.GraphDef()))

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from graphopt.errors import RunError
+from graphopt.porting.onnx import corrections
 from graphopt.tfapi.lazy import graph_pb2, tf
 
 # From 18 on, tf2onnx no longer finds global pooling, which ONNX Runtime has fast kernels for.
@@ -39,10 +40,14 @@ def _converted(task: Task) -> Any:
 def _translated(task: Task) -> Any:
     from tf2onnx import tfonnx
 
-    with tf.Graph().as_default() as graph:
+    with tf.Graph().as_default() as graph, corrections.sound_rewriters():
         tf.import_graph_def(graph_pb2.GraphDef.FromString(task.graph_def), name="")
         result = tfonnx.process_tf_graph(
-            graph, opset=OPSET, input_names=task.inputs, output_names=task.outputs
+            graph,
+            opset=OPSET,
+            input_names=task.inputs,
+            output_names=task.outputs,
+            custom_rewriter=[corrections.choose_ops],
         )
     result.delete_unused_nodes(result.outputs)
     _check_translated(result)
@@ -55,7 +60,10 @@ def _check_translated(graph: Any) -> None:
 
     for node in graph.get_nodes():
         is_known = (
-            node.is_const() or node.is_graph_input() or node.domain or onnx.defs.has(node.type)
+            node.is_const()
+            or node.is_graph_input()
+            or node.domain
+            or onnx.defs.has(node.type, OPSET)
         )
         if not is_known:
             raise RunError(f"it cannot convert {node.type} ({node.name})")

@@ -1,8 +1,19 @@
-"""Other spellings of the ops that TFLite lacks, or runs slowly."""
+"""Other spellings of the ops that TFLite lacks, gets wrong or runs slowly."""
 
 from graphopt.ir import Value, types
 from graphopt.porting.idioms.gelu import is_gelu_part
-from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.porting.lowering import (
+    arithmetic,
+    images,
+    indexing,
+    missing_values,
+    quantising,
+    resizing,
+    scattering,
+    windows,
+)
+from graphopt.porting.lowering.applying import lower
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, rule
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
@@ -44,4 +55,48 @@ def zeros_of_dynamic_shape(rw: Rewriter, x: Value, factor: Value) -> Value | Non
     return rw.op("Fill", rw.op("Shape", x), factor)
 
 
-RULES = [zeros_of_dynamic_shape, update_one_row, erf_as_series]
+@rule(Op("RealDiv", Any("x"), Any("divisor")))
+def divide_exactly(rw: Rewriter, x: Value, divisor: Value) -> Value | None:
+    """The converter multiplies by a constant's reciprocal, which moves ties and pixel edges."""
+    if not rw.is_weight(divisor):
+        return None
+    if rw.is_weight(x):
+        return rw.const(rw.weight(rw.root.output()))
+    return rw.op("RealDiv", x, rw.op("Maximum", divisor, rw.op("Minimum", x, divisor)))
+
+
+LOWERINGS = [
+    arithmetic.floor_float_quotient,
+    arithmetic.keep_integers_unrounded,
+    arithmetic.log1p_through_log,
+    arithmetic.expm1_through_exp,
+    arithmetic.softplus_without_overflow,
+    arithmetic.rsqrt_of_zero,
+    arithmetic.cross_entropy_through_logs,
+    images.crop_by_gathering,
+    images.refuse_soft_suppression,
+    images.cut_the_padding_off_a_selection,
+    indexing.slice_nothing,
+    quantising.fake_quantise_in_floats,
+    quantising.quantise_and_dequantise_in_floats,
+    resizing.resize_by_area,
+    resizing.resize_by_cubics,
+    resizing.resize_as_floats,
+    scattering.update_by_gathering,
+    scattering.sum_segments_with_gaps,
+    windows.pool_channels_by_reshaping,
+]
+_RULES = [zeros_of_dynamic_shape, update_one_row, erf_as_series, *LOWERINGS]
+_MISSING_VALUE_RULES = [
+    missing_values.reduce_to_nan,
+    missing_values.bound_to_nan,
+    missing_values.negate_apart,
+]
+
+
+def spell_out(context: PassContext) -> None:
+    # Grappler treats the model's own divisions as the converter does.
+    own = {node for graph in context.graphs for node in graph.find("RealDiv")}
+    missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
+    lower(context, _RULES)
+    lower(context, [divide_exactly], lambda node: node not in own)
