@@ -32,6 +32,13 @@ def rebind_clone(program: Program, source: Graph, clone: Graph) -> None:
     rebind_gradients(program, source, twins)
 
 
+def captured_ports(program: Program, node: Node) -> list[int]:
+    """The outputs of a function's node that some gradient function captured."""
+    tensors = (saved.captured_tensor for saved in program.meta.object_graph_def.nodes)
+    names = (t.name.partition(":") for t in tensors if t.concrete_function == node.graph.name)
+    return [int(port or 0) for name, _, port in names if name == node.name]
+
+
 def _rebind(
     program: Program, gradient: Graph, source: Graph, node: Node, twins: Mapping[Value, Value]
 ) -> None:

@@ -6,6 +6,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.errors import PassError
 from graphopt.ir import Node, types
+from graphopt.ir.custom_gradients import captured_ports
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
 from graphopt.rewriting.context import PassContext
@@ -73,7 +74,8 @@ def _check_outputs(rw: Rewriter, node: Node) -> None:
             raise PassError(f"A rule reads {node.name}, which it replaces.")
         rw.require(port < len(outputs), f"output {port} of {node.name} is used too")
     if node.name in graph.pinned:
-        rw.require(len(outputs) == len(node.outputs), f"all of {node.name} can be fetched by name")
+        is_whole = len(outputs) == len(node.outputs) or _has_captured_ports(rw, node, len(outputs))
+        rw.require(is_whole, f"all of {node.name} can be fetched by name")
     for old, new in zip(node.outputs, outputs, strict=False):
         if new.node in rw.replacements:
             raise PassError(f"A rule returns {new.name}, which it replaces.")
@@ -85,6 +87,12 @@ def _check_outputs(rw: Rewriter, node: Node) -> None:
         elif not types.shapes_compatible(rw.shape(old), rw.shape(new)):
             before, after = (types.format_shape(rw.shape(value)) for value in (old, new))
             raise PassError(f"A rule changes the shape of {old.name} from {before} to {after}.")
+
+
+def _has_captured_ports(rw: Rewriter, node: Node, count: int) -> bool:
+    """In a function, only custom gradients look a node up, and they name the outputs they need."""
+    ports = captured_ports(rw.context.program, node)
+    return bool(ports) and max(ports) < count
 
 
 def _check_no_cycle(rw: Rewriter) -> None:
