@@ -39,7 +39,7 @@ def test_signatures_sizes_and_ops(model, cli):
     [
         ("cpu", {}),
         ("no-xla", {"XlaDynamicSlice": "no-xla"}),
-        ("onnx", {"XlaDynamicSlice": "no-xla", "Erfc": "erfc-to-erf", "Digamma": None}),
+        ("onnx", {"XlaDynamicSlice": "no-xla", "Erfc": "erfc-to-exp", "Digamma": None}),
         ("tflite", {"XlaDynamicSlice": "no-xla", "Erfc": None, "Digamma": None}),
         ("aot", {"Placeholder": "fix-shapes"}),
     ],

@@ -19,13 +19,15 @@ def erfc_to_erf(
 
     @rule(Op("Erfc", Any("x"), name="erfc"))
     def complement_erf(rw: Rewriter, erfc: Node, x: Value) -> Value:
-        facts, gelu = context.facts, gelu_around(rw, erfc)
-        if gelu is not None:
-            reason = why_tail_matters(facts, gelu.output(), is_activation=True)
-        else:
-            reason = why_tail_matters(facts, erfc.output(), outputs_matter=not outputs)
-        if reason is not None:
+        if reason := why_erfc_stays(rw, erfc, outputs_matter=not outputs):
             rw.decline(reason)
         return rw.op("Sub", rw.const(1, x.dtype), rw.op("Erf", x))
 
     apply_rules(context, [complement_erf])
+
+
+def why_erfc_stays(rw: Rewriter, erfc: Node, outputs_matter: bool = False) -> str | None:
+    facts, gelu = rw.context.facts, gelu_around(rw, erfc)
+    if gelu is not None:
+        return why_tail_matters(facts, gelu.output(), is_activation=True)
+    return why_tail_matters(facts, erfc.output(), outputs_matter=outputs_matter)

@@ -11,6 +11,7 @@ from graphopt.ir import Node, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.passes import lower_lists, no_xla, portable_rnn
 from graphopt.passes.channels_last import needs_channels_last
+from graphopt.passes.erfc_to_erf import why_erfc_stays
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
 from graphopt.passes.split_groups import CONVOLUTIONS, group_count
 from graphopt.porting.idioms.gelu import is_gelu_part
@@ -142,7 +143,10 @@ class Support:
             or node.op.startswith("TensorArray")
         ):
             return None
-        remedy = "erfc-to-erf" if node.op == "Erfc" else None
+        remedy = None
+        if node.op == "Erfc":
+            is_delicate = why_erfc_stays(Rewriter(self._context, node, Match()), node)
+            remedy = "erfc-to-exp" if is_delicate else "erfc-to-erf"
         return Obstacle("tf2onnx has no conversion for it", remedy)
 
     def _tflite_builtin(self, node: Node) -> Obstacle | None:
