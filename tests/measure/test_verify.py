@@ -6,23 +6,7 @@ from hypothesis import strategies as st
 
 import graphopt
 from graphopt.measure.compare import compare
-from tests.support import placeholder, save_graph, save_model, weights
-
-
-@pytest.fixture
-def graphs(tmp_path):
-    """A graph `y = function(x)` for each function."""
-
-    def build(*functions, shape=(None, 4), dtype=tf.float32):
-        return [
-            save_graph(
-                tmp_path / f"{number}.pb",
-                lambda f=function: tf.identity(f(placeholder(*shape, dtype=dtype)), "y"),
-            )
-            for number, function in enumerate(functions)
-        ]
-
-    return build
+from tests.support import save_model, weights
 
 
 @given(st.integers(-20, 20))

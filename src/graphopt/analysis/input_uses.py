@@ -8,7 +8,7 @@ from graphopt.ir import RESULT, Node, Shape, Value
 from graphopt.ir.traversal import reachable
 
 _KEEPS_SHAPE = op_kinds.UNARY | {"Identity"}
-_KEEPS_VALUES = op_kinds.RESHAPES | op_kinds.ops(
+KEEPS_VALUES = op_kinds.RESHAPES | op_kinds.ops(
     "Identity Cast Transpose StridedSlice Slice Tile ConcatV2 Pad SelectV2 TensorListFromTensor "
     "TensorListGetItem"
 )
@@ -18,7 +18,7 @@ _DECODERS = op_kinds.ops("DecodeWav DecodeJpeg DecodePng DecodeImage ParseSingle
 
 
 def eventual_uses(
-    facts: Facts, value: Value, through: Container[str] = _KEEPS_VALUES
+    facts: Facts, value: Value, through: Container[str] = KEEPS_VALUES
 ) -> Iterator[tuple[Node, int]]:
     """Each reader and its input slot, looking into bodies and past the ops in `through`."""
 

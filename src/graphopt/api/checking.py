@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from graphopt.errors import InputError
+from graphopt.measure import hosts
 from graphopt.measure.batches import batch_sizes
 from graphopt.measure.bench import Benchmark, bench_subjects
+from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
+from graphopt.measure.verdicts import Terms
 from graphopt.measure.verification import Verification
 from graphopt.measure.verify import verify_subjects
 
@@ -20,14 +23,18 @@ def verify(
     tolerance: float | None = None,
     **options: Unpack[CallOptions],
 ) -> Verification:
-    """Run both models on the same inputs and compare their outputs.
+    """Run both models on the same inputs, then at other sizes and values, and compare them.
 
-    `tolerance` is a share of each output's largest magnitude: 1e-4 by default, and more for a
-    model that computes in half precision. A mismatch is a result, not an error.
+    `tolerance` is a share of each output's scale: 1e-4 by default, and more for an output that
+    is computed in half precision. A mismatch is a result, not an error.
     """
     request = Request.of(options)
+    hosts.warm_up()
     with subject_of(reference, request) as first, subject_of(candidate, request) as second:
-        return verify_subjects(first, second, request, tolerance)
+        result = verify_subjects(first, second, request, Terms(tolerance))
+    result.caveats = caveats_of(second.model)
+    result.warnings += [caveat.text for caveat in result.caveats]
+    return result
 
 
 def bench(

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Unpack
 
-from graphopt.api.rewriting import keras_warnings
 from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.formats import atomic
@@ -19,6 +18,7 @@ from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.verification import Verification
 from graphopt.porting import converting
+from graphopt.rewriting.results import Caveat
 from graphopt.tfapi.lazy import tf
 from graphopt.tune.arena import Arena
 from graphopt.tune.finishing import Finding, find_fastest
@@ -50,6 +50,8 @@ class OptimizeResult(Displayed):
     elapsed_seconds: float
     output: Path | None = None
     warnings: list[str] = field(default_factory=list)
+    """They include the text of each caveat."""
+    caveats: list[Caveat] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -150,6 +152,7 @@ def _result(finding: Finding, goal: Goal) -> OptimizeResult:
         "tensorflow": tf.__version__,
     }
     passes, model = winner.variant.passes, winner.variant.model
+    caveats = winner.caveats
     return OptimizeResult(
         model,
         Recipe(passes, winner.target, goal.tolerance, measured),
@@ -163,5 +166,6 @@ def _result(finding: Finding, goal: Goal) -> OptimizeResult:
         any(sample.assumed for sample in search.baseline.samples),
         search.workload.calls,
         elapsed_seconds=0.0,
-        warnings=keras_warnings(model) if passes else [],
+        warnings=[caveat.text for caveat in caveats],
+        caveats=caveats,
     )

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Unpack
 
@@ -12,6 +12,7 @@ from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
 from graphopt.ir import Signature
+from graphopt.measure import hosts
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
 from graphopt.measure.verification import Verification
@@ -20,7 +21,7 @@ from graphopt.porting.aot import HEADER
 from graphopt.porting.exporting import export_checked
 from graphopt.porting.inspection import Inspection, inspect_model
 from graphopt.porting.serving import signature_of
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.runtimes import aot, tflite
 
 
@@ -34,6 +35,8 @@ class ExportResult:
     verification: Verification | None
     """None when it was skipped."""
     warnings: list[str]
+    """They include the text of each caveat."""
+    caveats: list[Caveat] = field(default_factory=list)
 
 
 def inspect(
@@ -70,6 +73,8 @@ def export(
         tflite.check_installed()
     if verify and to == "aot":
         aot.check_tools()
+    if verify:
+        hosts.warm_up()
     request.progress("Reading the model")
     original = model_of(model, request)
     select_signature(original.program, request.signature)
@@ -86,7 +91,10 @@ def export(
                 reference = stack.enter_context(stored(model))
             prepared, verification = export_checked(reference, to, draft, request, tolerance)
     signature = signature_of(prepared.model.program)
-    return ExportResult(path, to, signature, prepared.passes, verification, prepared.notes)
+    warnings = [*prepared.notes, *(caveat.text for caveat in prepared.caveats)]
+    return ExportResult(
+        path, to, signature, prepared.passes, verification, warnings, prepared.caveats
+    )
 
 
 def _check_choice(target: str, choices: Sequence[str]) -> None:

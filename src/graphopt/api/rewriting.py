@@ -11,21 +11,19 @@ from graphopt.display import Displayed
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
+from graphopt.measure import hosts
+from graphopt.measure.caveats import caveats_of
+from graphopt.measure.evidence import verify_rewrite
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
 from graphopt.measure.verification import Verification
 from graphopt.passes import catalogue
 from graphopt.rewriting.registry import Pass
-from graphopt.rewriting.results import PassReport
-from graphopt.tune.applying import PassList, Step, apply_steps, resolve, verify_rewrite
+from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.tune.applying import PassList, Step, apply_steps, resolve
 from graphopt.tune.outcome import TENSORFLOW
 from graphopt.tune.recipes import Recipe
-
-_KERAS_WARNING = (
-    "Keras' load_model rebuilds the layers from this model's Keras metadata (keras_metadata.pb) "
-    "and ignores graph edits. Load the result with tf.saved_model.load or TF Serving."
-)
 
 
 @dataclass
@@ -36,6 +34,8 @@ class RewriteResult(Displayed):
     """None when it was skipped."""
     output: Path | None = None
     warnings: list[str] = field(default_factory=list)
+    """They include the text of each caveat."""
+    caveats: list[Caveat] = field(default_factory=list)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -66,6 +66,8 @@ def rewrite(
         tolerance = passes.tolerance if tolerance is None else tolerance
         passes = passes.passes
     steps, request = resolve(passes), Request.of(options)
+    if verify:
+        hosts.warm_up()
     request.progress("Reading the model")
     original = model_of(model, request)
     _check_request(original, steps, request)
@@ -73,7 +75,8 @@ def rewrite(
         atomic.check_output(Path(output), [original.source, original.given_path], force)
     edited = original.copy() if verify or original is model else original
     result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
-    result.warnings += keras_warnings(edited) if steps else []
+    result.caveats = caveats_of(edited, result.passes)
+    result.warnings += [caveat.text for caveat in result.caveats]
     if target != TENSORFLOW:
         result.warnings.append(
             f"The recipe is for {target}. Convert the result with `graphopt export --to {target}`."
@@ -125,7 +128,3 @@ def _baseline(original: Model, result: RewriteResult, steps: list[Step], request
         "original under those shapes. That shows that it runs, not that it was built for them."
     )
     return reshaped
-
-
-def keras_warnings(model: Model) -> list[str]:
-    return [_KERAS_WARNING] if model.has_keras_metadata else []

@@ -41,7 +41,7 @@ def export(
     as with aot, they take the shapes of --inputs.
     """
     from graphopt.report import porting, text
-    from graphopt.report.passes import pass_json
+    from graphopt.report.passes import caveats_json, pass_json
     from graphopt.report.verification import verification_json, verification_text
 
     output = output or _beside(model, _ENDINGS[to])
@@ -66,6 +66,7 @@ def export(
             "signature": porting.signature_json(result.signature),
             "passes": [pass_json(report) for report in result.passes],
             "warnings": result.warnings,
+            "caveats": caveats_json(result.caveats),
             "verification": None if checked is None else verification_json(checked),
         }
     )

@@ -57,7 +57,7 @@ def rewrite(
     """Apply passes to MODEL, verify the result, and write it."""
     from graphopt.report import text
     from graphopt.report.benchmark import benchmark_json, benchmark_text
-    from graphopt.report.passes import pass_json, pass_text
+    from graphopt.report.passes import caveats_json, pass_json, pass_text
     from graphopt.report.verification import verification_json, verification_text
 
     output = output or common.beside(model)
@@ -75,10 +75,10 @@ def rewrite(
         )
     except graphopt.VerificationError as error:
         reports, verification, warnings = error.passes, error.verification, []
-        is_written = False
+        is_written, caveats = False, []
     else:
         reports, warnings, is_written = result.passes, result.warnings, True
-        verification = result.verification
+        verification, caveats = result.verification, result.caveats
     for report in reports:
         ui.show(pass_text(report, explain))
     ui.show(map(text.warning, warnings))
@@ -90,13 +90,14 @@ def rewrite(
     ui.show(benchmark_text(timing) if timing else ())
     if html is not None:
         written = [output] if is_written else []
-        _write_page(html, [model, *written], reports, verification, call)
+        _write_page(html, [model, *written], reports, verification, warnings, call)
     ui.emit(
         {
             "ok": is_written,
             "output": output if is_written else None,
             "passes": [pass_json(report) for report in reports],
             "warnings": warnings,
+            "caveats": caveats_json(caveats),
             "verification": None if verification is None else verification_json(verification),
             "bench": benchmark_json(timing) if timing else None,
         }
@@ -116,6 +117,7 @@ def _write_page(
     models: list[Path],
     reports: list[graphopt.PassReport],
     verification: graphopt.Verification | None,
+    warnings: list[str],
     call: CallOptions,
 ) -> None:
     """`models` has the original, and the result if it was written."""
@@ -127,6 +129,7 @@ def _write_page(
         lead = "The result passed verification."
     else:
         lead = "The result failed verification, and was not written."
+    lead = " ".join([lead, *warnings])
     try:
         estimates = [(str(path), graphopt.estimate(path, **call)) for path in models]
     except graphopt.InputError as error:

@@ -26,9 +26,10 @@ def verify(
     ui: Terminal, call: CallOptions, reference: Path, candidate: Path, tolerance: float | None
 ) -> int:
     """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients."""
+    from graphopt.report.passes import caveats_json
     from graphopt.report.verification import verification_json, verification_text
 
     result = graphopt.verify(reference, candidate, tolerance=tolerance, **call)
     ui.show(verification_text(result))
-    ui.emit(verification_json(result))
+    ui.emit({**verification_json(result), "caveats": caveats_json(result.caveats)})
     return 0 if result.ok else common.CHECK_FAILED

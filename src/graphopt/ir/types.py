@@ -1,6 +1,7 @@
 """Dtypes (TensorFlow's names, as strings) and shapes (tuples with None for unknown)."""
 
 import math
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -80,3 +81,7 @@ def format_shape(shape: Shape) -> str:
     if shape is None:
         return "[*]"
     return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def format_shapes(by_name: Mapping[str, Shape]) -> str:
+    return ", ".join(f"{name} {format_shape(shape)}" for name, shape in by_name.items())

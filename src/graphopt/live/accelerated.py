@@ -10,6 +10,7 @@ from graphopt.live.search import Attempt
 from graphopt.live.sources import Call, Source
 from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_regions, check_trial, why_not_run
+from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.paired import SpeedUp
 from graphopt.measure.verification import Verification, VerificationError
 from graphopt.rewriting.results import PassReport
@@ -35,6 +36,8 @@ class Accelerated(Displayed):
         """What each pass did to the example call."""
         self.verification = verification
         """Of the example call. None when it was skipped."""
+        self.caveats = recorded_caveats(trace.reports)
+        """How a caller can tell it from the original."""
         self.speed_up: SpeedUp | None = None
         """Over the original, on the example call. None unless the passes were searched for."""
         self.attempts: list[Attempt] = []

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import calls
 from graphopt.analysis.effects import Effect, Effects
 from graphopt.errors import RunError
-from graphopt.ir import Program
 from graphopt.live.trace import Trace
-from graphopt.measure.compare import LOW_PRECISION_TOLERANCE, TOLERANCE
+from graphopt.measure import regions
 from graphopt.measure.gradients import compare_results
-from graphopt.measure.regions import check_region
+from graphopt.measure.verdicts import Terms
 from graphopt.measure.verification import Comparison, Verification
+from graphopt.measure.yardsticks import rounding_tolerance
 from graphopt.runtimes import Arrays
 from graphopt.runtimes.runner import reported
 from graphopt.runtimes.training import by_name, with_gradients
@@ -23,7 +23,6 @@ from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import tf
 
 _VARIABLE_UPDATES = ("Assign", "Resource", "Rng", "Stateful")
-_PRODUCTS = (*op_kinds.BATCH_MATMULS, "MatMul", "Einsum", "Conv2D", "DepthwiseConv2dNative")
 
 
 class Trial:
@@ -103,15 +102,10 @@ def why_not_run(trace: Trace, arguments: Sequence[Any]) -> str | None:
 
 
 def check_regions(trace: Trace, tolerance: float | None) -> Verification:
-    drifts = any(report.fidelity != "exact" and report.applied_sites for report in trace.reports)
     with tf.init_scope():
-        regions = [
-            check_region(region, max(tolerance or 0, TOLERANCE))
-            for report in trace.reports
-            if report.fidelity == "exact"
-            for region in report.regions
-        ]
-    return Verification(regions=regions, drift_expected=drifts and tolerance is None)
+        checks, unchecked_sites = regions.check_regions(trace.reports, tolerance)
+    drifts = Terms.after(trace.reports, tolerance).drift_expected
+    return Verification(regions=checks, drift_expected=drifts, unchecked_sites=unchecked_sites)
 
 
 def check_trial(reference: Trial, candidate: Trial, tolerance: float | None) -> Verification:
@@ -123,7 +117,8 @@ def check_trial(reference: Trial, candidate: Trial, tolerance: float | None) -> 
     except RunError as error:
         verification.problems.append(f"The original runs, but the result does not. {error}.")
         return verification
-    allowed = _default_tolerance(reference.trace.program) if tolerance is None else tolerance
+    nodes = (node for graph in reference.trace.program.graphs for node in graph)
+    allowed = rounding_tolerance(nodes) if tolerance is None else tolerance
     informative = {
         name: array
         for name, array in expected.items()
@@ -132,11 +127,6 @@ def check_trial(reference: Trial, candidate: Trial, tolerance: float | None) -> 
     differences = compare_results(informative, actual, allowed)
     verification.comparisons.append(Comparison("", "live", reference.shapes, False, differences))
     return verification
-
-
-def _default_tolerance(program: Program) -> float:
-    dtypes = {node.output().dtype for graph in program.graphs for node in graph.find(*_PRODUCTS)}
-    return max([TOLERANCE, *(LOW_PRECISION_TOLERANCE.get(dtype or "", 0) for dtype in dtypes)])
 
 
 def _array(tensor: Any) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from graphopt.measure.compare import Difference, compare
+from graphopt.measure.compare import Difference, Yardstick, compare
 from graphopt.runtimes import Arrays
 from graphopt.runtimes.training import GRADIENT
 
@@ -16,20 +17,27 @@ _LOOSEST = 0.3
 _NOISE_SHARE = 1e-3
 
 
-def compare_results(expected: Arrays, actual: Arrays, tolerance: float) -> list[Difference]:
+def compare_results(
+    expected: Arrays, actual: Arrays, tolerance: float | Callable[[str], Yardstick]
+) -> list[Difference]:
     """Outputs by their largest difference, and gradients by the norm of theirs."""
+    limits = {name: tolerance(name) if callable(tolerance) else tolerance for name in expected}
     norms = {name: _norm(array) for name, array in expected.items() if name.startswith(GRADIENT)}
     floor = _NOISE_SHARE * max(norms.values(), default=0.0)
     return [
-        _compare_gradient(name, array, actual.get(name), tolerance, max(norms[name], floor))
+        _compare_gradient(name, array, actual.get(name), limits[name], max(norms[name], floor))
         if name in norms
-        else compare(name, array, actual.get(name), tolerance)
+        else compare(name, array, actual.get(name), limits[name])
         for name, array in expected.items()
     ]
 
 
 def _compare_gradient(
-    name: str, expected: np.ndarray, actual: np.ndarray | None, tolerance: float, scale: float
+    name: str,
+    expected: np.ndarray,
+    actual: np.ndarray | None,
+    tolerance: float | Yardstick,
+    scale: float,
 ) -> Difference:
     found = compare(name, expected, actual, tolerance)
     if actual is None or math.isinf(found.error) or not scale:

@@ -12,6 +12,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import ARGUMENT, Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import topological_order
 from graphopt.measure.compare import Difference, compare
+from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
@@ -19,7 +20,7 @@ from graphopt.measure.subject import stored
 from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen, Settings
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline
 from graphopt.rewriting.results import PassReport
-from graphopt.runtimes import Arrays, Target
+from graphopt.runtimes import Arrays, Target, plain_session
 from graphopt.runtimes.runner import reported
 from graphopt.runtimes.session import SessionRunner
 from graphopt.tfapi.lazy import tf
@@ -58,12 +59,9 @@ class Flattened:
         return main[name].inputs[probe.slot] if name in main else None
 
     @contextlib.contextmanager
-    def running(self, model: Model) -> Iterator[SessionRunner]:
-        with (
-            stored(dataclasses.replace(model, programs=[self.program], selected=0)) as subject,
-            contextlib.closing(SessionRunner(optimised=False)) as runner,
-        ):
-            yield runner.load(Target(subject.path, "session", self.program.tags))
+    def stored(self, model: Model) -> Iterator[Target]:
+        with stored(dataclasses.replace(model, programs=[self.program], selected=0)) as subject:
+            yield Target(subject.path, "plain_session", self.program.tags)
 
     def fetching(self, tensors: Sequence[str]) -> Signature:
         outputs = {name: TensorRef(name, "", None) for name in tensors}
@@ -91,7 +89,10 @@ def observer(model: Model, request: Request) -> Observer | None:
             for value in map(flat.tensor_at, probes)
         ]
         if tensors := list(filter(None, names)):
-            with flat.running(model) as runner:
+            with (
+                flat.stored(model) as target,
+                contextlib.closing(plain_session.load(target)) as runner,
+            ):
                 gradients = _gradients(runner, flat, tensors, feeds)
                 fetches = flat.fetching([*tensors, *gradients.values()])
                 for rows, arrays in _in_batches(runner, fetches, feeds, request):
@@ -161,6 +162,7 @@ def examples(feeds: Arrays, rows: slice) -> Arrays:
 
 
 def first_difference(
+    host: Host,
     models: tuple[Model, Model],
     signatures: tuple[Signature, Signature],
     feeds: Arrays,
@@ -169,7 +171,12 @@ def first_difference(
     """The earliest tensor that both models have, by name, and disagree on."""
     first, second = (Flattened(m.program, s) for m, s in zip(models, signatures, strict=True))
     try:
-        with first.running(models[0]) as reference, second.running(models[1]) as candidate:
+        with (
+            first.stored(models[0]) as first_target,
+            second.stored(models[1]) as second_target,
+            host.opened(first_target) as reference,
+            host.opened(second_target) as candidate,
+        ):
             for tensors in _batches(first, second):
                 expected = reference.run(first.fetching(tensors), feeds)
                 actual = candidate.run(second.fetching(tensors), feeds)

@@ -1,55 +1,161 @@
 """A series of calls on a freshly loaded model, which another model can then repeat."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from graphopt.errors import RunError
-from graphopt.measure.converted import opened
+from graphopt.measure.compare import is_float
+from graphopt.measure.hosts import Host
 from graphopt.measure.pairing import SignaturePair
+from graphopt.measure.probes import Kind, Probe, Prober
 from graphopt.measure.samples import Sample, Sampler
-from graphopt.runtimes import Arrays, Target
+from graphopt.measure.worker import WorkerDiedError
+from graphopt.runtimes import Arrays, Runner, Target
 
-_SECOND_BATCH = 3
+Outcome: TypeAlias = Arrays | RunError
+
+
+class Lane(NamedTuple):
+    """A model in one loader, under one setting of oneDNN."""
+
+    host: Host
+    target: Target
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A signature to call."""
+
+    pair: SignaturePair
+    sampler: Sampler
+    prober: Callable[[Sample], Prober] | None
+    """None when only the user's own call is made."""
+    flags: Sequence[str] = ()
+    """Boolean inputs to try both ways. One that the feeds leave out has its default here."""
+    defaults: Arrays = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class Call:
     pair: SignaturePair
-    sample: Sample
+    feeds: Arrays
+    generated: bool
+    kind: Kind
+    outcome: Outcome
+    """The original's."""
+    usual: Arrays
+    """The original's outputs on the first call of the signature."""
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.feeds.items()}
+
+    @property
+    def is_rejected(self) -> bool:
+        return isinstance(self.outcome, RunError)
 
 
 @dataclass
 class Recording:
-    target: Target
+    lane: Lane
     calls: list[Call] = field(default_factory=list)
-    outputs: list[Arrays] = field(default_factory=list)
     skipped: list[tuple[str, RunError]] = field(default_factory=list)
-    """The calls that the model refused."""
-
-    def replay(self, target: Target, of_candidate: bool = False) -> list[Arrays]:
-        with opened(target) as runner:
-            return [
-                runner.run(c.pair.candidate if of_candidate else c.pair.reference, c.sample.feeds)
-                for c in self.calls
-            ]
+    """The signatures that the model refused."""
+    unchecked: list[str] = field(default_factory=list)
 
 
-def record(target: Target, entries: Sequence[tuple[SignaturePair, Sampler]]) -> Recording:
-    """Call the first entry twice and the others once. Only the very first call has to work."""
-    recording = Recording(target)
-    with opened(target) as runner:
-        for pair, sampler in entries:
-            # A second call shows carried state, and a second batch size a baked-in one.
-            batches = [1, _SECOND_BATCH if sampler.has_free_batch else 1]
-            for seed, batch in enumerate(batches[-1:] if recording.calls else batches):
-                try:
-                    sample, outputs = sampler.first_accepted(runner, batch, seed)
-                except RunError as error:
-                    if not recording.calls:
-                        raise
-                    what = f"The signature {pair.reference.name}" if pair.reference.name else ""
-                    recording.skipped.append((f"{what or 'A call'} at batch {batch}", error))
-                else:
-                    recording.calls.append(Call(pair, sample))
-                    recording.outputs.append(outputs)
+def record(lane: Lane, runner: Runner, entries: Sequence[Entry]) -> Recording:
+    """Only the very first call has to work."""
+    recording = Recording(lane)
+    for entry in entries:
+        pair = entry.pair
+        try:
+            sample, outputs = entry.sampler.first_accepted(runner)
+        except RunError as error:
+            if not recording.calls:
+                raise
+            recording.skipped.append((f"The signature {pair.reference.name}", error))
+        else:
+            own = Call(pair, sample.feeds, bool(sample.assumed), Kind.OWN, outputs, outputs)
+            recording.calls.append(own)
+            _probe(recording, runner, entry, sample, own)
     return recording
+
+
+def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, own: Call) -> None:
+    tried: dict[Kind, bool] = {}
+
+    def accepts(probe: Probe) -> bool:
+        outcome = _attempt(runner, own, probe.feeds)
+        is_answer = not isinstance(outcome, RunError) and _is_answer(outcome, own.usual)
+        is_refusal = isinstance(outcome, RunError) and not isinstance(outcome, WorkerDiedError)
+        if is_answer or (is_refusal and probe.kind in (Kind.SIZES, Kind.TINY)):
+            call = dataclasses.replace(own, feeds=probe.feeds, kind=probe.kind, outcome=outcome)
+            recording.calls.append(call)
+        tried[probe.kind] = tried.get(probe.kind, False) or is_answer
+        return is_answer
+
+    unchanged = entry.prober(sample).probe(accepts) if entry.prober else []
+    for name in entry.flags:
+        flipped = np.asarray(~(entry.defaults | own.feeds)[name])
+        accepts(Probe(Kind.FLAG, own.feeds | {name: flipped}))
+    if own is recording.calls[0] and not any(tried.values()):
+        accepts(Probe(Kind.OWN, own.feeds))  # A second call shows carried state.
+    place = f" of {own.pair.reference.name}" if own is not recording.calls[0] else ""
+    gaps = [f"other sizes of axis {axis.position} of {axis.input}" for axis in unchanged]
+    gaps += [
+        kind.value
+        for kind, worked in tried.items()
+        if not worked and kind not in (Kind.OWN, Kind.SIZES, Kind.TINY, Kind.VARIED)
+    ]
+    if gaps:
+        recording.unchecked.append(f"{', '.join(gaps)}{place}, where the original has no answer")
+
+
+def _is_answer(outputs: Arrays, usual: Arrays) -> bool:
+    """Empty tensors and overflow prove nothing, and kernels treat them each in their own way."""
+
+    def overflows(name: str) -> bool:
+        found, own = outputs[name], usual[name]
+        if not is_float(found):
+            return False
+        return any(test(found).any() and not test(own).any() for test in (np.isnan, np.isinf))
+
+    is_empty = not any(a.size for a in outputs.values()) and any(a.size for a in usual.values())
+    return not is_empty and not any(map(overflows, outputs))
+
+
+def _attempt(runner: Runner, call: Call, feeds: Arrays, of_candidate: bool = False) -> Outcome:
+    try:
+        return runner.run(call.pair.candidate if of_candidate else call.pair.reference, feeds)
+    except RunError as error:
+        return error
+
+
+def replay(
+    lane: Lane,
+    calls: Sequence[Call],
+    of_candidate: bool = False,
+    altered: Callable[[Arrays], Arrays] = dict,
+) -> dict[Call, Outcome]:
+    """From a fresh load. It stops early where the model is plainly broken."""
+    try:
+        with lane.host.opened(lane.target) as runner:
+            return dict(_outcomes(runner, calls, of_candidate, altered))
+    except RunError as error:
+        return {calls[0]: error}
+
+
+def _outcomes(
+    runner: Runner, calls: Iterable[Call], of_candidate: bool, altered: Callable[[Arrays], Arrays]
+) -> Iterator[tuple[Call, Outcome]]:
+    for index, call in enumerate(calls):
+        outcome = _attempt(runner, call, altered(call.feeds), of_candidate)
+        yield call, outcome
+        is_fatal = isinstance(outcome, WorkerDiedError if index else RunError)
+        if is_fatal and not call.is_rejected:
+            return

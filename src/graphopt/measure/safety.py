@@ -1,9 +1,11 @@
 """Looks at what a call would run, before running it."""
 
+import itertools
 from collections.abc import Iterator
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.calls import CallGraph
+from graphopt.analysis.effects import Effect, Effects
 from graphopt.errors import InputError
 from graphopt.ir import Node, Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
@@ -20,6 +22,7 @@ _OUTSIDE_EFFECTS = op_kinds.ops(
     "DataServiceDatasetV4 RegisterDataset RegisterDatasetV2 SqlDataset RpcServer RpcClient"
 )
 _BLOCKING = ("QueueDequeue", "ReaderRead", "BarrierTakeMany", "Unstage")
+_CHECKS = op_kinds.ops("Assert CheckNumerics CheckNumericsV2 Print PrintV2")
 _SKIP = "or skip the run with --no-verify"
 
 
@@ -49,7 +52,7 @@ def check_runnable(program: Program, signature: Signature, allow_side_effects: b
     if not signature.outputs:
         raise InputError(f"The graph has no output to fetch. Name one with --outputs, {_SKIP}.")
     for node in nodes_run(program, signature):
-        if not allow_side_effects and _acts_outside(node):
+        if not allow_side_effects and acts_outside(node):
             raise InputError(
                 f"Running the model would run {node.op} ({node.name}), which writes files or "
                 f"calls Python. Permit that with --allow-side-effects, {_SKIP}."
@@ -69,7 +72,18 @@ def check_runnable(program: Program, signature: Signature, allow_side_effects: b
     _check_registered(program)
 
 
-def _acts_outside(node: Node) -> bool:
+def keeps_state(program: Program, signature: Signature) -> bool:
+    """Whether one call may change what the next one gives."""
+    calls, effects = CallGraph(program), Effects(program)
+    main = calls.signature_nodes(signature)
+    return any(
+        node.op in op_kinds.RANDOM or (effects.of(node) is Effect.WRITES and node.op not in _CHECKS)
+        for node in itertools.chain(main, *calls.functions_of(main))
+        if not calls.referenced(node)
+    )
+
+
+def acts_outside(node: Node) -> bool:
     if node.op == "PrintV2":
         return bool(node.attr("output_stream").startswith("file://"))
     return node.op in _OUTSIDE_EFFECTS

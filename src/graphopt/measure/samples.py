@@ -28,6 +28,7 @@ class Sample:
     feeds: Arrays
     assumed: dict[str, tuple[int, ...]]
     """The shapes of the inputs that were generated."""
+    guess: "_Guess"
 
 
 class Outline(NamedTuple):
@@ -106,7 +107,17 @@ class Sampler:
             is_futile = guess.ragged and len(shapes) < 2
             if key not in seen and not (is_huge and seen) and not is_futile:
                 seen.add(key)
-                yield Sample({**self._given, **self._arrays(shapes, guess, seed)}, shapes)
+                yield Sample({**self._given, **self._arrays(shapes, guess, seed)}, shapes, guess)
+
+    def like(self, sample: Sample, shapes: dict[str, tuple[int, ...]], seed: int) -> Arrays:
+        """Other feeds of the kind of a generated sample."""
+        return self._arrays(shapes, sample.guess, seed)
+
+    def is_free(self, name: str, axis: int) -> bool:
+        """Whether the model leaves the size open, whatever the request says."""
+        ref = self._signature.inputs[name]
+        shape = merged_shape(self._declared(ref), self._ask(demanded_shape, ref))
+        return shape is None or axis >= len(shape) or shape[axis] is None
 
     def first_accepted(
         self, runner: Runner, batch: int = 1, seed: int = 0

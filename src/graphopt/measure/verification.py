@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from graphopt.display import Displayed
 from graphopt.errors import CheckError
+from graphopt.ir.types import format_shapes
 from graphopt.measure.compare import Difference
 from graphopt.measure.regions import RegionCheck
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Comparison:
     generated: bool
     """Whether the inputs, and so their shapes, are graphopt's own."""
     outputs: list[Difference]
+    probe: str = ""
+    """How the inputs depart from the first call's, such as `large magnitudes`."""
+    onednn: bool | None = None
+    """None outside TensorFlow, and where graphopt could not choose."""
 
 
 @dataclass
@@ -32,6 +37,14 @@ class Verification(Displayed):
     first_difference: Difference | None = None
     drift_expected: bool = False
     """Set after a pass that is not exact: outputs may move, but must keep their form."""
+    rejected_shapes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)
+    """Of the calls that both models refuse."""
+    unchecked: list[str] = field(default_factory=list)
+    """What could not be tried."""
+    unchecked_sites: int = 0
+    """The rewritten sites that no region check stands for."""
+    caveats: list[Caveat] = field(default_factory=list)
+    """Of the second model, from `verify`. Other results hold their own."""
 
     @property
     def differences(self) -> list[Difference]:
@@ -39,15 +52,18 @@ class Verification(Displayed):
 
     @property
     def max_error(self) -> float:
-        return max((difference.error for difference in self.differences), default=0.0)
+        """On the first call's inputs, and wherever the models disagree."""
+        return max(
+            (d.error for c in self.comparisons for d in c.outputs if not c.probe or not d.agrees),
+            default=0.0,
+        )
 
     @property
     def failures(self) -> list[str]:
-        outputs = {
-            found.name: f"Output {found}."
-            for found in sorted(self.differences, key=lambda found: found.error)
-            if not found.agrees and not (self.drift_expected and found.error < float("inf"))
-        }
+        outputs: dict[str, str] = {}
+        for call, found in self._wrong_outputs:
+            place = describe_call(call.probe, call.shapes)
+            outputs.setdefault(found.name, f"Output {found}{place}.")
         regions = [
             f"Rewritten region {check.difference} (rule: {check.site.detail})."
             for check in self.regions
@@ -58,17 +74,53 @@ class Verification(Displayed):
         return [*self.problems, *outputs.values(), *located, *regions]
 
     @property
+    def next_step(self) -> str | None:
+        """What to do about the failures."""
+        if self.ok:
+            return None
+        wrong = self._wrong_outputs
+        if any(not check.agrees for check in self.regions):
+            return "Leave out the pass that has this rule; `--explain` lists each pass's rules."
+        if wrong and all(call.probe.endswith("sizes") for call, _ in wrong):
+            return "If one size is enough, pin it: `--pass fix-shapes` or `export`, with --shape."
+        if wrong and all(found.error < float("inf") for _, found in wrong):
+            return (
+                "If that difference is acceptable, allow it with --tolerance. After a rewrite, "
+                "apply the passes one at a time to find the one to leave out."
+            )
+        return "Keep the original. After a rewrite, try the passes one at a time."
+
+    @property
     def ok(self) -> bool:
         return not self.failures
 
     def __bool__(self) -> bool:
         return self.ok
 
+    @property
+    def _wrong_outputs(self) -> list[tuple[Comparison, Difference]]:
+        """Those on the user's own inputs first, and then the worst first."""
+        wrong = [
+            (call, found)
+            for call in self.comparisons
+            for found in call.outputs
+            if not found.agrees and not (self.drift_expected and found.error < float("inf"))
+        ]
+        return sorted(wrong, key=lambda pair: (bool(pair[0].probe), -pair[1].error))
+
+
+def describe_call(probe: str, shapes: dict[str, tuple[int, ...]]) -> str:
+    """To follow a sentence. Empty for the user's own inputs."""
+    if probe.endswith("sizes"):
+        return f" (at {format_shapes(shapes)})"
+    return f" (with {probe})" if probe else ""
+
 
 class VerificationError(CheckError):
     """A result failed verification, and was not written."""
 
     def __init__(self, verification: Verification, passes: Sequence[PassReport] = ()) -> None:
-        super().__init__(" ".join(["Verification failed.", *verification.failures[:3]]))
+        parts = ["Verification failed.", *verification.failures[:3], verification.next_step or ""]
+        super().__init__(" ".join(parts).rstrip())
         self.verification = verification
         self.passes = list(passes)

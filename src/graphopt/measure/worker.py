@@ -52,6 +52,11 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def is_idle(self) -> bool:
+        """False while a reply is due, as after an interrupted call."""
+        return self.is_alive and not self._unanswered
+
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         self.wait(timeout)
         self.send(function, *arguments)
@@ -72,17 +77,18 @@ class Worker:
     def wait(self, timeout: float | None = None) -> Any:
         if not self._unanswered:
             return None
-        self._unanswered = 0
         replies = self._process.stdout
         assert replies is not None
         if timeout is not None and not select.select([replies], [], [], max(timeout, 0))[0]:
             self._process.kill()
             self._process.wait()
+            self._unanswered = 0
             raise WorkerDiedError(f"It did not finish in {timeout:.0f} s")
         try:
             result, error = pickle.load(replies)
         except (EOFError, pickle.UnpicklingError):
             raise self._died() from None
+        self._unanswered = 0
         if error is not None:
             raise error
         return result
@@ -95,6 +101,7 @@ class Worker:
             pass
 
     def _died(self) -> WorkerDiedError:
+        self._unanswered = 0
         status = self._process.wait()
         cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
         lines = [] if self._log.closed else os.pread(self._log.fileno(), 1 << 24, 0).splitlines()

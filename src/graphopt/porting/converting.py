@@ -61,12 +61,14 @@ def convert(
     timeout: float | None = None,
     pinned: bool = False,
     tuned: bool = True,
+    checked: bool = False,
     worker: Worker | None = None,
 ) -> Prepared:
     """Write to a fresh `path`, or raise ConversionError. A large ONNX model adds `path`.data.
 
     `pinned` gives each input the shape of the request's array for it. Without `tuned`, only the
-    passes that the target needs are applied. The converter runs in `worker`, or in a new one.
+    passes that the target needs are applied. If the result is to be `checked`, they record their
+    regions. The converter runs in `worker`, or in a new one.
     """
     exporter = EXPORTERS[target]
     signature = select_signature(model.program, request.signature)
@@ -76,7 +78,7 @@ def convert(
         # The worker imports TensorFlow while the passes run here.
         worker = worker or stack.enter_context(Worker(imports_tensorflow=target != "graphdef"))
         job = Job(exporter.converter, worker, timeout)
-        prepared = prepare(model, target, request, shapes, passes, tuned)
+        prepared = prepare(model, target, request, shapes, passes, tuned, checked)
         _check_stateless(prepared.model.program, target)
         _check_lowered(prepared, target)
         request.progress(f"Converting to {target}")

@@ -5,24 +5,29 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from graphopt.errors import InputError
 from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.converted import outline_of
+from graphopt.measure.evidence import verify_rewrite
 from graphopt.measure.request import Request
-from graphopt.measure.samples import checked_feeds
 from graphopt.measure.subject import Subject, subject_of
 from graphopt.measure.verification import Verification, VerificationError
-from graphopt.measure.verify import verify_subjects
 from graphopt.porting.converting import BlockedError, companion, convert
 from graphopt.porting.job import ConversionError
 from graphopt.porting.preparing import Prepared
 from graphopt.porting.serving import signature_of
+from graphopt.rewriting.results import Caveat
 
 _UNTUNED = "The result did not work with the passes for speed, so it has only those that it needs."
-_PINNED = "The result did not work with dynamic shapes, so it has those of the inputs."
+
+
+def pinned_shapes(failure: Exception | str) -> Caveat:
+    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
+    return Caveat(
+        "pinned-shapes",
+        "The result did not work with dynamic shapes, so it has those of the inputs. "
+        f"{str(cause).rstrip('.')}.",
+    )
 
 
 def export_checked(
@@ -32,7 +37,9 @@ def export_checked(
     failures: list[ConversionError | VerificationError] = []
     for pinned, tuned in _attempts(original.signature(request.signature), target, request):
         try:
-            prepared = convert(original.model, target, path, request, pinned=pinned, tuned=tuned)
+            prepared = convert(
+                original.model, target, path, request, pinned=pinned, tuned=tuned, checked=True
+            )
             verification = _verified(original, prepared, target, path, request, tolerance)
         except BlockedError:
             raise
@@ -42,10 +49,10 @@ def export_checked(
             for file in (path, companion(path)):
                 file.unlink(missing_ok=True)
         else:
-            if failures:
-                prepared.notes += [_UNTUNED] * (not tuned) + [_PINNED] * (
-                    pinned and target != "aot"
-                )
+            if failures and not tuned:
+                prepared.notes.append(_UNTUNED)
+            if pinned and target != "aot":
+                prepared.caveats.append(pinned_shapes(failures[0]))
             return prepared, verification
     raise failures[0]
 
@@ -67,23 +74,11 @@ def _verified(
     request: Request,
     tolerance: float | None,
 ) -> Verification:
-    signature = signature_of(prepared.model.program)
     request = dataclasses.replace(
         request, signature=original.signature(request.signature).name or None
     )
     result = _subject(prepared.model, target, path, request)
-    verification = verify_subjects(original, result, request, tolerance)
-    if verification.ok and (doubled := _doubled(signature, request)) is not None:
-        try:
-            again = verify_subjects(original, result, doubled, tolerance)
-        except InputError:
-            pass  # The original does not take that batch either.
-        else:
-            verification.comparisons += again.comparisons
-            verification.problems += again.problems
-    if not verification.ok:
-        raise VerificationError(verification, prepared.passes)
-    return verification
+    return verify_rewrite(original, result, prepared.passes, request, tolerance)
 
 
 def _subject(serving: Model, target: str, path: Path, request: Request) -> Subject:
@@ -95,13 +90,3 @@ def _subject(serving: Model, target: str, path: Path, request: Request) -> Subje
         )
     with subject_of(path, request) as subject:
         return subject
-
-
-def _doubled(signature: Signature, request: Request) -> Request | None:
-    """A converter may bake in a batch of one, which the user's single row would not show."""
-    feeds = checked_feeds(signature, request.inputs or {})
-    free = [key for key in feeds if (signature.inputs[key].shape or (1,))[0] is None]
-    if not free or any(len(feeds[key]) != 1 for key in free):
-        return None
-    doubled = {key: np.concatenate([feeds[key]] * 2) for key in free}
-    return dataclasses.replace(request, inputs=feeds | doubled)

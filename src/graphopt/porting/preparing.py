@@ -1,11 +1,12 @@
 """The passes that each target needs, and those that make it faster."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.formats.model import Model
 from graphopt.ir import Shape
+from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.passes import find_pass, no_xla
 from graphopt.passes.dense.activations import drop_softmax_shift
@@ -21,7 +22,7 @@ from graphopt.rewriting.context import Settings
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.registry import Pass
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 
 
 def _spell_layers(context: PassContext) -> None:
@@ -74,7 +75,8 @@ class Prepared:
     model: Model
     """A serving graph."""
     passes: list[PassReport]
-    notes: list[str]
+    caveats: list[Caveat]
+    notes: list[str] = field(default_factory=list)
 
 
 def prepare(
@@ -84,25 +86,24 @@ def prepare(
     shapes: Mapping[str, Shape],
     extra: Sequence[PassSpec] = (),
     tuned: bool = True,
+    records_regions: bool = False,
 ) -> Prepared:
     """`model` stays as it is. The `extra` passes run after the target's own speed passes."""
     request.progress("Freezing the signature")
     signature = select_signature(model.program, request.signature)
-    frozen, notes = serving.serving_model(model, signature, shapes)
+    frozen, freezing = serving.serving_model(model, signature, shapes)
     plan = _PLANS[target]
     before = [*plan.first.split(), *(plan.speed.split() if tuned else ())]
-    reports = []
+    reports, settings = [freezing], Settings(records_regions=records_regions)
     for spec in [*map(PassSpec.parse, before), *extra, *map(PassSpec.parse, plan.last.split())]:
         request.progress(f"Applying {spec.name}")
         definition = _definition(spec.name)
         options = definition.bind(spec.options)
-        reports.append(
-            run_pass(frozen.program, definition, options, Settings(records_regions=False))
-        )
+        reports.append(run_pass(frozen.program, definition, options, settings))
         if reports[-1].applied_sites:
             serving.tidy(frozen.program)
     serving.record_shapes(frozen.program)
-    return Prepared(frozen, reports, notes)
+    return Prepared(frozen, reports, recorded_caveats(reports))
 
 
 def _definition(name: str) -> Pass:

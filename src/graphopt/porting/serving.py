@@ -37,13 +37,16 @@ _SCALARS_HAVE_SHAPES = 22
 
 def serving_model(
     model: Model, signature: Signature, shapes: Mapping[str, Shape]
-) -> tuple[Model, list[str]]:
-    """Also returns notes on what was left out. `shapes` narrow the inputs, by key."""
+) -> tuple[Model, PassReport]:
+    """The report has a caveat on what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
     context = analysing(program)
     written = context.weights.written
-    notes = _drop_side_effects(program)
+    if dropped := _drop_side_effects(program):
+        context.caveat(
+            "skipped-checks", f"{dropped} assertion or print op(s) are left out of the result."
+        )
     context.refresh()
     for graph in context.facts.calls.bottom_up:
         if graph in _served(program):
@@ -59,7 +62,7 @@ def serving_model(
     serving = dataclasses.replace(
         model, format=Format.GRAPH_DEF, is_text=False, programs=[program], selected=0
     )
-    return serving, notes
+    return serving, context.report
 
 
 def signature_of(program: Program) -> Signature:
@@ -174,7 +177,8 @@ def _drop_annotations(graph: Graph) -> None:
             graph.header.ClearField(field)
 
 
-def _drop_side_effects(program: Program) -> list[str]:
+def _drop_side_effects(program: Program) -> int:
+    """Returns how many checks went."""
     served = _served(program)
     live = ancestors(_ends(program))
     checks = [n for g in served for n in g.find(*_CHECKS) if g.is_function or n in live]
@@ -188,8 +192,7 @@ def _drop_side_effects(program: Program) -> list[str]:
             for before in node.control_inputs:
                 graph.remove_control(before, node)
     _drop_unused(program)
-    dropped = sum(node not in node.graph for node in checks)
-    return [f"{dropped} assertion or print op(s) are left out of the result."] if dropped else []
+    return sum(node not in node.graph for node in checks)
 
 
 def _inline(context: PassContext, graph: Graph) -> None:

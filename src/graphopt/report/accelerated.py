@@ -23,6 +23,7 @@ def accelerated_text(fast: Accelerated) -> Iterator[RenderableType]:
     if fast.speed_up is not None:
         verdict = describe(fast.speed_up) if fast.passes else "none; the original is the fastest"
         yield text.line(f"Speed-up: {verdict}", "bold")
+    yield from (text.warning(caveat.text) for caveat in fast.caveats)
     if fast.verification is None:
         yield text.line("Not verified.")
     else:

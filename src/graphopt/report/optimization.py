@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from graphopt.api.optimizing import OptimizeResult
 from graphopt.report import text
 from graphopt.report.benchmark import describe, speed_up_json
+from graphopt.report.passes import caveats_json
 from graphopt.report.verification import verification_json, verification_text
 from graphopt.tune.outcome import TENSORFLOW, Trial
 
@@ -62,5 +63,6 @@ def optimization_json(result: OptimizeResult) -> dict[str, Any]:
         "untried": result.untried,
         "elapsed_seconds": result.elapsed_seconds,
         "warnings": result.warnings,
+        "caveats": caveats_json(result.caveats),
         "verification": verification_json(result.verification),
     }

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from graphopt.report.text import line
 from graphopt.rewriting.registry import Pass
-from graphopt.rewriting.results import PassReport, Site, count_sites
+from graphopt.rewriting.results import Caveat, PassReport, Site, count_sites
 
 _MAX_REASONS = 6
 
@@ -68,7 +68,12 @@ def pass_json(report: PassReport) -> dict[str, Any]:
         "applied_sites": [dataclasses.asdict(site) for site in report.applied_sites],
         "declined_sites": [dataclasses.asdict(site) for site in report.declined_sites],
         "notes": report.notes,
+        "caveats": caveats_json(report.caveats),
     }
+
+
+def caveats_json(caveats: Sequence[Caveat]) -> list[dict[str, str]]:
+    return [dataclasses.asdict(caveat) for caveat in caveats]
 
 
 def _by_detail(sites: list[Site]) -> list[tuple[str, list[Site]]]:

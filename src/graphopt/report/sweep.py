@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from graphopt.report import text
 from graphopt.report.benchmark import speed_up_json
-from graphopt.report.passes import pass_json
+from graphopt.report.passes import caveats_json, pass_json
 from graphopt.tune.sweeping import Sweep, Variant
 
 _HEADINGS = ["Variant", "Applied", "Parameters", "Latency", "Speed-up", "Drift"]
@@ -28,7 +28,8 @@ def sweep_text(result: Sweep) -> Iterator[RenderableType]:
     )
     notes: dict[str, list[str]] = {}
     for variant in result.variants:
-        for note in (note for report in variant.passes for note in report.notes):
+        remarks = [note for report in variant.passes for note in report.notes]
+        for note in [*remarks, *(caveat.text for caveat in variant.caveats)]:
             notes.setdefault(note, []).append(variant.label)
     yield from (text.line(f"{', '.join(labels)}: {note}") for note, labels in notes.items())
     for variant in result.variants:
@@ -64,4 +65,5 @@ def _variant_json(variant: Variant) -> dict[str, Any]:
         **{field.name: getattr(variant, field.name) for field in dataclasses.fields(variant)},
         "passes": [pass_json(report) for report in variant.passes],
         "speed_up": speed_up_json(variant.speed_up),
+        "caveats": caveats_json(variant.caveats),
     }

@@ -1,12 +1,14 @@
 """Building blocks of terminal output. Users' text never passes through rich's markup."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from graphopt.ir.types import format_shape
+from graphopt.ir.types import format_shapes
+
+shapes = format_shapes
 
 
 def line(text: str, style: str = "") -> Text:
@@ -44,7 +46,3 @@ def size(count: float) -> str:
             return f"{count:.0f} {unit}"
         count /= 1024
     return f"{count:.2f} GiB"
-
-
-def shapes(by_name: Mapping[str, tuple[int, ...]]) -> str:
-    return ", ".join(f"{name} {format_shape(shape)}" for name, shape in by_name.items())

@@ -15,25 +15,48 @@ _MAX_FAILURES = 8
 
 
 def verification_text(result: Verification) -> Iterator[RenderableType]:
-    generated = {text.shapes(c.shapes): None for c in result.comparisons if c.generated}
-    if generated:
-        yield text.line(f"Generated inputs, with assumed shapes: {'; '.join(generated)}")
+    own = {text.shapes(c.shapes): None for c in result.comparisons if c.generated and not c.probe}
+    if own:
+        yield text.line(f"Generated inputs, with assumed shapes: {'; '.join(own)}")
     yield from map(text.warning, result.warnings)
     if not result.ok:
         yield text.line("Verification failed.", "bold red")
         yield from (text.line(f"  {failure}") for failure in result.failures[:_MAX_FAILURES])
+        yield text.line(f"  {result.next_step}")
         return
     loaders = " and ".join({comparison.runtime: None for comparison in result.comparisons})
+    settings = {comparison.onednn for comparison in result.comparisons}
+    loaders += "; oneDNN on and off" if {True, False} <= settings else ""
     has_gradients = any(found.name.startswith(GRADIENT) for found in result.differences)
     what = "outputs and gradients" if has_gradients else "outputs"
     verdict = f"Drift: {what} move by" if result.drift_expected else f"Verified: {what} agree to"
     if result.comparisons:
         yield text.line(f"{verdict} {result.max_error:.2g} of their scale ({loaders}).", "green")
-    checked = sum(check.difference is not None for check in result.regions)
-    if result.regions:
-        unchecked = len(result.regions) - checked
-        rest = f"; {unchecked} could not run on them" if unchecked else ""
-        yield text.line(f"{checked} kind(s) of rewritten region agree on random inputs{rest}.")
+    yield from (text.line(f"  {line}") for line in _coverage(result))
+
+
+def _coverage(result: Verification) -> Iterator[str]:
+    probes = [c for c in result.comparisons if c.probe]
+    if sizes := [c.shapes for c in probes if c.probe.endswith("sizes")]:
+        yield f"Also checked at {_sizes(sizes, result.comparisons[0].shapes)}."
+    if result.rejected_shapes:
+        yield f"Both reject {_sizes(result.rejected_shapes, result.comparisons[0].shapes)}."
+    if values := dict.fromkeys(c.probe for c in probes if not c.probe.endswith("sizes")):
+        yield f"Also checked with {', '.join(values)}."
+    if checked := sum(check.difference is not None for check in result.regions):
+        yield f"{checked} kind(s) of rewritten region agree on random inputs."
+    if result.unchecked_sites:
+        yield f"{result.unchecked_sites} rewritten site(s) had no region check."
+    yield from (f"Not checked: {gap}." for gap in result.unchecked)
+
+
+def _sizes(calls: list[dict[str, tuple[int, ...]]], first: dict[str, tuple[int, ...]]) -> str:
+    """Of the inputs that changed, one stands for all that have its shape."""
+    described: dict[str, None] = {}
+    for shapes in calls:
+        changed = {s: n for n, s in reversed(shapes.items()) if s != first.get(n)}
+        described[text.shapes({n: s for s, n in reversed(changed.items())})] = None
+    return "; ".join(described)
 
 
 def verification_json(result: Verification) -> dict[str, Any]:
@@ -43,6 +66,10 @@ def verification_json(result: Verification) -> dict[str, Any]:
         "drift_expected": result.drift_expected,
         "failures": result.failures,
         "warnings": result.warnings,
+        "next_step": result.next_step,
+        "rejected_shapes": result.rejected_shapes,
+        "unchecked": result.unchecked,
+        "unchecked_sites": result.unchecked_sites,
         "first_difference": _difference(result.first_difference),
         "comparisons": [
             {**dataclasses.asdict(c), "outputs": [_difference(output) for output in c.outputs]}

@@ -68,10 +68,12 @@ def _rewrite_node(
             if doomed is None:
                 rw.roll_back()
                 continue
-            if rule.checked and context.settings.records_regions:
-                regions.record(rw, rule.name)
+            is_recorded = rule.checked and context.settings.records_regions
+            region = regions.record(rw, rule.name) if is_recorded else None
             sketches.record(rw, rule.name, doomed)
             context.applied(node, rule.name)
+            if region is not None:
+                region.stands_for.append(context.report.applied_sites[-1])
             return commit.commit(rw, doomed)
     return None
 

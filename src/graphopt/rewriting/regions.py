@@ -1,14 +1,15 @@
 """Cuts a rewritten piece and its original out of the graph, for verification to compare."""
 
 import hashlib
+from collections.abc import Iterable
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import attr_key
-from graphopt.analysis.fact import Fact, factored
+from graphopt.analysis.fact import Dim, Entry, factored
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
 from graphopt.ir.traversal import post_order
-from graphopt.rewriting.results import Region, RegionInput
+from graphopt.rewriting.results import Region, RegionInput, Size
 from graphopt.rewriting.rewriter import Rewriter
 
 _MAX_REGIONS_PER_RULE = 48
@@ -28,17 +29,15 @@ class RegionRecorder:
     """Keeps one region for each kind of site, since a model repeats its layers."""
 
     def __init__(self) -> None:
-        self._kinds: dict[str, set[str]] = {}
+        self._by_kind: dict[str, dict[str, Region | None]] = {}
 
-    def record(self, rw: Rewriter, rule_name: str) -> None:
-        kinds = self._kinds.setdefault(rule_name, set())
-        if len(kinds) >= _MAX_REGIONS_PER_RULE:
-            return
-        kind = site_kind(rw, rule_name)
-        if kind not in kinds:
-            kinds.add(kind)
-            if (region := _cut_out(rw, rule_name, kind)) is not None:
-                rw.context.report.regions.append(region)
+    def record(self, rw: Rewriter, rule_name: str) -> Region | None:
+        """Returns the region that stands for this site, if there is one."""
+        regions, kind = self._by_kind.setdefault(rule_name, {}), site_kind(rw, rule_name)
+        if kind not in regions and len(regions) < _MAX_REGIONS_PER_RULE:
+            regions[kind] = region = _cut_out(rw, rule_name, kind)
+            rw.context.report.regions += [region] if region else []
+        return regions.get(kind)
 
 
 def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
@@ -71,14 +70,16 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
     inputs: dict[str, RegionInput] = {}
     twins: dict[Value, Value] = {}
     copies: dict[Node, Node] = {}
+    symbols: dict[Dim, int] = {}
     for value in values:
         if not is_inside(value):
             fact, dtype = rw.fact(value), value.dtype or ""
             attrs = {"dtype": dtype, "shape": fact.shape}
             source = graph.add("Placeholder", f"input_{len(inputs)}", attrs=attrs)
             array, example = rw.weights_read.get(value), rw.context.example_shape(value)
+            sizes, entries = (_products(each, symbols) for each in (fact.sizes, fact.entries))
             inputs[source.name] = RegionInput(
-                dtype, fact.detached(), array, example, _products(fact)
+                dtype, fact.detached(), array, example, sizes, entries
             )
             twins[value] = source.output()
             continue
@@ -89,9 +90,14 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
     return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after, kind)
 
 
-def _products(fact: Fact) -> tuple[tuple[int, int], ...]:
-    found = (factored([size]) for size in fact.sizes or ())
-    return tuple((1, 1) if each is None else (each[0], each[1].total()) for each in found)
+def _products(entries: Iterable[Entry] | None, symbols: dict[Dim, int]) -> tuple[Size, ...]:
+    """Sizes that the rule knew to be equal get one symbol, whichever input has them."""
+    return tuple(
+        Size(1, (0,))
+        if found is None
+        else Size(found[0], tuple(symbols.setdefault(d, len(symbols)) for d in found[1].elements()))
+        for found in (factored([entry]) for entry in entries or ())
+    )
 
 
 def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:

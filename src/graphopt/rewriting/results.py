@@ -32,6 +32,13 @@ class Site:
     """How many places of the signature run it; 0 when only other entry points do."""
 
 
+class Size(NamedTuple):
+    """A number, times some of a region's dynamic sizes."""
+
+    factor: int
+    symbols: tuple[int, ...] = ()
+
+
 class RegionInput(NamedTuple):
     dtype: str
     fact: Fact
@@ -39,8 +46,9 @@ class RegionInput(NamedTuple):
     """The value that the rule relied on."""
     example_shape: Shape = None
     """Its shape on the example inputs, where the settings have any."""
-    products: tuple[tuple[int, int], ...] = ()
-    """Each size as a number, times how many of the model's dynamic sizes."""
+    sizes: tuple[Size, ...] = ()
+    entries: tuple[Size, ...] = ()
+    """Its elements, if it is a vector of sizes."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class Region:
     after: list[Value]
     kind: str = ""
     """What a pass's `skip_sites` option names it by."""
+    stands_for: list[Site] = field(default_factory=list)
+    """The applied sites of its kind."""
 
 
 class SketchNode(NamedTuple):

@@ -1,4 +1,4 @@
-"""Applies a sequence of passes to a model, and checks what they did."""
+"""Applies a sequence of passes to a model."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -6,13 +6,8 @@ from typing import Any, TypeAlias
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
-from graphopt.measure.compare import TOLERANCE
 from graphopt.measure.observe import observer
-from graphopt.measure.regions import check_region
 from graphopt.measure.request import Request
-from graphopt.measure.subject import Subject
-from graphopt.measure.verification import Verification, VerificationError
-from graphopt.measure.verify import verify_subjects
 from graphopt.passes import find_pass
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.options import PassSpec
@@ -77,28 +72,3 @@ def _suits_every_meta_graph(definition: Pass) -> bool:
     """Another MetaGraph may be the one that trains, and has inputs of its own."""
     is_neutral = (definition.fidelity, definition.use) == ("exact", "trainable")
     return is_neutral and not definition.changes_signature
-
-
-def verify_rewrite(
-    reference: Subject,
-    candidate: Subject,
-    reports: list[PassReport],
-    request: Request,
-    tolerance: float | None,
-) -> Verification:
-    """Compares the outputs and each rewritten region. Raises VerificationError."""
-    drifts = any(report.fidelity != "exact" and report.applied_sites for report in reports)
-    # A tolerance given for an inexact pass is a limit on its drift.
-    verification = verify_subjects(
-        reference, candidate, request, tolerance, drift_expected=drifts and tolerance is None
-    )
-    request.progress("Comparing the rewritten regions")
-    verification.regions = [
-        check_region(region, max(tolerance or 0, TOLERANCE))
-        for report in reports
-        if report.fidelity == "exact"
-        for region in report.regions
-    ]
-    if not verification.ok:
-        raise VerificationError(verification, reports)
-    return verification

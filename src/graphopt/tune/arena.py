@@ -124,7 +124,7 @@ class Arena:
         is_crawling = max(each.latency_seconds for each in pair) > _CRAWLING_SECONDS
         if is_crawling and max(ratio, 1 / ratio) > _BEYOND_DOUBT:
             return SpeedUp(ratio, ratio, ratio)
-        self._ready(pair)
+        self.ready(pair)
         if holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS:
             glance = SpeedUp.of(*self.race(pair, 0, rounds=2))
             if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
@@ -140,7 +140,7 @@ class Arena:
         self, entrants: Sequence[Entrant], seconds: float, rounds: int = _MIN_ROUNDS
     ) -> list[list[float]]:
         """Each entrant's cost per call in each round, its share of the warm-up included."""
-        self._ready(entrants)
+        self.ready(entrants)
         timed = interleave([partial(self._time, e) for e in entrants], seconds, rounds)
         for entrant, times in zip(entrants, timed, strict=True):
             entrant.latency_seconds = statistics.median(times)
@@ -153,7 +153,7 @@ class Arena:
     def _cost(self, entrant: Entrant, seconds: float) -> float:
         return seconds + entrant.overhead_per_call(self.workload)
 
-    def _ready(self, entrants: Sequence[Entrant]) -> None:
+    def ready(self, entrants: Sequence[Entrant]) -> None:
         for entrant in entrants:
             if entrant not in self._loaded or not self._worker.is_alive:
                 self.enter(entrant)

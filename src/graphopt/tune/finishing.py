@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from graphopt.errors import CheckError, RunError
+from graphopt.measure import hosts
+from graphopt.measure.evidence import verify_rewrite
 from graphopt.measure.paired import SpeedUp
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.verification import Verification
-from graphopt.tune.applying import verify_rewrite
 from graphopt.tune.arena import Arena, Entrant
 from graphopt.tune.candidates import Candidate
 from graphopt.tune.outcome import TENSORFLOW, Goal, Trial
@@ -42,6 +43,7 @@ def find_fastest(
     with contextlib.closing(search.workshop):
         search.run()
         arena.close()
+        hosts.warm_up()
         yield _finish(search, request, goal, schedule)
 
 
@@ -49,12 +51,16 @@ def _finish(search: Search, request: Request, goal: Goal, schedule: Schedule) ->
     may_keep_original = TENSORFLOW in goal.targets
     least = _WORTHWHILE if may_keep_original else 0
     finalists = [c for c in search.finalists if c.target in goal.targets and c.speed_up > least]
-    for candidate in sorted(finalists, key=lambda c: -c.speed_up):
+    finalists.sort(key=lambda candidate: candidate.speed_up)
+    while finalists:
+        candidate = finalists.pop()
         passes = " ".join(candidate.variant.key) or "no rewrites"
         try:
             finding = _confirmed(search, candidate, request, goal, schedule)
         except (CheckError, RunError) as error:
             search.record(Trial(passes, "dropped", candidate.target, reason=str(error)))
+            if not may_keep_original and not finalists:
+                finalists += _pinned(search, candidate, error)
             continue
         if finding.speed_up.ratio > least:
             return finding
@@ -72,6 +78,13 @@ def _finish(search: Search, request: Request, goal: Goal, schedule: Schedule) ->
     return Finding(search.stock, verification, SpeedUp(1.0, 1.0, 1.0), search)
 
 
+def _pinned(search: Search, failed: Candidate, error: Exception) -> list[Candidate]:
+    if search.workshop.pin(failed.target, error):
+        with contextlib.suppress(CheckError):  # The first failure is the one to report.
+            return [search.workshop.write(failed.variant, failed.target, None)]
+    return []
+
+
 def _confirmed(
     search: Search, winner: Candidate, request: Request, goal: Goal, schedule: Schedule
 ) -> Finding:
@@ -81,9 +94,8 @@ def _confirmed(
         # Loading and compiling use one core, so they overlap well with the verification.
         fresh.workload = search.workload
         loading = pool.submit(_enter_all, fresh, entrants)
-        reports = list(winner.variant.reports)
         verification = verify_rewrite(
-            stock.subject, winner.subject, reports, request, goal.tolerance
+            stock.subject, winner.subject, winner.reports, request, goal.tolerance
         )
         request.progress("Confirming the gain in a fresh process")
         loading.result()

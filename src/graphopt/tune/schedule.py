@@ -8,7 +8,7 @@ from graphopt.tune.candidates import Candidate
 _OVERRUN = 0.1
 """The share of the budget that finishing a better candidate may add."""
 _CONFIRM_SECONDS = 5.0
-_FIXED_SECONDS = 5.0
+_FIXED_SECONDS = 8.0
 _LONGEST_CONVERSION_SECONDS = 900.0
 
 

@@ -12,12 +12,13 @@ from typing import TypeVar
 from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError
-from graphopt.measure.gradients import compare_results
+from graphopt.measure import noise
+from graphopt.measure.judging import Judge
 from graphopt.measure.paired import SpeedUp
 from graphopt.measure.randomness import random_source
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
-from graphopt.measure.verify import default_tolerance
+from graphopt.measure.yardsticks import Yardsticks
 from graphopt.rewriting.options import PassSpec
 from graphopt.runtimes import Arrays
 from graphopt.runtimes.runner import summarise
@@ -33,6 +34,8 @@ from graphopt.tune.variants import Variant, VariantBuilder
 
 T = TypeVar("T")
 
+# Rounding may tip a few integers over. The final verification tells whether that is the cause.
+_TIPPED_SHARE = 0.01
 _MIN_GAIN = 1.015
 # How far behind the best runtime another may be and still be worth tuning.
 _WITHIN_REACH = 0.7
@@ -66,8 +69,7 @@ class Search:
         example = {signature.inputs[name].tensor: Fact(a.shape) for name, a in feeds.items()}
         self._sites = SiteSelector(arena, self._variants, example)
         self._is_random = random_source(original.model.program, signature) is not None
-        own_tolerance = default_tolerance(original, signature)
-        self.tolerance = own_tolerance if goal.tolerance is None else goal.tolerance
+        self._yardsticks = Yardsticks(original.model.program, signature, goal.tolerance)
         self.workshop = Workshop(
             original, request, self.baseline.entrant.target.runtime, goal.file_stem
         )
@@ -115,6 +117,11 @@ class Search:
                 found = self._challenge(change, opponent, passes_of(plan), lane.target, True)
                 lane.holder, lane.plan = found or self.stock, plan
                 return
+        if self._goal.targets == (lane.target,) and self.workshop.pin(
+            lane.target, self.trials[0].reason
+        ):
+            self._seen.clear()
+            self._open(lane)
 
     def _open_moves(self) -> Iterator[tuple[float, _Lane, Move]]:
         for lane in self._lanes:
@@ -246,10 +253,18 @@ class Search:
     def _check(self, actual: list[Arrays]) -> None:
         if self._is_random:
             return  # Only the final verification can fix the seeds.
-        for expected, found in zip(self.baseline.expected, actual, strict=True):
-            for difference in compare_results(expected, found, self.tolerance):
-                if not difference.agrees:
+        calls = zip(self.workload.feeds, self.baseline.expected, actual, strict=True)
+        for feeds, expected, found in calls:
+            judge = Judge(expected, self._yardsticks.coarse)
+            for difference in judge.with_noise(found, self._under_noise(feeds)):
+                is_close = not difference.tolerance and difference.error <= _TIPPED_SHARE
+                if not difference.agrees and not is_close:
                     raise CheckError(f"It failed verification. Output {difference}")
+
+    def _under_noise(self, feeds: Arrays) -> Iterator[Arrays]:
+        self._arena.ready([self.stock.entrant])
+        for turn in range(noise.TURNS):
+            yield self._arena.run(self.stock.entrant, noise.shaken_feeds(feeds, turn))[1]
 
     def _shares(self, lane: _Lane) -> dict[str, float]:
         if lane.shares is None:

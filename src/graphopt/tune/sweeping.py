@@ -12,6 +12,7 @@ from graphopt.analysis.parameter_count import parameter_count
 from graphopt.display import Displayed
 from graphopt.errors import RunError
 from graphopt.measure.bench import SECONDS_PER_MODEL, bench_subjects
+from graphopt.measure.caveats import caveats_of
 from graphopt.measure.compare import compare
 from graphopt.measure.observe import example_count, examples
 from graphopt.measure.paired import SpeedUp
@@ -19,8 +20,9 @@ from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler, checked_feeds
 from graphopt.measure.subject import Subject, stored
+from graphopt.measure.verdicts import Terms
 from graphopt.measure.verify import verify_subjects
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.runtimes import Arrays, opened
 from graphopt.tune.applying import apply_steps
 from graphopt.tune.grid import GridPoint
@@ -42,6 +44,7 @@ class Variant:
     drift: float | None = None
     """The largest change in any output, as a share of that output's scale."""
     failure: str | None = None
+    caveats: list[Caveat] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -113,6 +116,7 @@ def _build(
     variant, model = Variant(point.values, 0), original.model.copy()
     request.progress(f"Building {variant.label}")
     variant.passes = apply_steps(model, point.steps, request, records_regions=False)
+    variant.caveats = caveats_of(model, variant.passes)
     subject = stack.enter_context(stored(model, request.train))
     variant.parameters = parameter_count(model.program, subject.signature(request.signature))
     return variant, dataclasses.replace(subject, label=variant.label)
@@ -141,8 +145,7 @@ class _Drift:
 
 def _judge(variant: Variant, subject: Subject, drift: _Drift, request: Request) -> None:
     request.progress(f"Checking {variant.label}")
-    drifts = any(report.fidelity != "exact" and report.applied_sites for report in variant.passes)
-    verification = verify_subjects(drift.original, subject, request, drift_expected=drifts)
+    verification = verify_subjects(drift.original, subject, request, Terms.after(variant.passes))
     variant.failure = next(iter(verification.failures), None)
     if not verification.problems:
         try:

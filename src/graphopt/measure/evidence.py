@@ -1,0 +1,29 @@
+"""The one check of everything that passes have made, in TensorFlow or converted."""
+
+from collections.abc import Sequence
+
+from graphopt.measure import hosts
+from graphopt.measure.regions import check_regions
+from graphopt.measure.request import Request
+from graphopt.measure.subject import Subject
+from graphopt.measure.verdicts import Terms
+from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.verify import verify_subjects
+from graphopt.rewriting.results import PassReport
+
+
+def verify_rewrite(
+    reference: Subject,
+    candidate: Subject,
+    reports: Sequence[PassReport],
+    request: Request,
+    tolerance: float | None,
+) -> Verification:
+    """Compares the outputs and each rewritten region. Raises VerificationError."""
+    result = verify_subjects(reference, candidate, request, Terms.after(reports, tolerance))
+    request.progress("Comparing the rewritten regions")
+    with hosts.borrowed() as workers:
+        result.regions, result.unchecked_sites = check_regions(reports, tolerance, workers)
+    if not result.ok:
+        raise VerificationError(result, reports)
+    return result

@@ -1,0 +1,92 @@
+"""The other sizes at which to call a model, chosen by what it has accepted so far."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+_MODERATE = 64
+_CHEAP_TO_MULTIPLY = 128 * 128
+_MAX_ALONE = 8
+
+
+class Axis(NamedTuple):
+    input: str
+    position: int
+    size: int
+
+
+Groups: TypeAlias = list[list[Axis]]
+"""The axes of a group change together."""
+
+
+def try_sizes(
+    shapes: Shapes, free: Sequence[Axis], accepts: Callable[[Shapes, bool], bool]
+) -> list[Axis]:
+    """Calls `accepts` with new shapes, and whether they are tiny. Returns the axes that never
+    changed in an accepted call."""
+    verdicts = {tuple(shapes.values()): True}
+    changed: set[Axis] = set()
+
+    def attempt(groups: Groups, sizes: Iterable[int], is_tiny: bool = False) -> bool:
+        chosen = {axis: size for group, size in zip(groups, sizes, strict=False) for axis in group}
+        new = _resized(shapes, chosen)
+        key = tuple(new.values())
+        if key not in verdicts:
+            verdicts[key] = accepts(new, is_tiny)
+        if verdicts[key]:
+            changed.update(axis for axis, size in chosen.items() if size != axis.size)
+        return verdicts[key]
+
+    batches = _grouped([axis for axis in free if not axis.position], lambda axis: axis.size)
+    inner = [axis for axis in free if axis.position]
+    by_place = _grouped(inner, lambda axis: (axis.position, axis.size))
+    by_size = _grouped(inner, lambda axis: axis.size)
+    # Which axes must be equal is not declared: ids and their mask are, two sentences need not be.
+    for groups in ([[axis] for axis in inner], by_place, by_size):
+        if attempt(batches + groups, [*_odd(batches, 2), *_odd(groups, _MODERATE)]):
+            break
+    if inner:
+        attempt(batches + by_place, _multiples(batches, by_place))
+        attempt(batches + by_place, [*[2] * len(batches), *range(2, 2 + len(by_place))], True)
+    attempt(batches + by_place, itertools.repeat(1), bool(inner))
+    for group in (batches + by_place + by_size)[:_MAX_ALONE]:
+        size = group[0].size
+        for other in (size + 1 | 1, max(size // 2, 1), 2 * size):
+            if not changed.issuperset(group):
+                attempt([group], [other])
+    return [axis for axis in free if axis not in changed]
+
+
+def _grouped(axes: Iterable[Axis], key: Callable[[Axis], Hashable]) -> Groups:
+    groups: dict[Hashable, list[Axis]] = {}
+    for axis in axes:
+        groups.setdefault(key(axis), []).append(axis)
+    return list(groups.values())
+
+
+def _odd(groups: Groups, cap: int) -> list[int]:
+    """Unequal to each other, and near the old sizes unless those are large."""
+    sizes: list[int] = []
+    for old in (group[0].size for group in groups):
+        odd = itertools.count(max(min(old, cap), 2) | 1, 2)
+        sizes.append(next(size for size in odd if size != old and size not in sizes))
+    return sizes
+
+
+def _multiples(batches: Groups, inner: Groups) -> list[int]:
+    """A U-Net takes no odd size. And a Reshape to -1 takes these, rightly or not."""
+    first, *others = [group[0].size for group in inner]
+    if math.prod([first, *others]) > _CHEAP_TO_MULTIPLY:
+        return [*[2] * len(batches), first // 2, *others]
+    rows = [min(group[0].size, 2) for group in batches]
+    return [*rows, 2 * first, *(3 * size for size in others[:1]), *others[1:]]
+
+
+def _resized(shapes: Shapes, chosen: Mapping[Axis, int]) -> Shapes:
+    return {
+        name: tuple(chosen.get(Axis(name, index, size), size) for index, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
