@@ -32,7 +32,11 @@ def with_flags(entry: Entry, first: Program, second: Program) -> Entry:
     pair = entry.pair
     defaults = _defaults(first, pair.reference)
     if not first.signatures:
-        shared = [name for name in defaults if name in second.main.fed]
+        shared = [
+            name
+            for name in defaults
+            if name in second.main.fed and second.main[name].output().readers
+        ]
         optional = {name: TensorRef(f"{name}:0", "bool", ()) for name in shared}
         reference, candidate = (
             dataclasses.replace(side, inputs={**optional, **side.inputs})

@@ -9,7 +9,7 @@ from graphopt.measure.subject import Subject
 from graphopt.measure.verdicts import Terms
 from graphopt.measure.verification import Verification, VerificationError
 from graphopt.measure.verify import verify_subjects
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 
 
 def verify_rewrite(
@@ -18,9 +18,14 @@ def verify_rewrite(
     reports: Sequence[PassReport],
     request: Request,
     tolerance: float | None,
+    caveats: Sequence[Caveat] = (),
 ) -> Verification:
-    """Compares the outputs and each rewritten region. Raises VerificationError."""
-    result = verify_subjects(reference, candidate, request, Terms.after(reports, tolerance))
+    """Compares the outputs and each rewritten region. Raises VerificationError.
+
+    `caveats` are those beside the passes' own.
+    """
+    terms = Terms.after(reports, tolerance, caveats)
+    result = verify_subjects(reference, candidate, request, terms)
     request.progress("Comparing the rewritten regions")
     with hosts.borrowed() as workers:
         result.regions, result.unchecked_sites = check_regions(reports, tolerance, workers)

@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from graphopt.errors import RunError
 from graphopt.ir import Program
+from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.compare import Difference, Yardstick
 from graphopt.measure.judging import Judge
 from graphopt.measure.original import Original
@@ -17,9 +18,10 @@ from graphopt.measure.recording import Call, Lane, Outcome
 from graphopt.measure.verification import Comparison, Verification, describe_call
 from graphopt.measure.worker import WorkerDiedError
 from graphopt.measure.yardsticks import Yardsticks
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.runtimes import Arrays
 
+_MEANINGLESS = 0.05
 # What TensorFlow's kernels say of values, as opposed to shapes.
 _ABOUT_VALUES = re.compile(
     r"assertion failed|is not in|does not index|out of range|seq_lens|Tensor had", re.IGNORECASE
@@ -39,9 +41,14 @@ class Terms:
     """One of the two runs outside TensorFlow."""
 
     @classmethod
-    def after(cls, reports: Sequence[PassReport], tolerance: float | None = None) -> "Terms":
+    def after(
+        cls,
+        reports: Sequence[PassReport],
+        tolerance: float | None = None,
+        caveats: Sequence[Caveat] = (),
+    ) -> "Terms":
         is_inexact = any(r.fidelity != "exact" and r.applied_sites for r in reports)
-        kinds = {caveat.kind for report in reports for caveat in report.caveats}
+        kinds = {caveat.kind for caveat in (*recorded_caveats(reports), *caveats)}
         return cls(tolerance, is_inexact, "skipped-checks" in kinds)
 
     @property
@@ -100,12 +107,13 @@ class Verdicts:
             )
         else:
             self._add_problem(
-                f"The result answers a call that the original rejects{place}.", refusal
+                f"The result answers a call that the original rejects{place}. The original says:",
+                refusal,
             )
 
     def _add_problem(self, headline: str, error: RunError) -> None:
         """One example of each kind is enough."""
-        kind = headline.partition(" (")[0].rstrip(".")
+        kind = re.split(r" \(|\.", headline)[0]
         if not any(problem.startswith(kind) for problem in self._result.problems):
             self._result.problems.append(f"{headline} {error}.")
 
@@ -122,9 +130,12 @@ class Verdicts:
                 again = dataclasses.replace(judge, expected=alike)(actual)
                 found = again if _agree(again) else found
         found = [each for each in found if each.agrees or not self._is_undecidable(call, each)]
-        for each in found:
-            if each.agrees and each.detail and call.kind is Kind.OWN:
-                _add_once(self._result.warnings, f"The output {each}.")
+        for each in (each for each in found if each.agrees and each.detail):
+            if call.kind is Kind.OWN:
+                _add_once(self._result.warnings, f"The output {each.name} {each.detail}.")
+            elif each.error > _MEANINGLESS:
+                gap = f"{each.name} with {call.kind}, where rounding alone moves the original far"
+                _add_once(self._result.unchecked, gap)
         name, runtime = call.pair.reference.name, lane.target.runtime
         self._result.comparisons.append(
             Comparison(name, runtime, call.shapes, call.generated, found, call.kind, _onednn(lane))

@@ -99,14 +99,12 @@ class Verification(Displayed):
 
     @property
     def _wrong_outputs(self) -> list[tuple[Comparison, Difference]]:
-        """Those on the user's own inputs first, and then the worst first."""
-        wrong = [
+        return [
             (call, found)
             for call in self.comparisons
             for found in call.outputs
             if not found.agrees and not (self.drift_expected and found.error < float("inf"))
         ]
-        return sorted(wrong, key=lambda pair: (bool(pair[0].probe), -pair[1].error))
 
 
 def describe_call(probe: str, shapes: dict[str, tuple[int, ...]]) -> str:

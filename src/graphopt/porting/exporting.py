@@ -78,7 +78,7 @@ def _verified(
         request, signature=original.signature(request.signature).name or None
     )
     result = _subject(prepared.model, target, path, request)
-    return verify_rewrite(original, result, prepared.passes, request, tolerance)
+    return verify_rewrite(original, result, prepared.passes, request, tolerance, prepared.caveats)
 
 
 def _subject(serving: Model, target: str, path: Path, request: Request) -> Subject:

@@ -91,10 +91,10 @@ def prepare(
     """`model` stays as it is. The `extra` passes run after the target's own speed passes."""
     request.progress("Freezing the signature")
     signature = select_signature(model.program, request.signature)
-    frozen, freezing = serving.serving_model(model, signature, shapes)
+    frozen, caveats = serving.serving_model(model, signature, shapes)
     plan = _PLANS[target]
     before = [*plan.first.split(), *(plan.speed.split() if tuned else ())]
-    reports, settings = [freezing], Settings(records_regions=records_regions)
+    reports, settings = [], Settings(records_regions=records_regions)
     for spec in [*map(PassSpec.parse, before), *extra, *map(PassSpec.parse, plan.last.split())]:
         request.progress(f"Applying {spec.name}")
         definition = _definition(spec.name)
@@ -103,7 +103,7 @@ def prepare(
         if reports[-1].applied_sites:
             serving.tidy(frozen.program)
     serving.record_shapes(frozen.program)
-    return Prepared(frozen, reports, recorded_caveats(reports))
+    return Prepared(frozen, reports, [*caveats, *recorded_caveats(reports)])
 
 
 def _definition(name: str) -> Pass:

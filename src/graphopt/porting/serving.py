@@ -25,7 +25,7 @@ from graphopt.porting.pruning import prune_interfaces
 from graphopt.porting.variables import freeze_variables
 from graphopt.rewriting.context import PassContext, Settings
 from graphopt.rewriting.inlining import inline_all_calls
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.rewriting.specialising import specialise
 from graphopt.tfapi.lazy import saved_model_pb2
 
@@ -37,8 +37,8 @@ _SCALARS_HAVE_SHAPES = 22
 
 def serving_model(
     model: Model, signature: Signature, shapes: Mapping[str, Shape]
-) -> tuple[Model, PassReport]:
-    """The report has a caveat on what was left out. `shapes` narrow the inputs, by key."""
+) -> tuple[Model, list[Caveat]]:
+    """The caveats say what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
     context = analysing(program)
@@ -62,7 +62,7 @@ def serving_model(
     serving = dataclasses.replace(
         model, format=Format.GRAPH_DEF, is_text=False, programs=[program], selected=0
     )
-    return serving, context.report
+    return serving, context.report.caveats
 
 
 def signature_of(program: Program) -> Signature:
