@@ -47,7 +47,8 @@ def test_the_main_job_says_what_it_did_and_where_it_wrote(graph, cli):
     code, out, err = cli("rewrite", graph, "--pass", "depthwise")
     assert (code, "Error" in err) == (0, False)
     assert "depthwise: 1 applied, 1 declined\n  declined 1: each group reads 2 channels" in out
-    assert "assumed shapes: x [1,6,6,4]; x [3,6,6,4]" in out
+    assert "assumed shapes: x [1,6,6,4]" in out
+    assert "Also checked at x [3,6,6,4]" in out
     assert out.endswith(f"Wrote {graph.with_name('net-optimized.pb')}\n")
     assert cli("rewrite", graph).code == 2
     assert cli("rewrite", graph, "--force").code == 0
@@ -70,10 +71,7 @@ def test_json_is_all_that_reaches_stdout(tmp_path, cli):
     out = cli("rewrite", path, "-p", "simplify", "--inputs", tmp_path / "feeds.npz", "--json").out
     document = json.loads(out)
     assert (document["ok"], document["output"]) == (True, str(tmp_path / "m-optimized"))
-    assert [c["runtime"] for c in document["verification"]["comparisons"]][::2] == [
-        "tf2",
-        "session",
-    ]
+    assert {c["runtime"] for c in document["verification"]["comparisons"]} == {"tf2", "session"}
     assert json.loads(cli("rewrite", tmp_path / "absent", "--json").out)["ok"] is False
 
 

@@ -75,6 +75,18 @@ def test_each_axis_changes_whatever_sizes_the_model_demands(multiple, size, is_s
     assert try_sizes(shapes, free, accepts) == []
 
 
+def test_a_size_that_leaves_a_convolution_no_output_is_not_held_against_the_result(graphs):
+    def convolve(padding):
+        return lambda x: tf.nn.conv2d(x, weights(5, 5, 2, 3), 1, padding)
+
+    cropped = lambda x: convolve("SAME")(x)[:, 2:-2, 2:-2]  # noqa: E731
+    assert graphopt.verify(*graphs(convolve("VALID"), cropped, shape=(1, None, None, 2))).ok
+
+
+def test_an_input_of_zeros_is_not_all_that_is_tried(graphs):
+    assert not graphopt.verify(*graphs(tf.sin, tf.tanh), inputs={"x": np.zeros((1, 4))}).ok
+
+
 def test_large_magnitudes_are_tried(graphs):
     result = graphopt.verify(*graphs(tf.nn.relu, tf.nn.relu6))
     assert "with large magnitudes" in result.failures[0]

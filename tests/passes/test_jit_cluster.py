@@ -70,8 +70,8 @@ def test_the_profiler_sees_xla_run_a_whole_loop(tmp_path, options):
     assert [caveat.kind for caveat in result.passes[0].caveats] == ["no-gradient"]
     before = profiled_events(path, tmp_path / "before", {"x": X})
     after = profiled_events(result.save(tmp_path / "out"), tmp_path / "after", {"x": X})
-    assert ("HLO passes" in before, "fusion" in before, ":Tanh" in before) == (False, False, True)
-    assert ("HLO passes" in after, "fusion" in after, ":Tanh" in after) == (True, True, False)
+    assert ("HLO passes" in before, "fusion" in before, "MatMul" in before) == (False, False, True)
+    assert ("HLO passes" in after, "fusion" in after, "MatMul" in after) == (True, True, False)
 
 
 def test_goes_around_strings(tmp_path):

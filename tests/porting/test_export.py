@@ -86,7 +86,7 @@ def test_graphdef_is_frozen_and_named_after_the_signature(block, tmp_path, in_pr
 def test_compiled_code_links_and_agrees(block, tmp_path):
     folder = tmp_path / "my block"
     result = graphopt.export(block, "aot", folder, shapes={"images": "2,6,6,8"})
-    assert [comparison.runtime for comparison in result.verification.comparisons] == ["aot"] * 2
+    assert {comparison.runtime for comparison in result.verification.comparisons} == {"aot"}
     assert {"Makefile", "main.cc", "model.h", "model.o"} <= set(os.listdir(folder))
 
 
@@ -117,7 +117,7 @@ def test_a_generation_loop_gives_the_same_tokens(target, tmp_path, in_process):
 
     model = save_model(tmp_path / "m", serve, tf.TensorSpec([None, 1], tf.int32), table=table)
     result = graphopt.export(model, target, tmp_path / "out", inputs={"prompt": [[7]]})
-    assert {c.shapes["prompt"] for c in result.verification.comparisons} == {(1, 1), (2, 1)}
+    assert {c.shapes["prompt"] for c in result.verification.comparisons} == {(1, 1), (3, 1)}
     assert result.warnings == ["1 assertion or print op(s) are left out of the result."]
 
 

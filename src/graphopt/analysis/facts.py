@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
@@ -12,7 +12,7 @@ from graphopt.analysis.fact import UNKNOWN, Fact, Handle, merged_shape
 from graphopt.analysis.inference import Inference
 from graphopt.analysis.variables import Variables, behind_identities
 from graphopt.ir import ARGUMENT, Graph, Node, Program, Shape, Value, attrs, types
-from graphopt.ir.traversal import BACK_EDGE_OPS, post_order
+from graphopt.ir.traversal import BACK_EDGE_OPS, post_order, reachable
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
@@ -48,6 +48,16 @@ class Facts:
             arguments = self._possible_arguments(graph) if graph.is_function else []
             self._general[graph] = self.specialised(graph, arguments)
         return self._general[graph]
+
+    def scopes_of(self, nodes: Container[Node]) -> Iterable[Scope]:
+        """The main graph's, and that of each body that its `nodes` run, as they run it."""
+
+        def inner(scope: Scope) -> list[Scope]:
+            sites = calls.call_sites(self.program, scope.graph)
+            run = [site for site in sites if scope.graph.is_function or site in nodes]
+            return [entered for site in run for entered in scope.enter(site)]
+
+        return reachable([self.scope(self.program.main)], inner)
 
     def from_outside(self, function: Graph) -> Scope:
         """The facts that hold when a loader calls `function` directly."""

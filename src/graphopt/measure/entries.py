@@ -13,6 +13,7 @@ from graphopt.measure.probes import Prober
 from graphopt.measure.recording import Entry
 from graphopt.measure.request import Request
 from graphopt.measure.samples import Sampler
+from graphopt.passes.training_flags import selects_training
 from graphopt.runtimes import Arrays
 
 _MAX_FLAGS = 6
@@ -28,14 +29,16 @@ def with_probes(entry: Entry, model: Model, signature: Signature, far: bool) -> 
 
 
 def with_flags(entry: Entry, first: Program, second: Program) -> Entry:
-    """A bare graph's callers can also feed a flag that has a default."""
+    """A bare graph's callers can also feed a flag that has a default. One that selects
+    training is no part of serving, and `drop-training` may fix it."""
     pair = entry.pair
     defaults = _defaults(first, pair.reference)
     if not first.signatures:
         shared = [
             name
             for name in defaults
-            if name in second.main.fed and second.main[name].output().readers
+            if name in second.main.fed
+            if not selects_training(first, first.main[name], defaults[name])
         ]
         optional = {name: TensorRef(f"{name}:0", "bool", ()) for name in shared}
         reference, candidate = (

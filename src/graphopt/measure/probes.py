@@ -6,8 +6,9 @@ from enum import StrEnum
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.input_uses import eventual_uses, index_limit
+from graphopt.analysis.input_uses import KEEPS_VALUES, eventual_uses, index_limit
 from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.compare import is_float, magnitudes
@@ -20,6 +21,8 @@ from graphopt.runtimes import Arrays
 _MAGNITUDES = (300, 20)
 _JITTER = 0.05
 _DIVISIONS = ("Div", "Mod", "Shift")
+_OF_POSITIVES = op_kinds.ops("Log Log1p Sqrt Rsqrt Lgamma")
+_RESCALES = KEEPS_VALUES | op_kinds.ops("Add AddV2 Mul RealDiv")
 _MAX_WORD_CALLS = 6
 _ENOUGH_WORDS = 12
 
@@ -64,6 +67,12 @@ class Prober:
         vocabulary = Vocabulary(model, facts)
         keyed = integers | {n: v for n, v in values.items() if v.dtype == "string"}
         self._words = {n: words for n, v in keyed.items() if (words := vocabulary.entries(v))}
+        # A NaN that a later op swallows would not show that the original has no answer.
+        self._counts = {
+            name
+            for name, value in integers.items()
+            if any(node.op in _OF_POSITIVES for node, _ in eventual_uses(facts, value, _RESCALES))
+        }
         self._masks = self._find_masks(
             {
                 name
@@ -97,7 +106,7 @@ class Prober:
                 accepts(Probe(Kind.WORDS, self._with_words(varied)))
         if self._far:
             any(accepts(Probe(Kind.NEGATIVE, feeds)) for feeds in self._negative())
-            any(accepts(Probe(Kind.LARGE, feeds)) for feeds in self._large())
+            any(accepts(Probe(Kind.LARGE, feeds)) for feeds in self._large(varied))
         return unchanged
 
     def _find_masks(self, divided: set[str]) -> set[str]:
@@ -131,6 +140,11 @@ class Prober:
         array = np.resize(array, shape)
         if name in self._limits and shape and own.size:
             array[len(own) :] = self._random.integers(self._limits[name], size=shape)[len(own) :]
+        if own.ndim > 2 and name not in self._masks:
+            for row in range(len(own), len(array)):
+                array[row] = np.roll(array[row], row, 0)
+        if is_float(array) and own.size > 1 and name not in self._masks and not np.ptp(own):
+            array = (array + self._random.uniform(0, 1, shape)).astype(array.dtype)
         if is_float(array) and shape and not np.array_equal(array, np.round(array)):
             array = (array * self._random.uniform(1 - _JITTER, 1, shape)).astype(array.dtype)
         return array
@@ -160,7 +174,7 @@ class Prober:
     def _negative(self) -> Iterator[Arrays]:
         """All at once, and then without the scalars, which are often sizes."""
         feeds = self._own.feeds
-        taken = self._masks | self._limits.keys()
+        taken = self._masks | self._limits.keys() | self._counts
         signed = [n for n, array in feeds.items() if array.dtype.kind == "i" and n not in taken]
         arrays = [name for name in signed if feeds[name].ndim]
         for names in dict.fromkeys([tuple(signed), tuple(arrays)]):
@@ -173,8 +187,7 @@ class Prober:
         values.flat[:1] = -7
         return values
 
-    def _large(self) -> Iterator[Arrays]:
-        feeds = self._own.feeds
+    def _large(self, feeds: Arrays) -> Iterator[Arrays]:
         floats = [n for n, array in feeds.items() if is_float(array) and n not in self._masks]
         names = [name for name in floats if feeds[name].ndim] or floats  # A scalar is a rate.
         peaks = {name: float(magnitudes(feeds[name]).max(initial=0)) for name in names}

@@ -91,7 +91,7 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
 
     def accepts(probe: Probe) -> bool:
         outcome = _attempt(runner, own, probe.feeds)
-        is_answer = not isinstance(outcome, RunError) and _is_answer(outcome, own.usual)
+        is_answer = not isinstance(outcome, RunError) and has_answer(outcome, own.usual)
         is_refusal = isinstance(outcome, RunError) and not isinstance(outcome, WorkerDiedError)
         if is_answer or (is_refusal and probe.kind in (Kind.SIZES, Kind.TINY)):
             call = dataclasses.replace(own, feeds=probe.feeds, kind=probe.kind, outcome=outcome)
@@ -116,7 +116,7 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
         recording.unchecked.append(f"{', '.join(gaps)}{place}, where the original has no answer")
 
 
-def _is_answer(outputs: Arrays, usual: Arrays) -> bool:
+def has_answer(outputs: Arrays, usual: Arrays) -> bool:
     """Empty tensors and overflow prove nothing, and kernels treat them each in their own way."""
 
     def overflows(name: str) -> bool:

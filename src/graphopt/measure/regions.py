@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import Fact
-from graphopt.analysis.facts import Facts
+from graphopt.analysis.windows import has_empty_window
 from graphopt.errors import RunError
 from graphopt.ir import Program, Signature, TensorRef, Value, Weights, types
 from graphopt.ir.protos import to_graph_def
@@ -138,16 +137,12 @@ class _Trials:
         }
 
     def _has_output(self, shapes: dict[str, tuple[int, ...]]) -> bool:
-        """Kernels make different things of an image that is smaller than their window."""
         if all(self._region.inputs[name].fact.shape == shape for name, shape in shapes.items()):
             return True
         program = Program(meta_graph_pb2.MetaGraphDef(), Weights())
         program.main = self._region.graph
-        facts = Facts(program, {f"{name}:0": Fact(shape) for name, shape in shapes.items()})
         computed = ancestors(value.node for value in self._region.before)
-        windows = (node for node in computed if "Conv" in node.op or "Pool" in node.op)
-        found = (facts.of(node.output()).shape for node in windows)
-        return not any(shape is None or 0 in shape for shape in found)
+        return not has_empty_window(program, shapes, computed)
 
     def _feeds(
         self,

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from graphopt.analysis.calls import CallGraph
+from graphopt.analysis.windows import has_empty_window
 from graphopt.errors import RunError
 from graphopt.ir import Program
 from graphopt.measure.caveats import recorded_caveats
@@ -14,13 +16,14 @@ from graphopt.measure.compare import Difference, Yardstick
 from graphopt.measure.judging import Judge
 from graphopt.measure.original import Original
 from graphopt.measure.probes import Kind
-from graphopt.measure.recording import Call, Lane, Outcome
+from graphopt.measure.recording import Call, Lane, Outcome, has_answer
 from graphopt.measure.verification import Comparison, Verification, describe_call
 from graphopt.measure.worker import WorkerDiedError
 from graphopt.measure.yardsticks import Yardsticks
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.runtimes import Arrays
 
+_ANSWERS = "The result answers a call that the original rejects"
 _MEANINGLESS = 0.05
 # What TensorFlow's kernels say of values, as opposed to shapes.
 _ABOUT_VALUES = re.compile(
@@ -77,10 +80,11 @@ class Verdicts:
                     self._not_refused(call, call.outcome, actual, lane)
             elif not isinstance(actual, RunError):
                 self._add_comparison(call, call.outcome, actual, lane, twin)
+            elif self._is_too_small(call):
+                continue
             elif not isinstance(alike(), RunError):
-                self._add_problem(
-                    f"The original runs, but the result does not{_place(call, lane)}.", actual
-                )
+                headline = f"The original runs, but the result does not{_place(call, lane)}."
+                self._add_problem(headline, actual)
             elif not index:
                 return False
         return True
@@ -91,25 +95,30 @@ class Verdicts:
 
     def _not_refused(self, call: Call, refusal: RunError, actual: Outcome, lane: Lane) -> None:
         place, terms = _place(call, lane), self._terms
-        if isinstance(actual, RunError):
-            self._add_problem(
-                f"The original raises an error, but the result crashes{place}.", actual
-            )
-            return
         is_known = terms.skips_checks and _ABOUT_VALUES.search(str(refusal))
-        # Runtimes differ in what they make of an image that is smaller than a kernel.
-        if is_known or (terms.is_converted and call.kind is Kind.TINY):
-            _add_once(
-                self._result.warnings,
-                f"The result answers a call that the original rejects"
-                f"{describe_call(call.kind, call.shapes)}, so check inputs before you call it. "
-                f"{refusal}.",
-            )
+        if isinstance(actual, RunError):
+            if not self._is_too_small(call):
+                headline = f"The original raises an error, but the result crashes{place}."
+                self._add_problem(headline, actual)
+        elif (
+            is_known or (terms.is_converted and call.kind is Kind.TINY) or self._is_too_small(call)
+        ):
+            if not any(warning.startswith(_ANSWERS) for warning in self._result.warnings):
+                self._result.warnings.append(
+                    f"{_ANSWERS}{describe_call(call.kind, call.shapes)}, so check its inputs "
+                    f"first. The original says: {refusal}."
+                )
         else:
-            self._add_problem(
-                f"The result answers a call that the original rejects{place}. The original says:",
-                refusal,
-            )
+            self._add_problem(f"{_ANSWERS}{place}. The original says:", refusal)
+
+    def _is_too_small(self, call: Call) -> bool:
+        """Whether graphopt chose a size at which a convolution or a pooling has no output."""
+        if call.kind not in (Kind.SIZES, Kind.TINY):
+            return False
+        signature = call.pair.reference
+        shapes = {signature.inputs[name].tensor: shape for name, shape in call.shapes.items()}
+        run = CallGraph(self._program).signature_nodes(signature)
+        return has_empty_window(self._program, shapes, run)
 
     def _add_problem(self, headline: str, error: RunError) -> None:
         """One example of each kind is enough."""
@@ -127,8 +136,12 @@ class Verdicts:
             noisy = self._original.under_noise(call, thorough=self._result.ok)
             found = judge.with_noise(actual, noisy)
             if not _agree(found) and isinstance(alike := self._original.in_lane(twin, call), dict):
+                if call.kind is not Kind.OWN and not has_answer(alike, call.usual):
+                    return  # The first lane's kernels only happened to swallow a NaN.
                 again = dataclasses.replace(judge, expected=alike)(actual)
                 found = again if _agree(again) else found
+        if not _agree(found) and self._is_too_small(call):
+            return
         found = [each for each in found if each.agrees or not self._is_undecidable(call, each)]
         for each in (each for each in found if each.agrees and each.detail):
             if call.kind is Kind.OWN:

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.analysis.calls import call_sites
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.ordering import Ordering
 from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Graph, Node, Program, Shape, Signature, Value
-from graphopt.ir.traversal import ancestors, reachable
+from graphopt.ir.traversal import ancestors
 from graphopt.rewriting.results import Caveat, PassReport, Site
 
 
@@ -113,14 +112,7 @@ class PassContext:
             return None
         if self._example_scopes is None:
             facts = Facts(self.program, self.settings.example)
-            called = facts.calls.signature_nodes(self.signature)
-
-            def inner(scope: Scope) -> list[Scope]:
-                sites = call_sites(self.program, scope.graph)
-                run = [site for site in sites if scope.graph.is_function or site in called]
-                return [entered for site in run for entered in scope.enter(site)]
-
-            scopes = reachable([facts.scope(self.program.main)], inner)
+            scopes = facts.scopes_of(facts.calls.signature_nodes(self.signature))
             self._example_scopes = {scope.graph: scope for scope in scopes}
         scope = self._example_scopes.get(value.node.graph)
         return scope.shape(value) if scope else None

@@ -13,7 +13,6 @@ from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.ir import Graph, Node, Program, Shape, Signature, TensorRef, Value, Weights, types
 from graphopt.ir.protos import write_program
-from graphopt.ir.traversal import reachable
 from graphopt.measure.paired import SpeedUp, interleave
 from graphopt.measure.samples import random_array
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM
@@ -53,12 +52,8 @@ class SiteTrial:
 
 def cluster_trials(program: Program, example: Mapping[str, Fact]) -> dict[str, SiteTrial | None]:
     """For each key of the program's clusters: the cluster run by TensorFlow, and by XLA."""
-
-    def inner(scope: Scope) -> list[Scope]:
-        return [s for site in calls.call_sites(program, scope.graph) for s in scope.enter(site)]
-
     trials: dict[str, SiteTrial | None] = {}
-    for scope in reachable([Facts(program, example).scope(program.main)], inner):
+    for scope in Facts(program, example).scopes_of(set(program.main)):
         for call in scope.graph.find(*op_kinds.CALLS):
             function = calls.callee(program, call)
             if function is not None and CLUSTER_STEM in function.name:

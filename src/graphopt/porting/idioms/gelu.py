@@ -45,12 +45,18 @@ def gelu_rule() -> Rule:
         x, sigmoid = found
         if sigmoid is _exact and _needs_erfc(rw, product):
             return None
+        formula = reachable([product.output()], lambda v: () if v == x else _operands(v))
+        rw.absorb(*(v.node for v in formula if v != x and _operands(v)), shared=True)
         half = rw.op("Mul", rw.const(0.5), x)
         result = rw.op("Mul", half, rw.op("AddV2", rw.const(1.0), sigmoid(rw, x)))
         done.add(result.node)
         return result
 
     return spell_gelu
+
+
+def _operands(value: Value) -> list[Value]:
+    return value.node.inputs if value.node.op in _FUNCTIONS else []
 
 
 def _needs_erfc(rw: Rewriter, product: Node) -> bool:
