@@ -5,7 +5,9 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+import graphopt
 from graphopt.cli.main import main
+from graphopt.rewriting import registry
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -52,3 +54,10 @@ def corpus():
     if not folder:
         pytest.skip("GRAPHOPT_CORPUS does not name a folder of real models")
     return Path(folder)
+
+
+@pytest.fixture
+def own_passes(monkeypatch):
+    """The passes that the test registers go away with it."""
+    graphopt.list_passes()
+    monkeypatch.setattr(registry, "REGISTERED", dict(registry.REGISTERED))

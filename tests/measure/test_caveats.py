@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.rewriting import registry
 from tests.support import save_model, weights
 
 
@@ -52,8 +51,7 @@ def test_an_export_says_that_it_skips_assertions(model, inputs, cli, tmp_path, t
     assert "answers a call that the original rejects (at x [1,4])" in warning
 
 
-def test_a_pass_of_ones_own_can_record_one(model, inputs, monkeypatch):
-    monkeypatch.setattr(registry, "REGISTERED", {**registry.REGISTERED})
+def test_a_pass_of_ones_own_can_record_one(model, inputs, own_passes):
     graphopt.register_pass("frank")(lambda context: context.caveat("frank", "It is frank."))
     result = graphopt.rewrite(model, ["frank", "frank"], verify=False)
     assert [caveat.kind for caveat in result.caveats] == ["frank"]

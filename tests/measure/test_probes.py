@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import graphopt
 from graphopt.measure.sizes import Axis, try_sizes
-from graphopt.rewriting import Any, Op, apply_rules, registry, rule
+from graphopt.rewriting import Any, Op, apply_rules, rule
 from tests.support import placeholder, save_graph, save_model, weights
 
 IMAGE = {"x": weights(1, 8, 8, 2)}
@@ -170,9 +170,8 @@ def test_the_keys_of_the_models_tables_are_tried(tmp_path, initializer, keys, sp
 
 
 @pytest.fixture
-def swapping(monkeypatch):
+def swapping(own_passes):
     """Registers a pass named `swap` with the given rule."""
-    monkeypatch.setattr(registry, "REGISTERED", {**registry.REGISTERED})
     return lambda swap: graphopt.register_pass("swap")(lambda context: apply_rules(context, [swap]))
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import graphopt
 from graphopt import InputError, Recipe
-from graphopt.rewriting import Any, Op, apply_rules, registry, rule
+from graphopt.rewriting import Any, Op, apply_rules, rule
 from graphopt.tune import decisions, moves
 from graphopt.tune.decisions import Decision, Option
 from graphopt.tune.outcome import EVERY_TARGET
@@ -39,10 +39,7 @@ def offering(monkeypatch):
 
 
 @pytest.fixture
-def faulty_passes(monkeypatch):
-    graphopt.list_passes()
-    monkeypatch.setattr(registry, "REGISTERED", dict(registry.REGISTERED))
-
+def faulty_passes(own_passes):
     @graphopt.register_pass("wrong")
     def wrong(context):
         apply_rules(context, [rule(Op("Tanh", Any("x")))(lambda rw, x: rw.op("Sigmoid", x))])
