@@ -94,6 +94,38 @@ def test_another_target_gets_its_extension(model, offering, tmp_path):
     assert_same_outputs(model, result.output)
 
 
+def test_a_converted_result_is_checked_like_an_export_and_keeps_its_sizes(
+    model, offering, tmp_path
+):
+    offering("simplify fold-affine")
+    shapes, output = {"x": (1, 8, 8, 4)}, tmp_path / "out"
+    result = graphopt.optimize(model, target="onnx", output=output, shapes=shapes)
+    assert (3, 8, 8, 4) in [
+        comparison.shapes["x"] for comparison in result.verification.comparisons
+    ]
+    assert result.verification.regions
+    assert [caveat.kind for caveat in result.caveats] == ["baked-weights"]
+    assert result.caveats[0].text in str(result)
+    assert_same_outputs(model, result.output)
+
+
+def test_a_conversion_that_is_wrong_at_other_sizes_is_pinned(model, offering, own_passes, tmp_path):
+    @rule(Op("Tanh", Any("x"), name="old"), checked=False)
+    def mix_rows(rw, x, old):
+        if x.node.op == "ReverseV2":
+            return None
+        return rw.op("Tanh", rw.op("ReverseV2", x, rw.const(np.int32([0]))))
+
+    graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
+    offering("mixing")
+    inputs = {"x": weights(1, 8, 8, 4)}
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out", inputs=inputs)
+    assert "(at x [3,8,8,4])" in result.trials[-1].reason
+    assert [caveat.kind for caveat in result.caveats] == ["pinned-shapes"]
+    with pytest.raises(InputError, match="invalid dimensions"):
+        run(result.output, x=weights(3, 8, 8, 4))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -87,7 +87,7 @@ DECISIONS = (
     Decision(
         "folding",
         _LIGHT,
-        (Option("fold-affine fold-pad", 0.5), Option("fold-pad", 0.01)),
+        (Option("merge-groups fold-affine fold-pad", 0.5), Option("fold-pad", 0.01)),
         EVERY_TARGET,
     ),
     _optional("pointwise", _CONVOLUTIONS, Option("conv-to-matmul", 0.02)),
