@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import textwrap
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -71,5 +72,7 @@ def _prepare() -> None:
 def _caught(function: Callable[..., T], arguments: tuple) -> tuple[T | None, str]:
     try:
         return function(*arguments), ""
-    except Exception:
-        return None, " ".join(traceback.format_exc(limit=-1).split())[-500:]
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = textwrap.shorten(f"{type(error).__name__}: {error}", 400)
+        return None, f"{message} ({place.filename}:{place.lineno})"

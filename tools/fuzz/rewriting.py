@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+import tensorflow as tf
+
 import graphopt
 from graphopt.measure.request import Request
 from graphopt.measure.worker import Worker
@@ -64,13 +66,16 @@ def _converter() -> Worker:
     return Worker()
 
 
-def export_refusal(case: Case) -> str | None:
-    """What `export` says when its own check keeps a user from getting the converted file."""
-    source, output = case.path.with_name("result"), case.path.with_name(f"checked.{case.target}")
+def export_checked(case: Case) -> tuple[Rewritten, list[str]]:
+    """What a user gets from `export` with its own check, and the calls whose shape that takes."""
+    source = case.path.with_name("result")
+    outcome = Rewritten(case.path.with_name(f"checked.{case.target}"))
     try:
-        graphopt.export(
-            source, case.target, output, inputs=case.calls[0].feeds, outputs=case.fetches
+        exported = graphopt.export(
+            source, case.target, outcome.path, inputs=case.calls[0].feeds, outputs=case.fetches
         )
     except graphopt.CheckError as error:
-        return str(error)
-    return None
+        outcome.verdict, outcome.detail = "refused", str(error)
+        return outcome, []
+    shape = tf.TensorShape(exported.signature.inputs["x"].shape)
+    return outcome, [c.name for c in case.calls if shape.is_compatible_with(c.feeds["x"].shape)]

@@ -14,7 +14,7 @@ from tools.fuzz.focus import TENSORFLOW, Focus
 from tools.fuzz.judge import FAILS, Rules, flaws, well_defined
 from tools.fuzz.models import Case, write_model
 from tools.fuzz.processes import InProcess, StageError
-from tools.fuzz.rewriting import Rewritten, export_refusal, rewrite
+from tools.fuzz.rewriting import Rewritten, export_checked, rewrite
 from tools.fuzz.sequences import built_in_passes, draw_passes
 from tools.fuzz.views import Answers, View
 
@@ -112,17 +112,20 @@ class _Run:
     def _converted_flaws(
         self, case: Case, result: Rewritten, want: Answers, rules: Rules
     ) -> list[str]:
-        """A file that does not run is the runtime's limit, as long as `export` withholds it."""
-        home = self._settings[0]
+        """A file that does not run is the runtime's limit, if `export` mends or withholds it."""
+        home, view = self._settings[0], _CONVERTED[case.target]
         try:
-            found = list(self._compare(case, result, home, _CONVERTED[case.target], want, rules))
+            found = list(self._compare(case, result, home, view, want, rules))
         except StageError as error:
             found = [f"{FAILS}: {error}"]
-        is_loud = bool(found) and all(FAILS in flaw for flaw in found)
-        if is_loud and (refusal := self._call(home, export_refusal, case)):
-            self.trial.verdict, self.trial.detail = "refused", refusal
+        if not found or not all(FAILS in flaw for flaw in found):
+            return found
+        checked, taken = self._call(home, export_checked, case)
+        self.trial.verdict, self.trial.detail = checked.verdict, checked.detail
+        if not taken:
             return []
-        return found
+        want = {call: want[call] for call in taken}
+        return list(self._compare(_with_calls(case, taken), checked, home, view, want, rules))
 
     def _if_possible(self, view: View, case: Case) -> Answers | None:
         try:

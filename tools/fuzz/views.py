@@ -1,6 +1,7 @@
 """The ways to look at a stored model. They use the runtimes alone, and nothing of graphopt."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -41,6 +42,8 @@ def in_tf2(case: Case, path: Path) -> Answers:
 
 def gradients(case: Case, path: Path) -> Answers:
     """For the input and each variable, on the example."""
+    # TensorFlow names a loop's gradient after the loop, and an uncollected graph still holds the name.
+    gc.collect()
     feeds = case.calls[0].feeds
     if case.kind == "tf2":
         loaded, inputs = tf.saved_model.load(str(path)), _constants(feeds)
