@@ -42,7 +42,7 @@ def in_tf2(case: Case, path: Path) -> Answers:
 
 def gradients(case: Case, path: Path) -> Answers:
     """For the input and each variable, on the example."""
-    # TensorFlow names a loop's gradient after the loop, and an uncollected graph still holds the name.
+    # A loop's gradient is named after the loop, and an uncollected graph still holds that name.
     gc.collect()
     feeds = case.calls[0].feeds
     if case.kind == "tf2":
