@@ -7,16 +7,26 @@ from functools import cached_property
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
 from graphopt.limits import MAX_NESTING
+from graphopt.tfapi.op_registry import registered_op
 
 MUST_COMPILE = "_XlaMustCompile"
+_FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
 
 
 def callee(program: Program, node: Node) -> Graph | None:
     """The function that a plain call runs; None for any other node."""
     return program.functions.get(node.attr("f") if node.op in op_kinds.CALLS else node.op)
+
+
+def runs_function(node: Node) -> bool:
+    """Whether the node is a call, a branch or a loop. A call's op may be its function's name."""
+    return node.op in _FUNCTIONAL or (
+        node.op not in INTERFACE_OPS and registered_op(node.op) is None
+    )
 
 
 def bodies(program: Program, node: Node) -> list[Graph]:

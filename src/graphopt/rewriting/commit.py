@@ -1,5 +1,6 @@
 """Wires a rule's staged nodes in, and removes what they replace."""
 
+from graphopt.analysis import calls
 from graphopt.analysis.effects import Effect
 from graphopt.ir import RESULT, Node, Value
 from graphopt.ir.graph import CONTROL
@@ -20,10 +21,19 @@ def drop_unused(rw: Rewriter) -> None:
 
 
 def waitable(value: Value) -> Node:
-    """A node to hang a control edge on. A Switch itself finishes whichever way it goes."""
-    if value.node.op in _SWITCHES and value.port != CONTROL:
+    """A node to hang a control edge on, which is done only once the value is there."""
+    if _finishes_apart(value.node) and value.port != CONTROL:
         return Builder(value.node).node("Identity", value)
     return value.node
+
+
+def _finishes_apart(node: Node) -> bool:
+    """Whether a wait for the node and a wait for one of its outputs are different things.
+
+    A Switch finishes whichever way it goes. TensorFlow inlines a call, a branch or a loop, and a
+    control edge from it then waits only for the function's control results, if there are any.
+    """
+    return node.op in _SWITCHES or calls.runs_function(node)
 
 
 def changes_nothing(rw: Rewriter, doomed: dict[Node, None]) -> bool:
@@ -68,7 +78,7 @@ def _lost_waits(rw: Rewriter, node: Node, doomed: dict[Node, None]) -> list[Valu
     ordering = rw.context.ordering(graph)
     outputs = rw.replacements[node]
     new = reachable(outputs, lambda value: value.node.inputs if value.node in staged else ())
-    still_waited_for = {v.node for v in new if v.node.op not in _SWITCHES}
+    still_waited_for = {v.node for v in new if not _finishes_apart(v.node)}
     waits: dict[Value, None] = {}
     for old in reachable([node], lambda n: (p for p in graph.predecessors(n) if p in doomed)):
         waits.update((c.output(CONTROL), None) for c in old.control_inputs if c not in doomed)
@@ -113,6 +123,8 @@ def _needs_own_node(rw: Rewriter, node: Node, has_waits: bool) -> bool:
     if all(value.node in rw.added for value in outputs):
         return False
     if has_waits or any(reader.op == RESULT for _, reader, _ in graph.data_edges(node)):
+        return True
+    if graph.control_outputs(node) and any(_finishes_apart(value.node) for value in outputs):
         return True
     # Grappler hangs its own constants on a loop variable's producer, and breaks on a bare Switch.
     return any(value.node.op in _SWITCHES for value in outputs)

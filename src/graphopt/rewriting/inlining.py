@@ -11,6 +11,7 @@ from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.context import PassContext
 
 
@@ -83,7 +84,7 @@ def inline_call(context: PassContext, call: Node, function: Graph) -> dict[Value
         waiting.append(stand_in)
     if waiting:
         done = build.node("NoOp")
-        for node in (*start, *impure):
+        for node in (*start, *impure, *_control_results(function, twins)):
             graph.add_control(node, done)
         for node in waiting:
             graph.add_control(done, node)
@@ -100,10 +101,18 @@ def _live_nodes(function: Graph) -> dict[Node, None]:
     return ancestors([*function.results, *function.find(CONTROL_RESULT)])
 
 
+def _control_results(function: Graph, twins: dict[Value, Value]) -> list[Node]:
+    """An effect inside a nested call may be waited for only through that call's outputs."""
+    if not any(map(calls.runs_function, function)):
+        return []
+    results = function.find(CONTROL_RESULT)
+    return [twins[node.output()].node for result in results for node in result.control_inputs]
+
+
 def _start_gate(context: PassContext, call: Node, build: Builder) -> Sequence[Node]:
     ordering = context.ordering(call.graph)
     waits = call.control_inputs + [
-        value.node
+        waitable(value)
         for value in call.inputs
         if ordering.must_wait(call, value.node)
         and (After.WRITE in ordering.after(value.node) or not call.graph.is_function)

@@ -162,7 +162,7 @@ class WhileSite(LoopSite):
                 drop_unread(self.context, [last.node])
         for value in drop_unused_invariants(loop.node, loop.condition, loop.body):
             if ordering.must_wait(loop.node, value.node):
-                self.outer.add_control(value.node, loop.node)
+                self.outer.add_control(waitable(value), loop.node)
             drop_unread(self.context, [value.node])
 
     @property
