@@ -56,8 +56,20 @@ def one(passes, build, declared, accepted, rejected):
     return Case(passes, build, [declared], [accepted], [rejected])
 
 
+def listed(x):
+    return tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=[2])
+
+
+def stacked(x, count):
+    return tf.raw_ops.TensorListStack(
+        input_handle=listed(x), element_shape=[2], element_dtype=tf.float32, num_elements=count
+    )
+
+
 FLAT = (ANY, ANY), (2, 12), (2, 24)
 CASES = {
+    "list's items": one("lower-lists", lambda x: stacked(x, -1), (ANY, ANY), (3, 2), (3, 4)),
+    "list's length": one("lower-lists", lambda x: stacked(x, 3), (ANY, 2), (3, 2), (4, 2)),
     "flatten": one(
         "simplify", lambda x: tf.reshape(x, [batch(x), 12]), (ANY, ANY, 4), (2, 3, 4), (3, 1, 4)
     ),

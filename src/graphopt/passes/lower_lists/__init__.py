@@ -2,6 +2,7 @@
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import ARGUMENT, RESULT, Node, Value, types
+from graphopt.passes.lower_lists.checks import keep_checks
 from graphopt.passes.lower_lists.families import Family, find_families
 from graphopt.passes.lower_lists.item_shapes import declare_item_shape
 from graphopt.rewriting import PassContext, register_pass
@@ -33,6 +34,7 @@ def lower_lists(context: PassContext) -> None:
             else:
                 context.declined(node, reason)
         if reason is None:
+            keep_checks(context.facts, family)
             lowered.append(family)
     for family in lowered:
         _lower(family)
