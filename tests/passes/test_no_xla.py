@@ -162,3 +162,19 @@ def test_what_ran_only_under_xla_still_runs(tmp_path):
     result = lowered(tmp_path, serve, [None, 4, 6, 6])
     assert op_counts(result.model)["Transpose"] == 2
     assert run(result.model, x=weights(2, 4, 6, 6))["output_0"].shape == (2, 6, 3, 3)
+
+
+def test_the_mark_that_hides_a_cluster_from_grappler_goes_too(tmp_path):
+    def norm(x):
+        mean = tf.reduce_mean(x, 1, keepdims=True)
+        variance = tf.reduce_mean(tf.math.squared_difference(x, mean), 1, keepdims=True)
+        return (x - mean) * tf.math.rsqrt(variance + 0.1) * weights(4)
+
+    def marked(model):
+        functions = model.program.functions.values()
+        return [f.name for f in functions if "_tf_data_function" in f.header.attr]
+
+    path = save_model(tmp_path / "m", norm, [2, 4])
+    compiled = graphopt.rewrite(path, "jit-cluster:whole=true", verify=False).model
+    assert marked(compiled)
+    assert not marked(graphopt.rewrite(compiled, "no-xla", verify=False).model)

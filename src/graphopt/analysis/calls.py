@@ -13,6 +13,8 @@ from graphopt.limits import MAX_NESTING
 from graphopt.tfapi.op_registry import registered_op
 
 MUST_COMPILE = "_XlaMustCompile"
+SKIPS_GRAPPLER = "_tf_data_function"
+"""The one mark for which a Session's Grappler leaves a function's body as it is."""
 _FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
 

@@ -21,8 +21,6 @@ from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
 _FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _OUTSIDE = INTERFACE_OPS | op_kinds.VARIABLES | {"Const"}
 _MAX_LISTED = 12
-_SKIPS_GRAPPLER = "_tf_data_function"
-"""The one mark for which a Session's Grappler leaves a function's body as it is."""
 
 
 def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
@@ -141,7 +139,7 @@ def _require_xla(program: Program, call: Node, function: Graph) -> None:
             for body in calls.bodies(program, loop)[1:]:
                 _expose_invariants(body)
         if graph.header is not None and _may_fuse_layer_norm(graph):
-            graph.header.attr[_SKIPS_GRAPPLER].CopyFrom(attrs.encode(True))
+            graph.header.attr[calls.SKIPS_GRAPPLER].CopyFrom(attrs.encode(True))
     call.set_attr(calls.MUST_COMPILE, True)
     if function.header is not None:
         for name in (calls.MUST_COMPILE, "_noinline"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphopt.analysis import calls
-from graphopt.ir import Graph, Program
+from graphopt.ir import Graph, Node, Program
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import PassContext
 
@@ -30,18 +30,21 @@ def remove_tags(context: PassContext, still_compiled: set[Graph]) -> None:
             for name in found:
                 del node.attrs[name]
             context.applied(node, "remove tag")
-        if graph not in kept and _untag_function(graph) and len(graph):
+        if graph not in kept and _untag_function(graph, callers[graph]) and len(graph):
             context.applied(next(iter(graph)), "remove function's tag")
     _untag_exported(program, {graph.name for graph in kept})
 
 
-def _untag_function(function: Graph) -> bool:
+def _untag_function(function: Graph, sites: list[Node]) -> bool:
     if function.header is None:
         return False
     attributes = function.header.attr
     found = xla_tags(attributes)
     if calls.header_flag(function, calls.MUST_COMPILE) and "_noinline" in attributes:
         found.append("_noinline")
+    # jit-cluster borrows this mark. A function that a dataset runs has it by right.
+    if calls.SKIPS_GRAPPLER in attributes and sites and all(map(calls.runs_function, sites)):
+        found.append(calls.SKIPS_GRAPPLER)
     for name in found:
         del attributes[name]
     return bool(found)
