@@ -52,15 +52,15 @@ def fused_norm(x, flag):
     return tf.cond(flag, norm, lambda: norm(**stored))
 
 
-def counted(x, flag):
-    steps = tf.Variable(0.0)
-    return x + tf.cond(flag, lambda: steps.assign_add(1.0), lambda: 0.0)
+def descended(x, flag):
+    bias = tf.Variable(0.0)
+    return x + tf.cond(flag, lambda: bias.assign_sub(0.1 * tf.reduce_mean(x)), lambda: 0.0)
 
 
 TRAINING = [
     chosen_statistics,
     fused_norm,
-    counted,
+    descended,
     lambda x, flag: tf.cond(~flag, lambda: x, lambda: tf.nn.dropout(x, 0.5)),
     lambda x, flag: old_dropout(x, tf.cond(flag, lambda: 0.5, lambda: 1.0)),
     lambda x, flag: tf.cond(flag, lambda: normalised(x, *tf.nn.moments(x, [0])), lambda: x),
@@ -154,3 +154,20 @@ def test_other_dropout_stays(tmp_path, dropout, reason):
     result = graphopt.rewrite(path, "drop-training", verify=False)
     assert op_counts(result.model)["RandomUniform"] == 1
     assert any(reason in text for text in decline_reasons(result))
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x, _: tf.nn.l2_normalize(x, 0),
+        lambda x, _: (x - tf.reduce_mean(x)) * tf.math.rsqrt(tf.math.reduce_variance(x) + 1e-3),
+        lambda x, position: x + position.assign_add(1.0),
+    ],
+    ids=["l2 norm", "standardised whole", "counter"],
+)
+def test_an_option_that_only_resembles_training_stays(tmp_path, control_flow, work):
+    def build(x, flag):
+        position = tf.Variable(0.0)
+        return tf.cond(flag, lambda: work(x, position), lambda: x)
+
+    assert not with_flag(tmp_path, build).passes[0].applied

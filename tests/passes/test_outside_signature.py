@@ -215,3 +215,23 @@ def test_metadata_stays_and_containers_keep_their_places(tmp_path):
     assert not hasattr(after, "plain")
     assert result.passes[1].caveats == result.passes[0].caveats
     np.testing.assert_allclose(served(after), served(tf.saved_model.load(path)), atol=1e-4)
+
+
+def test_a_calibration_that_stores_statistics_is_a_setter(tmp_path):
+    kernel, scale, shift = (tf.Variable(weights(*shape)) for shape in [(4, 4), (4,), (1, 4)])
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4])])
+    def calibrate(batch):
+        mean, variance = tf.nn.moments(batch, [0])
+        scale.assign(tf.math.rsqrt(variance + 1e-3))
+        shift.assign(mean[None])
+
+    parts = {"kernel": kernel, "scale": scale, "shift": shift, "calibrate": calibrate}
+    before = save_model(tmp_path / "before", lambda x: x @ kernel * scale + shift, [2, 4], **parts)
+    result = graphopt.rewrite(before, ["simplify", "fold-affine", "freeze"], verify=False)
+    answers = []
+    for path in (before, result.save(tmp_path / "after")):
+        loaded = tf.saved_model.load(str(path))
+        loaded.calibrate(weights(5, 4))
+        answers.append(loaded.serve(weights(2, 4)))
+    np.testing.assert_allclose(*answers, atol=1e-5)

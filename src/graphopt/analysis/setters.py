@@ -58,7 +58,7 @@ def _writes(facts: Facts, node: Node, known: dict[Graph, _Writes]) -> Iterator[t
             if (argument, is_average) in known[body]
         ]
     else:
-        handles = [(value, training.updates_statistics(node)) for value in node.inputs]
+        handles = [(value, training.moves_average(node)) for value in node.inputs]
     for handle, is_average in handles:
         origins = reachable([handle], _handed_on) if handle.dtype == "resource" else {}
         yield from ((value.node, is_average) for value in origins if value.node.op == ARGUMENT)

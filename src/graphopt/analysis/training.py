@@ -11,13 +11,15 @@ from graphopt.ir.traversal import reachable
 UNIFORM = ("RandomUniform", "StatelessRandomUniformV2", "StatelessRandomUniform")
 _ADDS = ("Add", "AddV2")
 _SUMS = op_kinds.ops("Mean Sum")
+_DIFFERENCES = op_kinds.ops("Sub SquaredDifference")
 _COPIES = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient Cast")
 _ARITHMETIC = op_kinds.ELEMENTWISE | _COPIES
 _SELECTIONS = op_kinds.BRANCHES | op_kinds.ops("Switch Merge")
 _ASSIGNMENTS = op_kinds.ops(
     "Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp AssignSubVariableOp"
 )
-_STEPS = ("AssignAdd", "AssignSub", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+# Not AssignAdd, with which a streaming model also counts and accumulates.
+_STEPS = ("AssignSub", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
 
 
 def is_training_work(facts: Facts, node: Node) -> bool:
@@ -59,8 +61,11 @@ def _zeroes(node: Node) -> bool:
 def is_batch_statistic(facts: Facts, node: Node) -> bool:
     """Whether the node measures its batch, for a batch norm to normalise with."""
     if node.op in _SUMS:
-        axes = facts.of(node.inputs[1]).small
-        return axes is not None and 0 in axes and _normalises(node)
+        axes, shape = facts.of(node.inputs[1]).small, facts.of(node.inputs[0]).shape
+        if axes is None or 0 not in axes or (shape is not None and axes.size >= len(shape)):
+            return False
+        # An L2 norm scales without centring.
+        return any(n.op in _DIFFERENCES and _normalises(n) for n in _computed_from(node))
     return _is_fused_statistic(node)
 
 
@@ -70,6 +75,18 @@ def updates_statistics(node: Node) -> bool:
         return False
     sources = _sources([node.inputs[1].node], _ARITHMETIC)
     return any(_is_fused_statistic(n) or (n.op in _SUMS and _normalises(n)) for n in sources)
+
+
+def moves_average(node: Node) -> bool:
+    """As `updates_statistics`, but not where a calibration replaces a resource variable's value."""
+    if not updates_statistics(node):
+        return False
+    handle = behind_identities(node.inputs[0])
+    return any(
+        _is_fused_statistic(source)
+        or (source.op == "ReadVariableOp" and behind_identities(source.inputs[0]) == handle)
+        for source in _sources([node.inputs[1].node], _ARITHMETIC)
+    )
 
 
 def copied_from(values: Iterable[Value]) -> dict[Node, None]:
@@ -89,9 +106,13 @@ def _is_fused_statistic(node: Node) -> bool:
 
 
 def _normalises(statistic: Node) -> bool:
+    return any(node.op == "Rsqrt" for node in _computed_from(statistic))
+
+
+def _computed_from(statistic: Node) -> dict[Node, None]:
     carriers = _ARITHMETIC | _SUMS | _SELECTIONS
 
     def readers(node: Node) -> list[Node]:
         return [r for _, r, _ in node.graph.data_edges(node) if r.op in carriers]
 
-    return any(node.op == "Rsqrt" for node in reachable([statistic], readers))
+    return reachable([statistic], readers)
