@@ -146,6 +146,7 @@ def pooled(x):
         lambda x: tf.clip_by_value(tf.nn.relu(x), 0.5, 1.0),
         tf.nn.softmax,
         pooled,
+        lambda x: tf.nn.lrn(x[None, None], 1),
     ],
 )
 def test_missing_values_get_tensorflows_answer(tmp_path, ordering, options):

@@ -35,7 +35,7 @@ _PARTIAL = {
     **dict.fromkeys(op_kinds.ops("Acos Asin Atanh Exp Inv Log Log1p Pow Reciprocal Rsqrt Sqrt"), 0),
 }
 _ORDERS_VALUES = re.compile(
-    "^(Max|Min|ArgMax|ArgMin|Bucketize|LowerBound|UpperBound|CumulativeLogsumexp)$|TopK|^MaxPool|"
+    "^(Max|Min|ArgMax|ArgMin|Bucketize|LowerBound|UpperBound|CumulativeLogsumexp|LRN)$|TopK|^MaxPool|"
     "(Segment|Scatter)(Max|Min)|^RGBToHSV|^Adjust(Hue|Saturation)|^ExtractImagePatches"
 )
 _BOUNDS = op_kinds.ops("Maximum Minimum ClipByValue")
