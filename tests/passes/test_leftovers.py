@@ -1,5 +1,7 @@
 """The passes for what a training machine leaves in a model."""
 
+import gc
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -120,3 +122,14 @@ def test_a_cudnn_layer_computes_what_keras_does(mode, tmp_path):
     result = graphopt.rewrite(graph, "portable-rnn", verify=False)
     expected = both(x, mask=tf.sequence_mask(lengths))
     np.testing.assert_allclose(run(result.model, x=x)["y"], expected, atol=1e-5)
+
+    with tf.GradientTape() as tape:
+        tape.watch(source := tf.constant(x))
+        loss = tf.sin(both(source, mask=tf.sequence_mask(lengths)))
+    expected = tape.gradient(loss, source)
+    written = tf.compat.v1.GraphDef.FromString(result.save(tmp_path / "after.pb").read_bytes())
+    gc.collect()  # An earlier graph still holds the name of the loop's gradient.
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        source, y = tf.import_graph_def(written, return_elements=["x:0", "y:0"], name="")
+        found = session.run(tf.gradients(tf.sin(y), source)[0], {source: x})
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -76,6 +76,16 @@ def channels_first(x, w):
     return compiled(layers, x)
 
 
+def cached(x, w):
+    def step(i, state):
+        token, cache = state
+        longer = tf.concat([cache, token @ w(4, 4)], 1)
+        scores = tf.nn.softmax(tf.matmul(token, longer, transpose_b=True))
+        return tf.tanh(scores @ longer), longer[:, :-1] + longer[:, -1:] / 4
+
+    return repeat(3, step, (x[:, :1], x))[0]
+
+
 UNEVEN = [[0, 0], [2, 0], [0, 1], [0, 0]]
 CASES = [
     ("merge-convs", IMAGES, lambda x, w: fan([x, x], w) + fan(tf.split(x, 2, 3), w)),
@@ -114,6 +124,7 @@ CASES = [
     ("hoist-slices", TOKENS, recurrent),
     ("hoist-slices", TOKENS, lambda x, w: sum(x[:, i] * w(5, 4)[i] for i in range(5))),
     ("lower-lists", TOKENS, collected),
+    ("loop-caches", (2, 9, 4), cached),
 ]
 
 
