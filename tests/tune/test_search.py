@@ -105,7 +105,7 @@ def test_a_converted_result_is_checked_like_an_export_and_keeps_its_sizes(
     ]
     assert result.verification.regions
     assert [caveat.kind for caveat in result.caveats] == ["baked-weights"]
-    assert result.caveats[0].text in str(result)
+    assert "Warning: Weights are baked in" in str(result)
     assert_same_outputs(model, result.output)
 
 

@@ -18,6 +18,8 @@ from graphopt.runtimes import Arrays, Runner, Target
 
 Outcome: TypeAlias = Arrays | RunError
 
+_MAX_NAMED = 3
+
 
 class Lane(NamedTuple):
     """A model in one loader, under one setting of oneDNN."""
@@ -106,7 +108,10 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
     if own is recording.calls[0] and not any(tried.values()):
         accepts(Probe(Kind.OWN, own.feeds))  # A second call shows carried state.
     place = f" of {own.pair.reference.name}" if own is not recording.calls[0] else ""
-    gaps = [f"other sizes of axis {axis.position} of {axis.input}" for axis in unchanged]
+    axes = [f"axis {axis.position} of {axis.input}" for axis in unchanged]
+    if len(axes) > _MAX_NAMED:
+        axes[_MAX_NAMED:] = [f"{len(axes) - _MAX_NAMED} more"]
+    gaps = [f"other sizes of {' and '.join(axes)}"] if axes else []
     gaps += [
         kind.value
         for kind, worked in tried.items()
