@@ -129,12 +129,33 @@ def test_noise_does_not_excuse_an_output_that_is_wrong_all_over(graphs):
 )
 def test_ranked_rows_may_change_places_within_a_tie(order, agrees, detail):
     ranked = {"boxes": weights(2, 4, 4), "scores": np.float32([[0.9, 0.5, 0.5, 0.1]] * 2)}
-    judge = Judge(ranked, lambda _: FINE)
+    judge = Judge(ranked, lambda _: FINE, is_ranked=bool)
     boxes, _ = judge({name: array[:, order] for name, array in ranked.items()})
     assert (boxes.agrees, detail in boxes.detail) == (agrees, True)
 
 
 def test_boxes_may_not_leave_their_scores():
     ranked = {"boxes": weights(1, 4, 4), "scores": np.float32([[0.9, 0.5, 0.5, 0.1]])}
-    boxes, _ = Judge(ranked, lambda _: FINE)({**ranked, "boxes": ranked["boxes"][:, [1, 0, 2, 3]]})
+    boxes, _ = Judge(ranked, lambda _: FINE, is_ranked=bool)(
+        {**ranked, "boxes": ranked["boxes"][:, [1, 0, 2, 3]]}
+    )
     assert (boxes.agrees, boxes.detail) == (False, "")
+
+
+def test_only_rows_that_were_sorted_may_change_places(graphs):
+    def beside_levels(function):
+        return lambda x: {"rows": function(x), "levels": tf.constant([0.0, 0, 1, 1])}
+
+    def ranked(order):
+        def pick(x):
+            scores, places = tf.math.top_k(tf.constant([1.0, 1, 0, 0]) + 0 * x[:, 0], 4)
+            return {"rows": tf.gather(x, tf.gather(places, order)), "scores": scores}
+
+        return pick
+
+    swapped = [1, 0, 2, 3]
+    plain = map(beside_levels, (tf.identity, lambda x: tf.gather(x, swapped)))
+    assert not graphopt.verify(*graphs(*plain, shape=(4, 3))).ok
+    result = graphopt.verify(*graphs(ranked([0, 1, 2, 3]), ranked(swapped), shape=(4, 3)))
+    assert "The output rows lists rows of equal score in another order." in result.warnings
+    assert result.ok

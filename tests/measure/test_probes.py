@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphopt
+from graphopt.analysis.windows import has_empty_window
 from graphopt.measure.sizes import Axis, try_sizes
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from tests.support import placeholder, save_graph, save_model, weights
@@ -87,9 +88,47 @@ def test_an_input_of_zeros_is_not_all_that_is_tried(graphs):
     assert not graphopt.verify(*graphs(tf.sin, tf.tanh), inputs={"x": np.zeros((1, 4))}).ok
 
 
-def test_large_magnitudes_are_tried(graphs):
-    result = graphopt.verify(*graphs(tf.nn.relu, tf.nn.relu6))
+def test_an_empty_input_is_not_all_that_is_tried(graphs):
+    assert not graphopt.verify(*graphs(tf.sin, tf.tanh), inputs={"x": np.zeros((0, 4))}).ok
+
+
+def test_a_pooling_in_a_function_counts_as_such_a_window(tmp_path):
+    pool = lambda x: tf.tanh(tf.nn.max_pool2d(tf.tanh(x), 4, 4, "VALID"))  # noqa: E731
+    program = graphopt.load(save_model(tmp_path / "m", pool, [1, None, None, 2])).program
+    tensor = program.signatures["serving_default"].inputs["x"].tensor
+    found = [has_empty_window(program, {tensor: (1, n, 9, 2)}, program.main) for n in (1, 3, 4)]
+    assert found == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "placed",
+    [
+        tf.identity,
+        lambda y: tf.concat([y, y * 0 - 1e7], 1),
+        lambda y: {"y": y, "overflowing": tf.exp(100 * tf.abs(y) ** 0.1 - 100)},
+    ],
+    ids=["alone", "beside a mask", "beside an overflow"],
+)
+def test_large_magnitudes_are_tried(graphs, placed):
+    result = graphopt.verify(
+        *graphs(*(lambda x, f=f: placed(f(x)) for f in (tf.nn.relu, tf.nn.relu6)))
+    )
     assert "with large magnitudes" in result.failures[0]
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [(tf.int32, ()), (tf.int64, (1,)), (tf.uint8, (2, 4))])
+def test_large_integers_are_tried(graphs, dtype, shape):
+    def count(limit):
+        return lambda x: tf.math.log1p(tf.minimum(tf.cast(x, tf.float32), limit))
+
+    result = graphopt.verify(*graphs(count(1e9), count(200), shape=shape, dtype=dtype))
+    assert "with large magnitudes" in result.failures[0]
+
+
+def test_an_integer_that_ends_a_loop_keeps_its_value(graphs):
+    count = lambda n: tf.while_loop(lambda i: tf.not_equal(i, n), lambda i: [i + 1], [0])[0]  # noqa: E731
+    result = graphopt.verify(*graphs(count, count, shape=(), dtype=tf.int32))
+    assert ({c.probe for c in result.comparisons}, result.unchecked) == ({"", "other values"}, [])
 
 
 @pytest.mark.parametrize("shape", [(None, 3), ()])
@@ -122,6 +161,14 @@ def test_a_flag_is_tried_both_ways(tmp_path, inputs):
     stuck = saved("b", lambda _: inputs is not None)
     result = graphopt.verify(saved("a", tf.identity), stuck, inputs=inputs)
     assert "with the other value of a flag" in result.failures[0]
+
+
+def test_a_flag_is_tried_at_another_size(tmp_path):
+    def saved(name, other):
+        serve = lambda x, flip: tf.where(flip, other(x), x)  # noqa: E731
+        return save_model(tmp_path / name, serve, [None, 2], tf.TensorSpec([], tf.bool))
+
+    assert not graphopt.verify(saved("a", tf.negative), saved("b", lambda x: -x[::-1])).ok
 
 
 def test_a_flag_with_a_default_is_fed_too(tmp_path):

@@ -47,6 +47,20 @@ def demanded_shape(facts: Facts, value: Value) -> Shape:
     return next((s for use in uses if (s := _operand_shape(facts, *use)) is not None), None)
 
 
+def may_bound_a_loop(facts: Facts, value: Value) -> bool:
+    return any(
+        (node.op in _COMPARISONS or node.op == "NotEqual") and _decides(node)
+        for node, _ in eventual_uses(facts, value)
+    )
+
+
+def _decides(comparison: Node) -> bool:
+    readers = reachable(
+        comparison.output().readers, lambda n: n.output().readers if n.op == "Identity" else ()
+    )
+    return any(reader.op in _DECISIONS for reader in readers)
+
+
 def _rows(facts: Facts, node: Node) -> int | None:
     if node.op not in ("Gather", "GatherV2", "ResourceGather") or node.attr("batch_dims"):
         return None
@@ -58,8 +72,7 @@ def _rows(facts: Facts, node: Node) -> int | None:
 
 def _operand_shape(facts: Facts, node: Node, slot: int) -> Shape:
     # A loop takes any condition that is not a scalar for true, and would never end.
-    decides = node.op in _COMPARISONS and any(r.op in _DECISIONS for r in node.output().readers)
-    if node.op in _DECODERS or decides:
+    if node.op in _DECODERS or (node.op in _COMPARISONS and _decides(node)):
         return ()
     if node.op in ("Conv2D", "DepthwiseConv2dNative") and slot == 0:
         kernel = facts.of(node.inputs[1]).shape

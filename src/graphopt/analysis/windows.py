@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.ir import Node, Program
+from graphopt.ir.types import element_count
 
 
 def has_empty_window(
@@ -26,5 +27,6 @@ def has_empty_window(
 def _is_empty_window(scope: Scope, node: Node) -> bool:
     if not ("Conv" in node.op or "Pool" in node.op) or not node.inputs or not node.outputs:
         return False
-    shape = scope.shape(node.output())
-    return scope.shape(node.inputs[0]) is not None if shape is None else 0 in shape
+    count = element_count(scope.shape(node.output()))
+    # Inference fails on a negative size, and leaves it unknown.
+    return element_count(scope.shape(node.inputs[0])) is not None if count is None else not count

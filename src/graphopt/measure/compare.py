@@ -16,7 +16,8 @@ _NOISE_FLOOR = 1e-30
 # The largest of a tensor's normally distributed elements is this many times its lowest decile.
 _SPREAD = 30
 _GAP = 100
-# Erf, tanh and the like round at the scale of one, however small their result is.
+# Erf, tanh and the like round at the scale of one, however small their result is, and a GELU
+# multiplies that by its input.
 _SATURATION_SHARE = 1e-2
 
 
@@ -48,6 +49,8 @@ class Yardstick:
     """What the tensor is known to reach on other inputs."""
     for_integers: bool = False
     """Whether integers may differ by the tolerance too."""
+    reach: float = 10
+    """How large the inputs of such a function may have been."""
 
     def scales(self, expected: np.ndarray) -> np.ndarray:
         """For each element. Those that are not finite count as zero."""
@@ -55,7 +58,7 @@ class Yardstick:
         overall = max(overall_scale(sizes), self.least_scale, _NOISE_FLOOR)
         if not self.by_element or not sizes.any():
             return np.asarray(np.maximum(sizes, overall))
-        floor = 0 if _is_distribution(expected) else _SATURATION_SHARE * min(overall, 1)
+        floor = 0 if _is_distribution(expected) else _SATURATION_SHARE * min(overall, self.reach)
         least = max(_SPREAD * _low_magnitude(sizes), floor, _NOISE_FLOOR)
         return np.asarray(
             np.maximum(sizes, np.minimum(np.maximum(_SPREAD * sizes, least), overall))

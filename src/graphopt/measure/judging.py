@@ -19,14 +19,17 @@ class Judge:
     yardstick: Callable[[str], Yardstick]
     """For the output of that name."""
     is_generous: bool = False
-    may_reorder: bool = True
+    is_ranked: Callable[[str], bool] = lambda _: False
+    """Whether the output's rows come from sorting, which leaves the order of ties open."""
 
     def __call__(self, actual: Arrays, noisy: Sequence[Arrays] = ()) -> list[Difference]:
         """`noisy` are the original's outputs under rounding-sized noise."""
         found = self._compared(actual, noisy)
         wrong = next((each for each in found if not each.agrees), None)
         for rows in (
-            reordered(self.expected, actual, wrong.name) if wrong and self.may_reorder else ()
+            reordered(self.expected, actual, wrong.name)
+            if wrong and self.is_ranked(wrong.name)
+            else ()
         ):
             again = self._compared(rows.outputs, noisy)
             if all(each.agrees for each in again):

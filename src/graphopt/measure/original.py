@@ -29,7 +29,7 @@ class Original:
         )
         signatures = {call.pair.reference.name: call.pair.reference for call in recording.calls}
         self.keeps_state = any(keeps_state(self._program, each) for each in signatures.values())
-        self._in_lane = cache(lambda lane: replay(lane, recording.calls))
+        self._replay_in = cache(lambda lane: replay(lane, recording.calls))
         self._with_feeds = cache(self._run_with_shaken_feeds)
         self._replay_with_feeds = cache(self._replayed_with_shaken_feeds)
         self._replay_with_weights = cache(self._replayed_with_shaken_weights)
@@ -40,7 +40,7 @@ class Original:
         """Loaders and settings differ in what they take, and in how they round."""
         if lane == self._recording.lane:
             return call.outcome
-        outcomes = self._in_lane(lane)
+        outcomes = self._replay_in(lane)
         return outcomes.get(call, next(reversed(outcomes.values())))
 
     def under_noise(self, call: Call, thorough: bool) -> Iterator[Arrays]:
@@ -60,11 +60,11 @@ class Original:
         calls = self._recording.calls
         calls.sort(key=lambda call: call.is_rejected)
         for call, outcome in replay(self._recording.lane, calls).items():
-            if isinstance(outcome, dict) != call.is_rejected:
-                call.outcome = outcome
+            if isinstance(outcome, dict) and isinstance(call.outcome, dict):
+                call.outcome = {name: outcome[name] for name in call.outcome}
 
     def _is_repeatable(self, call: Call) -> bool:
-        again = self._in_lane(self._recording.lane).get(call)
+        again = self._replay_in(self._recording.lane).get(call)
         first = call.outcome
         return isinstance(again, dict) and isinstance(first, dict) and _are_equal(first, again)
 

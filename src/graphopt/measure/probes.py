@@ -8,7 +8,7 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.input_uses import KEEPS_VALUES, eventual_uses, index_limit
+from graphopt.analysis.input_uses import KEEPS_VALUES, eventual_uses, index_limit, may_bound_a_loop
 from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.compare import is_float, magnitudes
@@ -17,8 +17,9 @@ from graphopt.measure.sizes import Axis, Shapes, try_sizes
 from graphopt.measure.vocabulary import Vocabulary
 from graphopt.runtimes import Arrays
 
-# The second is for a model that overflows on the first.
-_MAGNITUDES = (300, 20)
+MAGNITUDES = (300, 20)
+"""The second is for a model that overflows on the first."""
+
 _JITTER = 0.05
 _DIVISIONS = ("Div", "Mod", "Shift")
 _OF_POSITIVES = op_kinds.ops("Log Log1p Sqrt Rsqrt Lgamma")
@@ -39,6 +40,9 @@ class Kind(StrEnum):
     NEGATIVE = "negative integers"
     LARGE = "large magnitudes"
     FLAG = "the other value of a flag"
+
+
+SIZE_KINDS = (Kind.SIZES, Kind.TINY)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Prober:
             for name, value in integers.items()
             if any(node.op in _OF_POSITIVES for node, _ in eventual_uses(facts, value, _RESCALES))
         }
+        self._bounds = {n for n, v in integers.items() if may_bound_a_loop(facts, v)}
         self._masks = self._find_masks(
             {
                 name
@@ -87,7 +92,7 @@ class Prober:
             Axis(name, position, size)
             for name, shape in self._shapes.items()
             for position, size in enumerate(shape)
-            if size and self._sampler.is_free(name, position)
+            if self._sampler.is_free(name, position)
         ]
 
         def at(shapes: Shapes, is_tiny: bool) -> bool:
@@ -118,7 +123,13 @@ class Prober:
             if array.ndim and array.dtype != object and np.isin(array, (0, 1)).all()
             if name not in self._limits and name not in divided
         }
-        steps = [array.shape[:2] for name, array in feeds.items() if name not in binary]
+        # Generated integers are all zeros and ones, so there it takes tokens or a sequence.
+        steps = [
+            array.shape[:2]
+            for name, array in feeds.items()
+            if name not in binary
+            and (not self._own.assumed or name in self._limits or array.ndim > 2)
+        ]
         return {
             name
             for name in binary
@@ -128,17 +139,17 @@ class Prober:
         }
 
     def _varied(self, shapes: Shapes) -> Arrays:
-        if self._own.assumed:
+        if self._own.assumed or not all(array.size for array in self._own.feeds.values()):
             return self._sampler.like(self._own, shapes, int(self._random.integers(1, 1 << 30)))
         return {name: self._resembling(name, shape) for name, shape in shapes.items()}
 
     def _resembling(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """The user's array, cropped or repeated. Equal rows would hide a mix-up of rows."""
         own = array = self._own.feeds[name]
-        for axis, size in enumerate(shape if own.size else ()):
+        for axis, size in enumerate(shape):
             array = np.take(array, range(size), axis, mode="wrap")
-        array = np.resize(array, shape)
-        if name in self._limits and shape and own.size:
+        array = np.array(array)
+        if name in self._limits and shape:
             array[len(own) :] = self._random.integers(self._limits[name], size=shape)[len(own) :]
         if own.ndim > 2 and name not in self._masks:
             for row in range(len(own), len(array)):
@@ -174,30 +185,46 @@ class Prober:
     def _negative(self) -> Iterator[Arrays]:
         """All at once, and then without the scalars, which are often sizes."""
         feeds = self._own.feeds
-        taken = self._masks | self._limits.keys() | self._counts
-        signed = [n for n, array in feeds.items() if array.dtype.kind == "i" and n not in taken]
+        signed = [
+            n for n in self._quantities() if feeds[n].dtype.kind == "i" and n not in self._counts
+        ]
         arrays = [name for name in signed if feeds[name].ndim]
         for names in dict.fromkeys([tuple(signed), tuple(arrays)]):
             if names:
-                yield feeds | {name: self._signed(feeds[name]) for name in names}
+                yield feeds | {name: self._integers(feeds[name], -MAGNITUDES[0]) for name in names}
 
-    def _signed(self, array: np.ndarray) -> np.ndarray:
-        reach = min(_MAGNITUDES[0], np.iinfo(array.dtype).max)
-        values = self._random.integers(-reach, reach, array.shape, array.dtype)
-        values.flat[:1] = -7
+    def _quantities(self) -> list[str]:
+        """The integer inputs that are free to take any value."""
+        taken = self._masks | self._limits.keys() | self._bounds
+        return [n for n, a in self._own.feeds.items() if a.dtype.kind in "iu" and n not in taken]
+
+    def _integers(self, array: np.ndarray, extreme: int) -> np.ndarray:
+        """Up to `extreme`, and on both sides of zero if that is negative."""
+        reach = min(abs(extreme), np.iinfo(array.dtype).max)
+        values = self._random.integers(
+            -reach if extreme < 0 else 0, reach, array.shape, array.dtype
+        )
+        values.flat[:1] = np.sign(extreme) * (reach - 1 | 1)
         return values
 
     def _large(self, feeds: Arrays) -> Iterator[Arrays]:
         floats = [n for n, array in feeds.items() if is_float(array) and n not in self._masks]
         names = [name for name in floats if feeds[name].ndim] or floats  # A scalar is a rate.
         peaks = {name: float(magnitudes(feeds[name]).max(initial=0)) for name in names}
-        for magnitude in _MAGNITUDES:
+        for magnitude in MAGNITUDES:
             scaled = {
                 name: np.asarray(feeds[name] * (magnitude / peak)).astype(feeds[name].dtype)
                 for name, peak in peaks.items()
                 if 0 < peak < magnitude / 2
             }
-            if scaled:
+            integers = {
+                name: self._integers(feeds[name], magnitude)
+                for name in self._quantities()
+                if magnitudes(feeds[name]).max(initial=0) < magnitude / 2
+            }
+            if integers:
+                yield feeds | scaled | integers
+            if scaled:  # The integers may be lengths, which the model then refuses.
                 yield feeds | scaled
 
 

@@ -11,7 +11,7 @@ from graphopt.errors import RunError
 from graphopt.measure.compare import is_float
 from graphopt.measure.hosts import Host
 from graphopt.measure.pairing import SignaturePair
-from graphopt.measure.probes import Kind, Probe, Prober
+from graphopt.measure.probes import SIZE_KINDS, Kind, Probe, Prober
 from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.worker import WorkerDiedError
 from graphopt.runtimes import Arrays, Runner, Target
@@ -93,18 +93,24 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
 
     def accepts(probe: Probe) -> bool:
         outcome = _attempt(runner, own, probe.feeds)
-        is_answer = not isinstance(outcome, RunError) and has_answer(outcome, own.usual)
-        is_refusal = isinstance(outcome, RunError) and not isinstance(outcome, WorkerDiedError)
-        if is_answer or (is_refusal and probe.kind in (Kind.SIZES, Kind.TINY)):
+        if isinstance(outcome, RunError):
+            is_answer = False
+            is_kept = probe.kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
+        else:
+            outcome = answered(outcome, own.usual)
+            is_kept, is_answer = bool(outcome), len(outcome) == len(own.usual)
+        if is_kept:
             call = dataclasses.replace(own, feeds=probe.feeds, kind=probe.kind, outcome=outcome)
             recording.calls.append(call)
         tried[probe.kind] = tried.get(probe.kind, False) or is_answer
         return is_answer
 
     unchanged = entry.prober(sample).probe(accepts) if entry.prober else []
-    for name in entry.flags:
-        flipped = np.asarray(~(entry.defaults | own.feeds)[name])
-        accepts(Probe(Kind.FLAG, own.feeds | {name: flipped}))
+    resized = [c for c in recording.calls if c.pair is own.pair and c.kind is Kind.SIZES]
+    for call in [own, *[call for call in resized if not call.is_rejected][:1]]:
+        for name in entry.flags:
+            flipped = np.asarray(~(entry.defaults | call.feeds)[name])
+            accepts(Probe(Kind.FLAG, call.feeds | {name: flipped}))
     if own is recording.calls[0] and not any(tried.values()):
         accepts(Probe(Kind.OWN, own.feeds))  # A second call shows carried state.
     place = f" of {own.pair.reference.name}" if own is not recording.calls[0] else ""
@@ -115,23 +121,23 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
     gaps += [
         kind.value
         for kind, worked in tried.items()
-        if not worked and kind not in (Kind.OWN, Kind.SIZES, Kind.TINY, Kind.VARIED)
+        if not worked and kind not in (Kind.OWN, *SIZE_KINDS, Kind.VARIED)
     ]
     if gaps:
         recording.unchecked.append(f"{', '.join(gaps)}{place}, where the original has no answer")
 
 
-def has_answer(outputs: Arrays, usual: Arrays) -> bool:
-    """Empty tensors and overflow prove nothing, and kernels treat them each in their own way."""
+def answered(outputs: Arrays, usual: Arrays) -> Arrays:
+    """The outputs that prove something. Kernels treat empty tensors and overflow each in their
+    own way, and a NaN spreads to outputs that cannot show it."""
 
-    def overflows(name: str) -> bool:
-        found, own = outputs[name], usual[name]
-        if not is_float(found):
-            return False
-        return any(test(found).any() and not test(own).any() for test in (np.isnan, np.isinf))
+    def has_new(test: Callable[[np.ndarray], np.ndarray], name: str) -> bool:
+        return is_float(usual[name]) and test(outputs[name]).any() and not test(usual[name]).any()
 
     is_empty = not any(a.size for a in outputs.values()) and any(a.size for a in usual.values())
-    return not is_empty and not any(map(overflows, outputs))
+    if is_empty or any(has_new(np.isnan, name) for name in outputs):
+        return {}
+    return {name: array for name, array in outputs.items() if not has_new(np.isinf, name)}
 
 
 def _attempt(runner: Runner, call: Call, feeds: Arrays, of_candidate: bool = False) -> Outcome:

@@ -194,7 +194,7 @@ class _Trials:
             # Far out in an activation's tail, all that is left is rounding.
             yardstick = dataclasses.replace(yardstick, least_scale=1.0)
         shaken = (self._original(noise.shaken_feeds(feeds, turn)) for turn in range(noise.TURNS))
-        judge = Judge(before, lambda _: yardstick, is_large, may_reorder=False)
+        judge = Judge(before, lambda _: yardstick, is_large)
         for found in judge.with_noise(after, filter(None, shaken)):
             yield dataclasses.replace(found, name=self._region.site.node)
 

@@ -15,8 +15,8 @@ from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.compare import Difference, Yardstick
 from graphopt.measure.judging import Judge
 from graphopt.measure.original import Original
-from graphopt.measure.probes import Kind
-from graphopt.measure.recording import Call, Lane, Outcome, has_answer
+from graphopt.measure.probes import MAGNITUDES, SIZE_KINDS, Kind
+from graphopt.measure.recording import Call, Lane, Outcome, answered
 from graphopt.measure.verification import Comparison, Verification, describe_call
 from graphopt.measure.worker import WorkerDiedError
 from graphopt.measure.yardsticks import Yardsticks
@@ -113,7 +113,7 @@ class Verdicts:
 
     def _is_too_small(self, call: Call) -> bool:
         """Whether graphopt chose a size at which a convolution or a pooling has no output."""
-        if call.kind not in (Kind.SIZES, Kind.TINY):
+        if call.kind not in SIZE_KINDS:
             return False
         signature = call.pair.reference
         shapes = {signature.inputs[name].tensor: shape for name, shape in call.shapes.items()}
@@ -129,14 +129,20 @@ class Verdicts:
     def _add_comparison(
         self, call: Call, expected: Arrays, actual: Arrays, lane: Lane, twin: Lane
     ) -> None:
-        judge = Judge(expected, cache(partial(self._yardstick, call)), call.kind is not Kind.OWN)
+        judge = Judge(
+            expected,
+            cache(partial(self._yardstick, call)),
+            call.kind is not Kind.OWN,
+            self._for(call).is_ranked,
+        )
         if self._terms.is_inexact:
             found = [d for d in judge(actual) if call.kind is Kind.OWN or math.isinf(d.error)]
         else:
             noisy = self._original.under_noise(call, thorough=self._result.ok)
             found = judge.with_noise(actual, noisy)
             if not _agree(found) and isinstance(alike := self._original.in_lane(twin, call), dict):
-                if call.kind is not Kind.OWN and not has_answer(alike, call.usual):
+                alike = {name: alike[name] for name in expected if name in alike}
+                if call.kind is not Kind.OWN and len(answered(alike, call.usual)) < len(expected):
                     return  # The first lane's kernels only happened to swallow a NaN.
                 again = dataclasses.replace(judge, expected=alike)(actual)
                 found = again if _agree(again) else found
@@ -162,8 +168,11 @@ class Verdicts:
         return False
 
     def _yardstick(self, call: Call, name: str) -> Yardstick:
-        by_element = call.kind is not Kind.LARGE and not self._terms.is_inexact
-        return self._for(call).fitted(name, call.usual, call.kind is Kind.OWN, by_element)
+        is_own, is_exact = call.kind is Kind.OWN, not self._terms.is_inexact
+        fitted = self._for(call).fitted(name, call.usual, is_own, by_element=is_exact)
+        return (
+            dataclasses.replace(fitted, reach=MAGNITUDES[0]) if call.kind is Kind.LARGE else fitted
+        )
 
     def _for(self, call: Call) -> Yardsticks:
         signature, terms = call.pair.reference, self._terms

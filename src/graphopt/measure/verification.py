@@ -7,6 +7,7 @@ from graphopt.display import Displayed
 from graphopt.errors import CheckError
 from graphopt.ir.types import format_shapes
 from graphopt.measure.compare import Difference
+from graphopt.measure.probes import SIZE_KINDS
 from graphopt.measure.regions import RegionCheck
 from graphopt.rewriting.results import Caveat, PassReport
 
@@ -81,7 +82,7 @@ class Verification(Displayed):
         wrong = self._wrong_outputs
         if any(not check.agrees for check in self.regions):
             return "Leave out the pass that has this rule; `--explain` lists each pass's rules."
-        if wrong and all(call.probe.endswith("sizes") for call, _ in wrong):
+        if wrong and all(call.probe in SIZE_KINDS for call, _ in wrong):
             return "If one size is enough, pin it: `--pass fix-shapes` or `export`, with --shape."
         if wrong and all(found.error < float("inf") for _, found in wrong):
             return (
@@ -109,7 +110,7 @@ class Verification(Displayed):
 
 def describe_call(probe: str, shapes: dict[str, tuple[int, ...]]) -> str:
     """To follow a sentence. Empty for the user's own inputs."""
-    if probe.endswith("sizes"):
+    if probe in SIZE_KINDS:
         return f" (at {format_shapes(shapes)})"
     return f" (with {probe})" if probe else ""
 

@@ -118,6 +118,7 @@ class _Verifier:
                     self._compare_programs(program, twin, select_signature(program))
                 except InputError as error:
                     self._skipped(f"The MetaGraph {','.join(program.tags)}", error)
+        self.result.unchecked = list(dict.fromkeys(self.result.unchecked))
         return self.result
 
     def located(self) -> Verification:
@@ -245,11 +246,13 @@ class _Verifier:
             self.result.unchecked.append("other inputs, since each call has side effects")
             return entry
         is_tight = not terms.is_inexact and (terms.tolerance or 0) <= LOOSE
-        if not is_tight:
-            self.result.unchecked.append("extreme values, since the result may be approximate")
+        is_far = is_tight and not self.request.train
+        if not is_far:
+            reason = "gradients are unstable there" if is_tight else "the result may be approximate"
+            self.result.unchecked.append(f"negative integers and large magnitudes, since {reason}")
         model = self.reference.model
         model = dataclasses.replace(model, selected=model.programs.index(first))
-        entry = entries.with_probes(entry, model, signature, is_tight and not self.request.train)
+        entry = entries.with_probes(entry, model, signature, is_far)
         if terms.is_converted and randomness.random_source(first, signature):
             return entry  # A flag may switch on dropout, which no two runtimes draw alike.
         return entries.with_flags(entry, first, second)

@@ -29,7 +29,8 @@ class Vocabulary:
         tables = [self._tables.get(node) for node, slot in uses if node.op in _FINDS and slot == 1]
         keys = [key for table in tables for key in table or ()]
         if value.dtype != "string":
-            return [key for key in keys if not isinstance(key, bytes)]
+            held = np.iinfo(value.dtype)
+            return [key for key in keys if isinstance(key, int) and held.min <= key <= held.max]
         for node, slot in uses:
             if node.op in ("Equal", "NotEqual"):
                 keys += self._constant(node.inputs[1 - slot])
@@ -39,7 +40,12 @@ class Vocabulary:
             return []
         words = self._all_words
         picks = np.random.default_rng(0).integers(len(words) or 1, size=(64, _WORDS_PER_SENTENCE))
-        return [b" ".join(words[i] for i in row) for row in picks] if words else []
+        # A lone word is found whatever the separator is.
+        return (
+            [b" ".join(words[i] for i in row[:n]) for row in picks for n in (1, None)]
+            if words
+            else []
+        )
 
     @cached_property
     def _tables(self) -> dict[Node, list[object]]:

@@ -24,7 +24,7 @@ LOOSE = 1e-3
 _ARITHMETIC = (op_kinds.ELEMENTWISE - {"Cast"}) | op_kinds.REDUCTIONS | op_kinds.BATCH_MATMULS
 _ARITHMETIC |= op_kinds.ops("MatMul Einsum Softmax")
 _SATURATING = op_kinds.ops("Sigmoid Tanh Softmax")
-_RANKING = ("TopK", "ArgM", "NonMaxSuppression", "CombinedNonMaxSuppression")
+_SORTING = ("TopK", "NonMaxSuppression", "CombinedNonMaxSuppression", "XlaSort", "XlaVariadicSort")
 # ONNX Runtime's sigmoid is off by 2e-7, even where it is smaller than that.
 _SIGMOID_SCALE = 3e-3
 
@@ -69,10 +69,14 @@ class Yardsticks:
         by_element &= plain.tolerance <= LOOSE
         return Yardstick(plain.tolerance, by_element, least, plain.for_integers)
 
+    def is_ranked(self, name: str) -> bool:
+        return any(op.startswith(_SORTING) for op in self._ops(name))
+
     def ranks_saturated_scores(self, name: str) -> bool:
         """Large inputs make such scores equal, and each runtime picks other winners."""
         ops = self._ops(name)
-        return not _SATURATING.isdisjoint(ops) and any(op.startswith(_RANKING) for op in ops)
+        picks = self.is_ranked(name) or not ops.isdisjoint(("ArgMax", "ArgMin"))
+        return picks and not _SATURATING.isdisjoint(ops)
 
     def _ops(self, name: str) -> set[str]:
         return {node.op for node in self._origins(name)}

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from graphopt.measure.compare import Difference
+from graphopt.measure.probes import SIZE_KINDS
 from graphopt.measure.verification import Verification
 from graphopt.report import text
 from graphopt.runtimes.training import GRADIENT
@@ -37,11 +38,11 @@ def verification_text(result: Verification) -> Iterator[RenderableType]:
 
 def _coverage(result: Verification) -> Iterator[str]:
     probes = [c for c in result.comparisons if c.probe]
-    if sizes := [c.shapes for c in probes if c.probe.endswith("sizes")]:
+    if sizes := [c.shapes for c in probes if c.probe in SIZE_KINDS]:
         yield f"Also checked at {_sizes(sizes, result.comparisons[0].shapes)}."
     if result.rejected_shapes:
         yield f"Both reject {_sizes(result.rejected_shapes, result.comparisons[0].shapes)}."
-    if values := dict.fromkeys(c.probe for c in probes if not c.probe.endswith("sizes")):
+    if values := dict.fromkeys(c.probe for c in probes if c.probe not in SIZE_KINDS):
         yield f"Also checked with {', '.join(values)}."
     if checked := sum(check.difference is not None for check in result.regions):
         yield f"{checked} kind(s) of rewritten region agree on random inputs."

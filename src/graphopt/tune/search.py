@@ -255,7 +255,7 @@ class Search:
             return  # Only the final verification can fix the seeds.
         calls = zip(self.workload.feeds, self.baseline.expected, actual, strict=True)
         for feeds, expected, found in calls:
-            judge = Judge(expected, self._yardsticks.coarse)
+            judge = Judge(expected, self._yardsticks.coarse, is_ranked=self._yardsticks.is_ranked)
             for difference in judge.with_noise(found, self._under_noise(feeds)):
                 is_close = not difference.tolerance and difference.error <= _TIPPED_SHARE
                 if not difference.agrees and not is_close:
