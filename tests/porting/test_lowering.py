@@ -91,6 +91,27 @@ def test_a_network_trained_for_quantisation_keeps_every_level(tmp_path, target):
     np.testing.assert_allclose(run(path, x=x)["y"], network(x)["y"], atol=5e-5)
 
 
+PRODUCTS = {
+    "dense": lambda x: tf.reshape(x, [-1, 4]) @ weights(4, 3),
+    "batched": lambda x: x @ weights(4, 3),
+    "convolution": lambda x: tf.nn.conv2d(x, weights(1, 1, 4, 3), 1, "VALID"),
+}
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+@pytest.mark.parametrize("mean", [-122.33, [47.6, -122.33, 8.1, 90]], ids=["one", "for each"])
+@pytest.mark.parametrize("target", REFUSED)
+def test_a_large_mean_stays_out_of_the_bias(tmp_path, target, mean, product):
+    def serve(x):
+        centred = x - mean if product != "batched" else x + -np.float32(mean)
+        return {"y": PRODUCTS[product](centred / 0.002) + weights(3)}
+
+    model = save_model(tmp_path / "model", serve, [2, 2, 2, 4])
+    path = graphopt.export(model, target, tmp_path / f"result.{target}", verify=False).output
+    x = np.float32(mean) + 0.002 * weights(2, 2, 2, 4)
+    np.testing.assert_allclose(run(path, x=x)["y"], serve(tf.constant(x))["y"], atol=2e-5)
+
+
 @pytest.mark.parametrize("target", REFUSED)
 def test_inspect_and_export_agree_on_what_is_spelled_out(tmp_path, target):
     def serve(x):

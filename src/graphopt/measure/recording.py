@@ -132,7 +132,8 @@ def answered(outputs: Arrays, usual: Arrays) -> Arrays:
     own way, and a NaN spreads to outputs that cannot show it."""
 
     def has_new(test: Callable[[np.ndarray], np.ndarray], name: str) -> bool:
-        return is_float(usual[name]) and test(outputs[name]).any() and not test(usual[name]).any()
+        found, own = outputs[name], usual[name]
+        return is_float(own) and not test(own).any() and bool(test(found).any())
 
     is_empty = not any(a.size for a in outputs.values()) and any(a.size for a in usual.values())
     if is_empty or any(has_new(np.isnan, name) for name in outputs):

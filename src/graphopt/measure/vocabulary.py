@@ -29,7 +29,7 @@ class Vocabulary:
         tables = [self._tables.get(node) for node, slot in uses if node.op in _FINDS and slot == 1]
         keys = [key for table in tables for key in table or ()]
         if value.dtype != "string":
-            held = np.iinfo(value.dtype)
+            held = np.iinfo(value.dtype or "int64")
             return [key for key in keys if isinstance(key, int) and held.min <= key <= held.max]
         for node, slot in uses:
             if node.op in ("Equal", "NotEqual"):

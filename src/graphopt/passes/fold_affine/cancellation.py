@@ -17,7 +17,7 @@ REASON = "folding so large a shift would cancel digits"
 # In float32 this much costs about 1e-5 of a unit-sized value.
 _MAX_SHIFT = 256.0
 # Inside a product the spread of the input is unknown, and may be scaled up later.
-_MAX_RESPONSE = 32.0
+MAX_RESPONSE = 32.0
 _MAX_IN_16_BITS = 16.0
 
 
@@ -37,7 +37,7 @@ def has_large_shift(rw: Rewriter, chain: Sequence[Step], size: int) -> bool:
 def has_large_response(product: Product, kernel: np.ndarray, shift: np.ndarray, step: Step) -> bool:
     """Whether the terms that the shift adds to one of the product's sums are large."""
     squares = product.response(kernel**2, shift**2)
-    return bool(squares.max() > _limit(step, _MAX_RESPONSE) ** 2)
+    return bool(squares.max() > _limit(step, MAX_RESPONSE) ** 2)
 
 
 def _limit(step: Step, in_float32: float) -> float:

@@ -13,6 +13,7 @@ from graphopt.porting.lowering import (
     windows,
 )
 from graphopt.porting.lowering.applying import lower
+from graphopt.porting.tflite.centring import centre_apart
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, rule
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
@@ -86,7 +87,7 @@ LOWERINGS = [
     scattering.sum_segments_with_gaps,
     windows.pool_channels_by_reshaping,
 ]
-_RULES = [zeros_of_dynamic_shape, update_one_row, erf_as_series, *LOWERINGS]
+_RULES = [zeros_of_dynamic_shape, update_one_row, erf_as_series, centre_apart, *LOWERINGS]
 _MISSING_VALUE_RULES = [
     missing_values.reduce_to_nan,
     missing_values.bound_to_nan,
