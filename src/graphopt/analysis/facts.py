@@ -49,15 +49,20 @@ class Facts:
             self._general[graph] = self.specialised(graph, arguments)
         return self._general[graph]
 
-    def scopes_of(self, nodes: Container[Node]) -> Iterable[Scope]:
-        """The main graph's, and that of each body that its `nodes` run, as they run it."""
+    def scopes_of(
+        self, nodes: Container[Node], outermost: Iterable[Scope] | None = None
+    ) -> Iterable[Scope]:
+        """The main graph's, or the `outermost`, and that of each body as they run it.
+
+        Of the main graph, only the `nodes` run.
+        """
 
         def inner(scope: Scope) -> list[Scope]:
             sites = calls.call_sites(self.program, scope.graph)
             run = [site for site in sites if scope.graph.is_function or site in nodes]
             return [entered for site in run for entered in scope.enter(site)]
 
-        return reachable([self.scope(self.program.main)], inner)
+        return reachable([self.scope(self.program.main)] if outermost is None else outermost, inner)
 
     def from_outside(self, function: Graph) -> Scope:
         """The facts that hold when a loader calls `function` directly."""

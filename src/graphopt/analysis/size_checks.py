@@ -12,7 +12,6 @@ from graphopt.analysis.loops import Loop
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.ir import Graph, Node, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import reachable
 
 _Probe = Callable[[int, int], int]
 """The size of a dynamic axis, from the position of its input and its own."""
@@ -83,12 +82,8 @@ class SizeChecks:
         return self._below(found)
 
     def _below(self, outermost: Iterable[Scope]) -> dict[Graph, list[Scope]]:
-        def inner(scope: Scope) -> list[Scope]:
-            sites = calls.call_sites(self._facts.program, scope.graph)
-            return [entered for site in sites for entered in scope.enter(site)]
-
         found: dict[Graph, list[Scope]] = {}
-        for scope in reachable(outermost, inner):
+        for scope in self._facts.scopes_of(set(self._facts.program.main), outermost):
             found.setdefault(scope.graph, []).append(scope)
         return found
 
