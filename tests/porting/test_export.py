@@ -142,6 +142,39 @@ def test_plain_cells_become_onnx_ops_and_others_stay_loops(recurrent, tmp_path, 
     assert [ops[op] for op in ("LSTM", "GRU", "RNN", "Loop")] == [2, 2, 1, 1]
 
 
+@pytest.mark.parametrize(("op", "layer"), [("RNN", "SimpleRNN"), ("GRU", "GRU"), ("LSTM", "LSTM")])
+def test_a_recurrent_op_without_a_step_keeps_its_state(tmp_path, in_process, op, layer):
+    cell = getattr(tf.keras.layers, f"{layer}Cell")(4)
+    cell.build((None, 3))
+
+    def serve(x, steps):
+        rows = tf.transpose(x, [1, 0, 2])
+        start = [tf.tile(x[:, 0, i : i + 1], [1, 4]) for i in range(1 + (op == "LSTM"))]
+        turn = lambda i, state: (i + 1, tf.nest.flatten(cell(tf.gather(rows, i), state)[1]))  # noqa: E731
+        return tf.add_n(tf.while_loop(lambda i, _: i < steps, turn, (0, start))[1])
+
+    specs = [None, 5, 3], tf.TensorSpec([], tf.int32)
+    model = save_model(tmp_path / "m", serve, *specs, tracked=[v.value for v in cell.weights])
+    path = graphopt.export(model, "onnx", tmp_path / "m.onnx", verify=False).output
+    assert onnx_ops(path)[op] == 1
+    for steps in (0, 3):
+        feeds = {"x": weights(2, 5, 3), "steps": np.array(steps, "int32")}
+        (got,), (want,) = run(path, **feeds).values(), run(model, **feeds).values()
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_file_that_its_runtime_cannot_load_is_a_failed_check(tmp_path, monkeypatch, in_process):
+    unknown = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Odd(x) }'
+    )
+    broken = converting.Exporter(".onnx", "", lambda _, path, __: onnx.save(unknown, path))
+    monkeypatch.setitem(converting.EXPORTERS, "onnx", broken)
+    model = save_model(tmp_path / "m", tf.tanh, [2])
+    with pytest.raises(graphopt.CheckError, match="ONNX Runtime cannot load"):
+        graphopt.export(model, "onnx", tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()
+
+
 def test_recurrent_layers_run_on_tflite_builtins(recurrent, tmp_path, in_process):
     assert {b.remedy for b in graphopt.inspect(recurrent, "tflite").blockers} == {"lower-lists"}
     exported(recurrent, "tflite", tmp_path)

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from graphopt.errors import RunError
 from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.converted import outline_of
@@ -88,5 +89,11 @@ def _subject(serving: Model, target: str, path: Path, request: Request) -> Subje
         return Subject(
             path, path.name, outline_of(signature_of(serving.program), path), runtime="aot"
         )
-    with subject_of(path, request) as subject:
-        return subject
+    try:
+        with subject_of(path, request) as subject:
+            return subject
+    except RunError as error:
+        raise ConversionError(
+            f"The converted file does not load. {error.__cause__}. If the model computes in half "
+            "precision, run `graphopt rewrite --pass precision:dtype=float32` first."
+        ) from error

@@ -32,19 +32,31 @@ def recurrent_cut(context: PassContext, node: Node) -> Cut | None:
         steps = inputs[sequence]
         if loop.trips is None or loop.trips != length(sequence):
             steps = writer.op("Slice", steps, first, trips)
+        if not loop.trips:
+            steps = _at_least_one(writer, steps, trips)
         weights = [writer.weight(array[None]) for array in (cell.kernel, cell.recurrent, cell.bias)]
         initial = [writer.op("Unsqueeze", inputs[index], first) for index in cell.states]
         every, *final = (writer.name(f"{node.name}/{cell.op}") for _ in range(len(initial) + 1))
         writer.node(cell.op, [steps, *weights, "", *initial], [every, *final], **cell.attributes)
+        if not loop.trips:
+            every = writer.op("Slice", every, first, trips)
+
+        def if_it_ran(value: str, index: int) -> str:
+            if loop.trips:
+                return value
+            return writer.op("Where", writer.op("Greater", trips, first), value, inputs[index])
+
         results = dict(enumerate(inputs))
         for index, state in zip(cell.states, final, strict=True):
-            results[index] = writer.op("Squeeze", state, first)
+            results[index] = if_it_ran(writer.op("Squeeze", state, first), index)
         for index in counters:
             count = writer.op("Squeeze", trips, first)
             results[index] = writer.op("Cast", count, to=element_type(node.inputs[index].dtype))
         for index, is_whole in keeps_all.items():
             results[index] = (
-                writer.op("Squeeze", every, writer.constant([1])) if is_whole else final[0]
+                writer.op("Squeeze", every, writer.constant([1]))
+                if is_whole
+                else if_it_ran(final[0], index)
             )
             if is_whole and (loop.trips is None or loop.trips != length(index)):
                 rest = writer.op("Slice", inputs[index], trips, writer.constant([_TO_THE_END]))
@@ -53,6 +65,13 @@ def recurrent_cut(context: PassContext, node: Node) -> Cut | None:
             writer.node("Identity", [results[index]], [output])
 
     return Cut(node.inputs, node.outputs, write)
+
+
+def _at_least_one(writer: Writer, steps: str, count: str) -> str:
+    """Without a step, ONNX Runtime zeroes the state, and its GRU aborts the process."""
+    lacking = writer.op("Max", writer.constant([0]), writer.op("Sub", writer.constant([1]), count))
+    pads = writer.op("Concat", writer.constant([0] * 3), lacking, writer.constant([0] * 2), axis=0)
+    return writer.op("Pad", steps, pads)
 
 
 def _limits(writer: Writer, loop: Loop, inputs: list[str]) -> list[str]:
