@@ -144,6 +144,11 @@ def pooled(x):
         lambda x: repeat(2, lambda _, h: tf.maximum(h, x[1]) + 1, tf.zeros([4])),
         lambda x: tf.function(tf.argmax)(tf.scan(tf.add, x)),
         lambda x: tf.clip_by_value(tf.nn.relu(x), 0.5, 1.0),
+        lambda x: tf.maximum(KERNEL[0], x),
+        lambda x: tf.minimum(KERNEL[:3], x),
+        lambda x: tf.raw_ops.ClipByValue(
+            t=x, clip_value_min=KERNEL[:3], clip_value_max=KERNEL[:3] + 1
+        ),
         tf.nn.softmax,
         pooled,
         lambda x: tf.nn.lrn(x[None, None], 1),
@@ -176,18 +181,19 @@ def test_a_graphs_placeholder_can_be_missing(tmp_path):
 
 
 @MODES
-def test_a_session_runs_a_compiled_layer_norm_that_onednn_would_fuse(tmp_path, options):
+@pytest.mark.parametrize("order", [1, -1], ids=["fused first", "compiled first"])
+def test_a_session_runs_a_compiled_layer_norm_that_onednn_would_fuse(tmp_path, options, order):
     def build():
         x = placeholder(3, 4) @ KERNEL
-        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-        tf.nn.batch_normalization(x, mean, variance, KERNEL[0], KERNEL[1], 1e-3)
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        spread = tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-3
+        tf.add(centred * tf.math.rsqrt(spread) * KERNEL[0], KERNEL[1])
 
     path = save_graph(tmp_path / "g.pb", build)
-    passes = ["simplify", "fuse-layer-norm", f"jit-cluster{options}"]
-    model = graphopt.rewrite(path, passes, verify=False).model
-    assert "Rsqrt" in compiled_ops(model)
-    (want,), (got,) = (run(m, x=weights(3, 4)).values() for m in (path, model))
-    np.testing.assert_allclose(got, want, atol=1e-5)
+    passes = ["simplify", *["fuse-layer-norm", f"jit-cluster{options}"][::order]]
+    result = graphopt.rewrite(path, passes)
+    assert "SquaredDifference" in compiled_ops(result.model)
+    assert {comparison.onednn for comparison in result.verification.comparisons} == {True, False}
 
 
 def test_a_cast_to_bytes_wraps_around(tmp_path):

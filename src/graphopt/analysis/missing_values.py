@@ -69,8 +69,8 @@ class MissingValues:
         if not any(Origin.MISSING in origin for origin in origins):
             return False
         if node.op in _BOUNDS:
-            # Against a constant, XLA keeps a NaN as TensorFlow does.
-            return sum(not self._is_literal(value) for value in node.inputs) > 1
+            # Against one constant number, XLA keeps a NaN as TensorFlow does.
+            return sum(not self._is_number(value) for value in node.inputs) > 1
         if node.op == "Cast":
             return "int" in node.attr("DstT")
         if node.op == "Softmax":
@@ -78,10 +78,10 @@ class MissingValues:
             return Origin.PRODUCT not in origins[0]
         return bool(_ORDERS_VALUES.search(node.op))
 
-    def _is_literal(self, value: Value) -> bool:
+    def _is_number(self, value: Value) -> bool:
         node = value.node
         is_plain = node.op == "Const" and not node.control_inputs
-        return is_plain and self._facts.of(value).small is not None
+        return is_plain and types.element_count(self._facts.of(value).shape) == 1
 
     def _add(self, value: Value, origin: Origin) -> None:
         if value.dtype not in (*types.FLOATS, "variant", None):

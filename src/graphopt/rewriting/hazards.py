@@ -4,10 +4,10 @@ Any pass can bring such neighbours together by removing what stood between them,
 run after every pass. None absorbs the convolution, which keeps the hazard out of its region.
 """
 
-from graphopt.analysis import op_kinds
+from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Node, Value, types
+from graphopt.ir import Graph, Node, Program, Value, attrs, types
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import padding
 from graphopt.rewriting.context import PassContext
@@ -24,6 +24,28 @@ def defuse(context: PassContext) -> None:
         context.refresh()
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
         apply_rules(context, rules, [g for g in context.graphs if g.find(*_CONVOLUTIONS)])
+    _hide_compiled_norms(context.program)
+
+
+def _hide_compiled_norms(program: Program) -> None:
+    """With oneDNN on, Grappler fuses a layer norm with a constant scale. XLA lacks that op."""
+    if at_risk := list(filter(_may_fuse_layer_norm, program.functions.values())):
+        call_graph = calls.CallGraph(program)
+        compiled = call_graph.below(
+            function
+            for function, sites in call_graph.callers.items()
+            if any(calls.must_compile(program, site) for site in sites)
+        )
+        for function in at_risk:
+            if function in compiled and function.header is not None:
+                function.header.attr[calls.SKIPS_GRAPPLER].CopyFrom(attrs.encode(True))
+
+
+def _may_fuse_layer_norm(function: Graph) -> bool:
+    factors = (behind_identities(v).node for node in function.find("Mul") for v in node.inputs)
+    return bool(function.find("SquaredDifference", "FusedBatchNormV3")) and any(
+        factor.op == "Const" and factor.attrs["value"].tensor.tensor_shape.dim for factor in factors
+    )
 
 
 @rule(Op(padding.DEPTHWISE, name="conv"))

@@ -138,20 +138,10 @@ def _require_xla(program: Program, call: Node, function: Graph) -> None:
         for loop in graph.find(*op_kinds.LOOPS):
             for body in calls.bodies(program, loop)[1:]:
                 _expose_invariants(body)
-        if graph.header is not None and _may_fuse_layer_norm(graph):
-            graph.header.attr[calls.SKIPS_GRAPPLER].CopyFrom(attrs.encode(True))
     call.set_attr(calls.MUST_COMPILE, True)
     if function.header is not None:
         for name in (calls.MUST_COMPILE, "_noinline"):
             function.header.attr[name].CopyFrom(attrs.encode(True))
-
-
-def _may_fuse_layer_norm(function: Graph) -> bool:
-    """With oneDNN on, Grappler turns one with a constant scale into an op that XLA lacks."""
-    factors = (behind_identities(v).node for node in function.find("Mul") for v in node.inputs)
-    return bool(function.find("SquaredDifference", "FusedBatchNormV3")) and any(
-        factor.op == "Const" and factor.attrs["value"].tensor.tensor_shape.dim for factor in factors
-    )
 
 
 def _expose_invariants(body: Graph) -> None:

@@ -42,7 +42,7 @@ def _untag_function(function: Graph, sites: list[Node]) -> bool:
     found = xla_tags(attributes)
     if calls.header_flag(function, calls.MUST_COMPILE) and "_noinline" in attributes:
         found.append("_noinline")
-    # jit-cluster borrows this mark. A function that a dataset runs has it by right.
+    # Compiled functions borrow this mark. A function that a dataset runs has it by right.
     if calls.SKIPS_GRAPPLER in attributes and sites and all(map(calls.runs_function, sites)):
         found.append(calls.SKIPS_GRAPPLER)
     for name in found:
