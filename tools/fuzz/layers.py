@@ -55,6 +55,8 @@ def layer_norm(scope: Scope, x):
     offset, scale = scope.weights(x.shape[-1]), scope.weights(x.shape[-1])
     if x is scope.draft.x and scope.chance(0.5):
         # Only an input has rows that are exactly flat, which this epsilon does not forgive.
+        if scope.draft.is_shaken:  # It magnifies the rounding of every other row's mean.
+            mean = tf.where(variance > 0, scope.shaken(mean), mean)
         variance = tf.reduce_mean(tf.square(x - mean), -1, keepdims=True)
         x = (x - mean) / tf.sqrt(variance + 1e-12) * scale + offset
     elif scope.chance(0.5):
