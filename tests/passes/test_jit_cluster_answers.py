@@ -196,6 +196,19 @@ def test_a_session_runs_a_compiled_layer_norm_that_onednn_would_fuse(tmp_path, o
     assert {comparison.onednn for comparison in result.verification.comparisons} == {True, False}
 
 
+@MODES
+@pytest.mark.parametrize("width", [6, 7, 80])
+def test_a_norm_of_a_padded_row_is_zero(tmp_path, width, options):
+    def model(x):
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        return tf.gather((x - mean) * tf.math.rsqrt(variance + 1e-12), [3, 1], axis=1)
+
+    x = weights(3, width)
+    x[1:] = [[-80], [-100]]
+    result = compiled(tmp_path, model, [[3, width]], [(x,)], options)
+    assert "Rsqrt" in compiled_ops(result.model)
+
+
 def test_a_cast_to_bytes_wraps_around(tmp_path):
     def model(x):
         return tf.cast(layer(x) * 300, tf.uint8)

@@ -86,8 +86,8 @@ class _Run:
         if example not in kept or isinstance(found[0][example], str):
             raise StageError(next((a[example] for a in found if isinstance(a[example], str)), ""))
         if case.target != TENSORFLOW:
-            # Other runtimes promise nothing about NaN, nor about the sizes that they reject.
-            kept = [c for c in kept if c != MISSING and not isinstance(found[0][c], str)]
+            # Other runtimes promise nothing about NaN, nor about sizes that leave no answer.
+            kept = [c for c in kept if c != MISSING and _has_content(found[0][c])]
         if case.has_state and len(kept) < len(case.calls):
             return self._originals(_with_calls(case, kept))
         return _with_calls(case, kept), [{call: a[call] for call in kept} for a in found]
@@ -152,6 +152,10 @@ class _Run:
         self.trial.compared.add(view.__name__)
         self.stage = view.__name__ + {True: ", oneDNN on", False: ", oneDNN off"}.get(setting, "")
         return flaws(want, self._call(setting, view, case, result.path), rules, shaken)
+
+
+def _has_content(answer: dict[str, np.ndarray] | str) -> bool:
+    return not isinstance(answer, str) and all(array.size for array in answer.values())
 
 
 def _with_calls(case: Case, names: list[str]) -> Case:

@@ -7,6 +7,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.failures import cannot_fail
+from graphopt.analysis.input_uses import eventual_uses
 from graphopt.analysis.loops import integer
 from graphopt.analysis.missing_values import MissingValues
 from graphopt.analysis.size_checks import SizeChecks
@@ -25,6 +26,7 @@ _OTHER_RESULTS = re.compile("^(Svd|Qr|SelfAdjointEig|Resize|ApproxTopK|Empty$)|Q
 _V1_STATE = re.compile("^(TensorArray|Stack.*V2)")
 _VARIABLE_WRITES = re.compile("^Assign.*VariableOp")
 _GATHERS = op_kinds.ops("Gather GatherV2 ResourceGather")
+_KEEPS_MEAN = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient")
 _SPREADS = op_kinds.RESHAPES | op_kinds.ops(
     "Add AddV2 BroadcastTo Cast Identity Slice StridedSlice Sub Tile"
 )
@@ -116,7 +118,22 @@ class Compilability:
             return f"an input's NaN or infinity can reach {node.op}, which XLA treats differently"
         if node.op == "Cast" and node.attr("SrcT") in types.FLOATS and _wraps(node.attr("DstT")):
             return "XLA saturates a cast that TensorFlow wraps around"
+        if node.op == "Mean" and self._centres_flat_rows(node):
+            return "XLA's mean of a constant row is not that constant, which a norm then magnifies"
         return None
+
+    def _centres_flat_rows(self, mean: Node) -> bool:
+        """Padding gives an input such rows. XLA multiplies their sum by a rounded reciprocal."""
+        x, axes = mean.inputs
+        if not self._missing.is_raw(x) or x.dtype not in types.FLOATS:
+            return False
+        shape, reduced = self._facts.of(x).shape, self._facts.of(axes).small
+        if shape is not None and reduced is not None:
+            count = types.element_count(tuple(shape[axis] for axis in reduced.ravel()))
+            if count is not None and count.bit_count() == 1:
+                return False
+        uses = eventual_uses(self._facts, mean.output(), _KEEPS_MEAN)
+        return any(reader.op in ("Sub", "SquaredDifference") for reader, _ in uses)
 
     def _accepts_more(self, flow: Flow, node: Node) -> str | None:
         if node.op in _GATHERS:

@@ -63,6 +63,10 @@ class MissingValues:
     def reaches(self, value: Value) -> bool:
         return Origin.MISSING in self._origins[value]
 
+    def is_raw(self, value: Value) -> bool:
+        """Whether it comes from the inputs, and no product has a part in it."""
+        return self._origins[value] & (Origin.INPUT | Origin.PRODUCT) == Origin.INPUT
+
     def changes(self, node: Node) -> bool:
         """Whether XLA could give another answer for the node."""
         origins = [self._origins[value] for value in node.inputs]
