@@ -14,8 +14,8 @@ import tensorflow as tf
 
 import graphopt
 from benchmarks.zoo import focalnet, weights
-from graphopt.measure.gradients import compare_results
-from graphopt.measure.paired import SpeedUp, Timer, interleave
+from graphopt.measure.timing.paired import SpeedUp, Timer, interleave
+from graphopt.measure.verification.gradients import compare_results
 from graphopt.report.benchmark import describe
 from graphopt.runtimes.training import GRADIENT
 

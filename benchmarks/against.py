@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import zoo
 from benchmarks.table import peers
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.worker import Worker
 
 _MAX_SLOWDOWN, _MIN_GAIN_SHARE = 2, 0.95

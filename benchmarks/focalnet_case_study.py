@@ -21,9 +21,9 @@ import tensorflow as tf
 
 import graphopt
 from benchmarks import zoo
-from graphopt.measure.paired import SpeedUp, interleave
 from graphopt.measure.request import Request
 from graphopt.measure.subject import ModelSource, subject_of
+from graphopt.measure.timing.paired import SpeedUp, interleave
 from graphopt.runtimes import Target, load_runner
 from graphopt.runtimes.tf2 import Tf2Runner
 from graphopt.runtimes.training import TrainingRunner

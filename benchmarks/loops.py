@@ -14,10 +14,10 @@ import tensorflow as tf
 import graphopt
 from benchmarks import zoo
 from graphopt.measure import stopwatch
-from graphopt.measure.compare import TOLERANCE
-from graphopt.measure.paired import SpeedUp, interleave
 from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
+from graphopt.measure.timing.paired import SpeedUp, interleave
+from graphopt.measure.verification.compare import TOLERANCE
 from graphopt.report.benchmark import describe
 from graphopt.runtimes import Arrays
 

@@ -11,7 +11,7 @@ import numpy as np
 import graphopt
 from benchmarks import zoo
 from benchmarks.table import artifacts, peers
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.worker import Worker
 from graphopt.runtimes import Arrays
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.measure.compare import compare
-from graphopt.measure.paired import interleave
+from graphopt.measure.timing.paired import interleave
+from graphopt.measure.verification.compare import compare
 from graphopt.runtimes import Arrays
 from graphopt.runtimes.runner import summarise
 from graphopt.tfapi.lazy import tf

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphopt.advice.judging import judge
-from graphopt.advice.reasons import reasons
-from graphopt.advice.results import Advice, Measurement, Setup
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.search.advice.judging import judge
+from graphopt.search.advice.reasons import reasons
+from graphopt.search.advice.results import Advice, Measurement, Setup
 
 
 def judged(step=0.1, xla=1.25, mixed=0.5, shapes=1, calls=None, kernels=0.4, error=0.01):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.advice import contender, measuring
+from graphopt.search.advice import contender, measuring
 from tests.support import save_model, weights
 
 SHAPES = [f"--shape=x=1,{length},4" for length in (2, 3, 4, 5, 5)]

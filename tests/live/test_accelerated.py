@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.live import search
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.rewriting import Any, Op, apply_rules, registry, rule
 from tests.support import save_model, weights
 

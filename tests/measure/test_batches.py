@@ -6,9 +6,9 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.ir import Signature, TensorRef
-from graphopt.measure import batches
-from graphopt.measure.bench import Timing, calls_to_repay
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing import batches
+from graphopt.measure.timing.bench import Timing, calls_to_repay
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.report.benchmark import benchmark_text
 from tests.support import save_model
 

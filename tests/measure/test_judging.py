@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphopt
-from graphopt.measure.compare import Yardstick, compare
-from graphopt.measure.judging import Judge
+from graphopt.measure.verification.compare import Yardstick, compare
+from graphopt.measure.verification.judging import Judge
 from tests.support import save_model, weights
 
 FINE = Yardstick(by_element=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import graphopt
 from graphopt.analysis.windows import has_empty_window
-from graphopt.measure.sizes import Axis, try_sizes
+from graphopt.measure.verification.sizes import Axis, try_sizes
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from tests.support import placeholder, save_graph, save_model, weights
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphopt
-from graphopt.measure.compare import compare
+from graphopt.measure.verification.compare import compare
 from tests.support import save_model, weights
 
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.measure.gradients import compare_results
+from graphopt.measure.verification.gradients import compare_results
 from tests.support import placeholder, save_graph, save_model, weights
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from graphopt.passes import find_pass
-from graphopt.tune.applying import resolve
-from graphopt.tune.decisions import DECISIONS, passes_of
-from graphopt.tune.moves import Agenda
-from graphopt.tune.outcome import TENSORFLOW, Goal
+from graphopt.search.applying import resolve
+from graphopt.search.decisions import DECISIONS, passes_of
+from graphopt.search.moves import Agenda
+from graphopt.search.outcome import TENSORFLOW, Goal
 
 
 def offered(goal):

@@ -9,9 +9,9 @@ import tensorflow as tf
 import graphopt
 from graphopt import InputError, Recipe
 from graphopt.rewriting import Any, Op, apply_rules, rule
-from graphopt.tune import decisions, moves
-from graphopt.tune.decisions import Decision, Option
-from graphopt.tune.outcome import EVERY_TARGET
+from graphopt.search import decisions, moves
+from graphopt.search.decisions import Decision, Option
+from graphopt.search.outcome import EVERY_TARGET
 from tests.support import op_counts, run, save_model, weights
 
 

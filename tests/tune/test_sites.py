@@ -6,10 +6,10 @@ import tensorflow as tf
 import graphopt
 from graphopt import PassSpec
 from graphopt.analysis.fact import Fact
-from graphopt.measure.paired import SpeedUp
 from graphopt.measure.request import Request
-from graphopt.tune.sites import SiteSelector
-from graphopt.tune.variants import VariantBuilder
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.search.sites import SiteSelector
+from graphopt.search.variants import VariantBuilder
 from tests.support import op_counts, placeholder, save_graph, weights
 
 EXAMPLE = {"x:0": Fact((2, 6, 6, 4))}

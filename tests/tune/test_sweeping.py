@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.rewriting import PassContext
-from graphopt.tune.grid import grid
+from graphopt.search.grid import grid
 from tests.support import save_model, weights
 
 

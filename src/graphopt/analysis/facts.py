@@ -6,6 +6,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
+import numpy as np
+
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect, Effects
 from graphopt.analysis.fact import UNKNOWN, Fact, Handle, merged_shape
@@ -137,6 +139,11 @@ class Scope:
 
     def shape(self, value: Value) -> Shape:
         return self.of(value).shape
+
+    def constant(self, value: Value) -> np.ndarray | None:
+        """The value, if the graph alone decides it."""
+        known = self.of(value).constant
+        return None if known is None else known.array
 
     @property
     def results(self) -> list[Fact]:

@@ -1,6 +1,5 @@
 """The public surface. `graphopt` re-exports exactly these names."""
 
-from graphopt.advice.results import Advice
 from graphopt.api.accelerating import accelerate
 from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
@@ -14,15 +13,16 @@ from graphopt.cost import Device, Estimate
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
 from graphopt.live.accelerated import Accelerated
-from graphopt.measure.bench import Benchmark
-from graphopt.measure.profiling import Profile
-from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.timing.bench import Benchmark
+from graphopt.measure.timing.profiling import Profile
+from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.porting.inspection import Inspection
 from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
-from graphopt.tune.recipes import Recipe
-from graphopt.tune.sweeping import Sweep
+from graphopt.search.advice.results import Advice
+from graphopt.search.recipes import Recipe
+from graphopt.search.sweeping import Sweep
 
 __all__ = [
     "Accelerated",

@@ -14,8 +14,8 @@ from graphopt.live.sources import FunctionSource, Source
 from graphopt.live.trace import Trace
 from graphopt.live.trial import why_not_run
 from graphopt.runtimes.runner import summarise
+from graphopt.search.applying import PassList, Step, resolve
 from graphopt.tfapi.keras_state import keras_of
-from graphopt.tune.applying import PassList, Step, resolve
 
 
 def accelerate(

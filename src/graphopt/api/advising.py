@@ -2,15 +2,15 @@
 
 from typing import Unpack
 
-from graphopt.advice.judging import judge
-from graphopt.advice.measuring import Comparison
-from graphopt.advice.reasons import reasons
-from graphopt.advice.results import Advice
 from graphopt.errors import InputError
-from graphopt.measure.randomness import random_source
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.tune.applying import apply_steps, resolve
+from graphopt.measure.verification.randomness import random_source
+from graphopt.search.advice.judging import judge
+from graphopt.search.advice.measuring import Comparison
+from graphopt.search.advice.reasons import reasons
+from graphopt.search.advice.results import Advice
+from graphopt.search.applying import apply_steps, resolve
 
 
 def advise(

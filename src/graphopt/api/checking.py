@@ -6,14 +6,14 @@ from typing import Unpack
 
 from graphopt.errors import InputError
 from graphopt.measure import hosts
-from graphopt.measure.batches import batch_sizes
-from graphopt.measure.bench import Benchmark, bench_subjects
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.measure.verdicts import Terms
-from graphopt.measure.verification import Verification
-from graphopt.measure.verify import verify_subjects
+from graphopt.measure.timing.batches import batch_sizes
+from graphopt.measure.timing.bench import Benchmark, bench_subjects
+from graphopt.measure.verification.results import Verification
+from graphopt.measure.verification.verdicts import Terms
+from graphopt.measure.verification.verify import verify_subjects
 
 
 def verify(

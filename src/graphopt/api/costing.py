@@ -13,12 +13,12 @@ from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.ir.types import format_shape
 from graphopt.measure.calibration import fit, measure_machine
-from graphopt.measure.profiling import Profile, profile_subject
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, model_of, subject_of
+from graphopt.measure.timing.profiling import Profile, profile_subject
 from graphopt.progress import Progress, silent
-from graphopt.tune import forecast
+from graphopt.search import forecast
 
 
 def estimate(

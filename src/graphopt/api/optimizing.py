@@ -13,18 +13,18 @@ from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
-from graphopt.measure.paired import SpeedUp
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.measure.verification import Verification
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting
 from graphopt.rewriting.results import Caveat
+from graphopt.search.arena import Arena
+from graphopt.search.finishing import Finding, find_fastest
+from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, EVERY_TARGET, TENSORFLOW, Goal, Trial
+from graphopt.search.recipes import Recipe
+from graphopt.search.schedule import Schedule
 from graphopt.tfapi.lazy import tf
-from graphopt.tune.arena import Arena
-from graphopt.tune.finishing import Finding, find_fastest
-from graphopt.tune.outcome import DEFAULT_BUDGET_SECONDS, EVERY_TARGET, TENSORFLOW, Goal, Trial
-from graphopt.tune.recipes import Recipe
-from graphopt.tune.schedule import Schedule
 
 _FASTEST = "fastest"
 

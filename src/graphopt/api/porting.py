@@ -15,7 +15,7 @@ from graphopt.ir import Signature
 from graphopt.measure import hosts
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
-from graphopt.measure.verification import Verification
+from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting, support
 from graphopt.porting.aot import HEADER
 from graphopt.porting.exporting import export_checked

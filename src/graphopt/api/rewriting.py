@@ -13,17 +13,17 @@ from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
 from graphopt.measure import hosts
 from graphopt.measure.caveats import caveats_of
-from graphopt.measure.evidence import verify_rewrite
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
-from graphopt.measure.verification import Verification
+from graphopt.measure.verification.evidence import verify_rewrite
+from graphopt.measure.verification.results import Verification
 from graphopt.passes import catalogue
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.tune.applying import PassList, Step, apply_steps, resolve
-from graphopt.tune.outcome import TENSORFLOW
-from graphopt.tune.recipes import Recipe
+from graphopt.search.applying import PassList, Step, apply_steps, resolve
+from graphopt.search.outcome import TENSORFLOW
+from graphopt.search.recipes import Recipe
 
 
 @dataclass

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.tune.applying import PassList
-from graphopt.tune.grid import Values, grid
-from graphopt.tune.sweeping import Sweep, sweep_subject
+from graphopt.search.applying import PassList
+from graphopt.search.grid import Values, grid
+from graphopt.search.sweeping import Sweep, sweep_subject
 
 
 def sweep(

@@ -11,12 +11,12 @@ from graphopt.live.sources import Call, Source
 from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_regions, check_trial, why_not_run
 from graphopt.measure.caveats import recorded_caveats
-from graphopt.measure.paired import SpeedUp
-from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.rewriting.results import PassReport
+from graphopt.search.applying import Step
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import tf
-from graphopt.tune.applying import Step
 
 
 class Accelerated(Displayed):

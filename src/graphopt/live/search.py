@@ -12,12 +12,12 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.errors import GraphoptError
 from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_trial
-from graphopt.measure.paired import SpeedUp, interleave
-from graphopt.measure.verification import Verification
+from graphopt.measure.timing.paired import SpeedUp, interleave
+from graphopt.measure.verification.results import Verification
 from graphopt.rewriting.options import PassSpec
-from graphopt.tune.applying import Step, resolve
-from graphopt.tune.decisions import DECISIONS, Option, Plan, passes_of
-from graphopt.tune.outcome import TENSORFLOW
+from graphopt.search.applying import Step, resolve
+from graphopt.search.decisions import DECISIONS, Option, Plan, passes_of
+from graphopt.search.outcome import TENSORFLOW
 
 _SECONDS_PER_RACE = 1.0
 _ROUNDS = 6

@@ -12,9 +12,9 @@ from graphopt.live.custom_gradients import detach_custom_gradients
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import PassReport
+from graphopt.search.applying import Step
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import Proto, meta_graph_pb2, tf
-from graphopt.tune.applying import Step
 
 _CALL = "call"
 

@@ -11,11 +11,11 @@ from graphopt.analysis import calls
 from graphopt.analysis.effects import Effect, Effects
 from graphopt.errors import RunError
 from graphopt.live.trace import Trace
-from graphopt.measure import regions
-from graphopt.measure.gradients import compare_results
-from graphopt.measure.verdicts import Terms
-from graphopt.measure.verification import Comparison, Verification
-from graphopt.measure.yardsticks import rounding_tolerance
+from graphopt.measure.verification import regions
+from graphopt.measure.verification.gradients import compare_results
+from graphopt.measure.verification.results import Comparison, Verification
+from graphopt.measure.verification.verdicts import Terms
+from graphopt.measure.verification.yardsticks import rounding_tolerance
 from graphopt.runtimes import Arrays
 from graphopt.runtimes.runner import reported
 from graphopt.runtimes.training import by_name, with_gradients

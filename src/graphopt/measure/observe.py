@@ -11,12 +11,12 @@ from graphopt.errors import RunError
 from graphopt.formats.model import Model
 from graphopt.ir import ARGUMENT, Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import topological_order
-from graphopt.measure.compare import Difference, compare
 from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import stored
+from graphopt.measure.verification.compare import Difference, compare
 from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen, Settings
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline
 from graphopt.rewriting.results import PassReport

@@ -23,7 +23,7 @@ def find_pass(name: str) -> Pass:
 
 @cache
 def _import_all() -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
     for plug_in in entry_points(group=_ENTRY_POINT_GROUP):
         plug_in.load()

@@ -9,10 +9,10 @@ from graphopt.errors import RunError
 from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.converted import outline_of
-from graphopt.measure.evidence import verify_rewrite
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, subject_of
-from graphopt.measure.verification import Verification, VerificationError
+from graphopt.measure.verification.evidence import verify_rewrite
+from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.porting.converting import BlockedError, companion, convert
 from graphopt.porting.job import ConversionError
 from graphopt.porting.preparing import Prepared

@@ -9,12 +9,8 @@ from graphopt.ir import Shape
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.passes import find_pass, no_xla
-from graphopt.passes.dense.activations import drop_softmax_shift
 from graphopt.passes.no_xla.indexing import lower_dynamic_update
 from graphopt.porting import serving
-from graphopt.porting.idioms.gelu import gelu_rule
-from graphopt.porting.idioms.products import einsum_as_batched_product
-from graphopt.porting.idioms.slices import plain_slice
 from graphopt.porting.onnx import forms as onnx_forms
 from graphopt.porting.tflite import forms as tflite_forms
 from graphopt.rewriting import PassContext, apply_rules
@@ -25,17 +21,12 @@ from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
 
 
-def _spell_layers(context: PassContext) -> None:
-    apply_rules(context, [gelu_rule(), drop_softmax_shift, einsum_as_batched_product, plain_slice])
-
-
 def _lower_xla_for_tflite(context: PassContext) -> None:
     """TFLite has an op of its own for XlaDynamicUpdateSlice, and it works in place."""
     apply_rules(context, [rule for rule in no_xla.RULES if rule is not lower_dynamic_update])
 
 
 _OWN_STEPS: dict[str, Callable[[PassContext], None]] = {
-    "spell-layers": _spell_layers,
     "lower-xla": _lower_xla_for_tflite,
     "onnx-forms": onnx_forms.spell_out,
     "tflite-forms": tflite_forms.spell_out,

@@ -14,14 +14,14 @@ from graphopt.passes.channels_last import needs_channels_last
 from graphopt.passes.erfc_to_erf import why_erfc_stays
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
 from graphopt.passes.split_groups import CONVOLUTIONS, group_count
-from graphopt.porting.idioms.gelu import is_gelu_part
 from graphopt.porting.lowering.applying import would_lower
 from graphopt.porting.onnx import forms as onnx_forms
 from graphopt.porting.onnx.converter import supported_ops
 from graphopt.porting.tflite import forms as tflite_forms
 from graphopt.porting.tflite.builtins import has_builtin
-from graphopt.rewriting import PassContext, Rewriter
-from graphopt.rewriting.patterns import Match, Rule
+from graphopt.rewriting import PassContext
+from graphopt.rewriting.patterns import Rule
+from graphopt.rewriting.recognisers.gelu import gelus_around
 from graphopt.rewriting.rewriter import DeclinedError
 from graphopt.tfapi.op_registry import registered_op
 from graphopt.tfapi.registries import cpu_kernels
@@ -145,7 +145,7 @@ class Support:
             return None
         remedy = None
         if node.op == "Erfc":
-            is_delicate = why_erfc_stays(Rewriter(self._context, node, Match()), node)
+            is_delicate = why_erfc_stays(self._context.facts, node)
             remedy = "erfc-to-exp" if is_delicate else "erfc-to-erf"
         return Obstacle("tf2onnx has no conversion for it", remedy)
 
@@ -153,7 +153,9 @@ class Support:
         if self._is_dissolved(node) or has_builtin(node.op):
             return None
         if node.op in ("Erf", "Erfc"):
-            if is_gelu_part(Rewriter(self._context, node, Match()), node):
+            if any(
+                g.is_standard for g in gelus_around(self._context.facts.scope(node.graph), node)
+            ):
                 return None
             return Obstacle("TFLite has it only inside GELU; export writes it as a series")
         if node.op in lower_lists.families.LOWERED_OPS:

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from graphopt.advice.results import PLAIN, Advice, Setup
 from graphopt.report import text
 from graphopt.report.benchmark import speed_up_json
+from graphopt.search.advice.results import PLAIN, Advice, Setup
 
 _HEADINGS = ["Setup", "Step", "Speed-up", "Compile", "Recompilations", "Peak memory", "Break-even"]
 

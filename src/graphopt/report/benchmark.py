@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from graphopt.measure.bench import Benchmark
-from graphopt.measure.paired import SpeedUp
+from graphopt.measure.timing.bench import Benchmark
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.report import text
 
 

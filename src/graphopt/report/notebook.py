@@ -6,14 +6,13 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
-from graphopt.advice.results import Advice
 from graphopt.api.optimizing import OptimizeResult
 from graphopt.api.rewriting import RewriteResult
 from graphopt.cost import Estimate
 from graphopt.live.accelerated import Accelerated
-from graphopt.measure.bench import Benchmark
-from graphopt.measure.profiling import Profile
-from graphopt.measure.verification import Verification
+from graphopt.measure.timing.bench import Benchmark
+from graphopt.measure.timing.profiling import Profile
+from graphopt.measure.verification.results import Verification
 from graphopt.report import text
 from graphopt.report.accelerated import accelerated_text
 from graphopt.report.advice import advice_text
@@ -24,7 +23,8 @@ from graphopt.report.passes import pass_text
 from graphopt.report.profile import profile_text
 from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
-from graphopt.tune.sweeping import Sweep
+from graphopt.search.advice.results import Advice
+from graphopt.search.sweeping import Sweep
 
 _WIDTH = 110
 _FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</pre>'

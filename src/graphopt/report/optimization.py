@@ -11,7 +11,7 @@ from graphopt.report import text
 from graphopt.report.benchmark import describe, speed_up_json
 from graphopt.report.passes import caveats_json
 from graphopt.report.verification import verification_json, verification_text
-from graphopt.tune.outcome import TENSORFLOW, Trial
+from graphopt.search.outcome import TENSORFLOW, Trial
 
 
 def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:

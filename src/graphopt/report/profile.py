@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from graphopt.measure.profiling import KernelTime, Profile
+from graphopt.measure.timing.profiling import KernelTime, Profile
 from graphopt.report import cost, text
 from graphopt.report.cost_data import device_json
 

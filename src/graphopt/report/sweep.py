@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from graphopt.report import text
 from graphopt.report.benchmark import speed_up_json
 from graphopt.report.passes import caveats_json, pass_json
-from graphopt.tune.sweeping import Sweep, Variant
+from graphopt.search.sweeping import Sweep, Variant
 
 _HEADINGS = ["Variant", "Applied", "Parameters", "Latency", "Speed-up", "Drift"]
 _DRIFT_INPUTS = {

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from graphopt.measure.compare import Difference
-from graphopt.measure.probes import SIZE_KINDS
-from graphopt.measure.verification import Verification
+from graphopt.measure.verification.compare import Difference
+from graphopt.measure.verification.probes import SIZE_KINDS
+from graphopt.measure.verification.results import Verification
 from graphopt.report import text
 from graphopt.runtimes.training import GRADIENT
 

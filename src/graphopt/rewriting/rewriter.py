@@ -102,8 +102,7 @@ class Rewriter(Builder):
 
     def constant(self, value: Value) -> np.ndarray | None:
         """The value, if the graph alone decides it."""
-        known = self.fact(value).constant
-        return None if known is None else known.array
+        return self.scope.constant(value)
 
     def is_weight(self, value: Value) -> bool:
         """Whether `weight` can tell the value. Asking reads nothing from the checkpoint."""

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.subscripts import einsum_labels
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.passes.simplify import reshapes
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, rule
 from graphopt.rewriting.patterns import Rule
+from graphopt.rewriting.recognisers.einsum import contraction_at
 
 PRODUCTS = op_kinds.BATCH_MATMULS | {"MatMul", "Einsum"}
 _MAX_ROUNDS = 4
@@ -34,20 +34,12 @@ def transpose_flags(product: Node) -> tuple[str, str]:
 
 @rule(Op("Einsum", Any("x"), Any("weights"), name="einsum"))
 def einsum_as_matmul(rw: Rewriter, einsum: Node, x: Value, weights: Value) -> Value | None:
-    labels = einsum_labels(einsum, [rw.fact(value) for value in einsum.inputs])
-    if labels is None or x.dtype not in types.FLOATS:
+    labels = contraction_at(rw.scope, einsum)
+    if labels is None or labels.batch or x.dtype not in types.FLOATS:
         return None
-    (left, right), result = labels
-    if set(left) & set(right) & set(result):
-        return None  # A product with batch axes, as in attention.
-    summed = "".join(label for label in left if label in right)
-    rows, columns = left.removesuffix(summed), right.replace(summed, "")
-    is_plain = (
-        summed
-        and all(len(set(term)) == len(term) for term in (left, right))
-        and right in (summed + columns, columns + summed)
-        and (left, result) == (rows + summed, rows + columns)
-    )
+    left, right, result, _, rows, columns, summed = labels
+    is_plain = summed and right in (summed + columns, columns + summed)
+    is_plain = is_plain and (left, result) == (rows + summed, rows + columns)
     rw.require(is_plain, "the equation needs more than reshapes to become a matrix product")
     sizes = dict(zip(right, rw.static_shape(weights), strict=True))
     inner, outer = [sizes[label] for label in summed], [sizes[label] for label in columns]

@@ -231,9 +231,11 @@ def _without_idle_views(nodes: list[Node]) -> list[Node]:
     members = set(nodes)
 
     def is_shared(value: Value) -> bool:
-        if value.node not in members or any(r not in members for r in value.readers):
-            return True
-        return value.node.op in VIEWS and is_shared(value.node.inputs[value.port])
+        while value.node in members and members.issuperset(value.readers):
+            if value.node.op not in VIEWS:
+                return False
+            value = value.node.inputs[value.port]
+        return True
 
     for node in reversed(nodes):
         is_last = members.isdisjoint(node.graph.successors(node))

@@ -1,4 +1,4 @@
-"""TensorLists as plain tensors, which TFLite's built-in ops and ONNX can carry through a loop."""
+"""TensorLists as plain tensors, which other runtimes can carry through a loop."""
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import ARGUMENT, RESULT, Node, Value, types

@@ -12,7 +12,6 @@ from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, attrs, types
 from graphopt.limits import MIB
 from graphopt.porting.onnx.writer import Writer, declared, element_type
-from graphopt.rewriting import PassContext
 
 _LARGE_MATRIX_BYTES = 4096
 _LARGE_KERNEL_BYTES = 16 * MIB
@@ -41,11 +40,10 @@ def is_large_weight(node: Node) -> bool:
     return attrs.tensor_bytes(tensor) > (_LARGE_MATRIX_BYTES if is_matrix else _LARGE_KERNEL_BYTES)
 
 
-def loop_cut(context: PassContext, node: Node) -> Cut | None:
+def loop_cut(facts: Facts, node: Node) -> Cut | None:
     """What a loop leaves unchanged is read from outside, so the runtime sees constants as such."""
     if node.op not in op_kinds.LOOPS:
         return None
-    facts = context.facts
     condition, body = calls.bodies(facts.program, node)
     carried = [
         index
@@ -80,10 +78,9 @@ def loop_cut(context: PassContext, node: Node) -> Cut | None:
     return Cut(node.inputs, node.outputs, write, [condition, body])
 
 
-def branch_cut(context: PassContext, node: Node) -> Cut | None:
+def branch_cut(facts: Facts, node: Node) -> Cut | None:
     if node.op not in op_kinds.BRANCHES:
         return None
-    facts = context.facts
     branches = calls.bodies(facts.program, node)
 
     def write(writer: Writer, inline: Inliner, inputs: list[str], outputs: list[str]) -> None:

@@ -2,26 +2,27 @@
 
 import numpy as np
 
+from graphopt.analysis.facts import Facts, Scope
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.norm_matching import whole_norm_at
 from graphopt.porting.onnx.cuts import Cut, Inliner
 from graphopt.porting.onnx.writer import Writer
-from graphopt.rewriting import Any, Op, PassContext, Rewriter
+from graphopt.rewriting import Any, Op
 from graphopt.rewriting.patterns import Either, Match
+from graphopt.rewriting.recognisers.layer_norm import whole_norm_at
 
 _MEAN_SQUARE = Op("Mean", Op("Square", Any("x")), Any("axes"), name="mean")
 _UNSCALED = Op("Mul", Any("x"), Op("Rsqrt", Op(["Add", "AddV2"], _MEAN_SQUARE, Any("epsilon"))))
 _RMS_NORM = Either(Op("Mul", _UNSCALED, Op("Const", name="scale")), _UNSCALED)
 
 
-def layer_norm_cut(context: PassContext, node: Node) -> Cut | None:
+def layer_norm_cut(facts: Facts, node: Node) -> Cut | None:
     if node.output().dtype != "float32":
         return None
-    rw = Rewriter(context, node, Match())  # It only answers questions here.
-    norm = whole_norm_at(rw)
-    if norm is None or (width := (rw.shape(norm.x) or (None,))[-1]) is None:
+    scope = facts.scope(node.graph)
+    norm = whole_norm_at(scope, node)
+    if norm is None or (width := (scope.shape(norm.x) or (None,))[-1]) is None:
         return None
-    scale, offset = _vector(rw, norm.gamma, 1, width), _vector(rw, norm.beta, 0, width)
+    scale, offset = _vector(scope, norm.gamma, 1, width), _vector(scope, norm.beta, 0, width)
     if scale is None or offset is None:
         return None
 
@@ -32,21 +33,21 @@ def layer_norm_cut(context: PassContext, node: Node) -> Cut | None:
     return Cut([norm.x], [node.output()], write)
 
 
-def rms_norm_cut(context: PassContext, node: Node) -> Cut | None:
+def rms_norm_cut(facts: Facts, node: Node) -> Cut | None:
     match = next(_RMS_NORM.match(node.output(), Match()), None)
     if match is None or node.output().dtype != "float32":
         return None
-    rw, parts = Rewriter(context, node, match), match.bindings
+    scope, parts = facts.scope(node.graph), match.bindings
     x, axes, epsilon = (parts[name] for name in ("x", "axes", "epsilon"))
     mean, gamma = parts["mean"], parts.get("scale")
     assert isinstance(x, Value) and isinstance(axes, Value) and isinstance(epsilon, Value)
     assert isinstance(mean, Node) and not isinstance(gamma, Value)
-    shape, reduced, small = rw.shape(x), rw.constant(axes), rw.constant(epsilon)
+    shape, reduced, small = scope.shape(x), scope.constant(axes), scope.constant(epsilon)
     if not shape or shape[-1] is None or reduced is None or small is None or small.ndim:
         return None
-    scale = _vector(rw, gamma.output() if gamma else None, 1, shape[-1])
+    scale = _vector(scope, gamma.output() if gamma else None, 1, shape[-1])
     is_last = reduced.ravel().tolist() in ([-1], [len(shape) - 1]) and mean.attr("keep_dims")
-    if scale is None or not is_last or rw.shape(node.output()) != shape:
+    if scale is None or not is_last or scope.shape(node.output()) != shape:
         return None
 
     def write(writer: Writer, _: Inliner, inputs: list[str], outputs: list[str]) -> None:
@@ -59,8 +60,8 @@ def rms_norm_cut(context: PassContext, node: Node) -> Cut | None:
     return Cut([x], [node.output()], write)
 
 
-def _vector(rw: Rewriter, value: Value | None, neutral: int, width: int) -> np.ndarray | None:
-    known = np.full(width, neutral, np.float32) if value is None else rw.constant(value)
+def _vector(scope: Scope, value: Value | None, neutral: int, width: int) -> np.ndarray | None:
+    known = np.full(width, neutral, np.float32) if value is None else scope.constant(value)
     return (
         known.ravel()
         if known is not None and (known.size, *known.shape[-1:]) == (width, width)

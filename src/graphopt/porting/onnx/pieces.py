@@ -11,8 +11,7 @@ from graphopt.porting.onnx import cuts, norms
 from graphopt.porting.onnx.converter import Task
 from graphopt.porting.onnx.cuts import Cut
 from graphopt.porting.onnx.recurrent import recurrent_cut
-from graphopt.porting.serving import analysing, signature_of
-from graphopt.rewriting import PassContext
+from graphopt.porting.serving import signature_of
 
 _FINDERS = (recurrent_cut, cuts.loop_cut, cuts.branch_cut, norms.layer_norm_cut, norms.rms_norm_cut)
 
@@ -29,32 +28,29 @@ class Piece:
 
 
 def cut_into_pieces(program: Program) -> dict[Graph, Piece]:
-    context, signature, main = analysing(program), signature_of(program), program.main
+    facts, signature, main = Facts(program), signature_of(program), program.main
     inputs, outputs = (
         [main.value(ref.tensor) for ref in refs.values()]
         for refs in (signature.inputs, signature.outputs)
     )
-    pieces = {main: _piece(context, main, inputs, outputs)}
+    pieces = {main: _piece(facts, main, inputs, outputs)}
     pending = [main]
     while pending:
         for body in (body for cut in pieces[pending.pop()].cuts for body in cut.bodies):
             arguments = [argument.output() for argument in body.arguments]
-            pieces[body] = _piece(context, body, arguments, [r.inputs[0] for r in body.results])
+            pieces[body] = _piece(facts, body, arguments, [r.inputs[0] for r in body.results])
             pending.append(body)
     return pieces
 
 
-def _piece(
-    context: PassContext, graph: Graph, arguments: list[Value], results: list[Value]
-) -> Piece:
+def _piece(facts: Facts, graph: Graph, arguments: list[Value], results: list[Value]) -> Piece:
     # tf2onnx has to see a graph with v1 loops and branches whole, to find their frames.
     may_cut = not graph.find(*op_kinds.V1_CONTROL_FLOW)
-    facts = context.facts
     found: dict[Node, Cut] = {}
 
     def sources(node: Node) -> list[Node]:
         for finder in _FINDERS if may_cut else ():
-            if (cut := finder(context, node)) is not None:
+            if (cut := finder(facts, node)) is not None:
                 found[node] = cut
                 return [value.node for value in cut.inputs]
         return graph.predecessors(node)

@@ -1,17 +1,17 @@
 """Loops that are a plain LSTM, GRU or RNN layer, as ONNX's one op for each."""
 
+from graphopt.analysis.facts import Facts
 from graphopt.analysis.loops import Loop, integer
 from graphopt.ir import Node, Value
-from graphopt.porting.onnx.cells import Cell, match_cell
 from graphopt.porting.onnx.cuts import Cut, Inliner
 from graphopt.porting.onnx.writer import Writer, element_type
-from graphopt.rewriting import PassContext
+from graphopt.rewriting.recognisers.cells import Cell, match_cell
 
 _TO_THE_END = 2**62
 
 
-def recurrent_cut(context: PassContext, node: Node) -> Cut | None:
-    loop = Loop.at(context.facts.scope(node.graph), node)
+def recurrent_cut(facts: Facts, node: Node) -> Cut | None:
+    loop = Loop.at(facts.scope(node.graph), node)
     if loop is None or not loop.is_counted or not loop.bounds or (cell := match_cell(loop)) is None:
         return None
     counters = [i for i, step in loop.counters.items() if step == 1 and loop.start(i) == 0]

@@ -6,7 +6,8 @@
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Value
+from graphopt.ir import Node, Value
+from graphopt.ir.traversal import post_order
 from graphopt.passes.fold_affine.cancellation import MAX_RESPONSE
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
@@ -25,21 +26,25 @@ def centre_apart(rw: Rewriter, x: Value, shift: Value) -> Value | None:
     return rw.op("Mul", rw.op("Sub", mean, x), rw.const(-1.0))
 
 
-def _gain(rw: Rewriter, value: Value) -> float:
+def _gain(rw: Rewriter, start: Value) -> float:
     """The largest factor with which an element enters a product's sum. Zero if it enters none."""
-    gains = [0.0]
-    for reader in value.readers:
-        if reader.op in op_kinds.RESHAPES:
-            gains.append(_gain(rw, reader.output()))
-        elif len(reader.inputs) != 2 or not rw.is_weight(reader.inputs[1]):
-            continue
-        elif reader.op in _PRODUCTS:
-            gains.append(_sizes(rw, reader.inputs[1]).max(initial=0))
-        elif reader.op in ("Mul", "RealDiv") and (later := _gain(rw, reader.output())):
-            sizes = _sizes(rw, reader.inputs[1])
-            factors = sizes if reader.op == "Mul" else 1 / sizes[sizes > 0]
-            gains.append(later * factors.max(initial=0))
-    return max(gains)
+
+    def onward(node: Node) -> list[Node]:
+        readers = node.output().readers if node.op not in _PRODUCTS else []
+        return [
+            reader
+            for reader in readers
+            if reader.op in op_kinds.RESHAPES
+            or (reader.op in _PRODUCTS | {"Mul", "RealDiv"} and rw.is_weight(reader.inputs[1]))
+        ]
+
+    gains: dict[Node, float] = {}
+    for node in post_order([start.node], onward):
+        gains[node] = max(map(gains.__getitem__, onward(node)), default=node.op in _PRODUCTS)
+        if gains[node] and node.op in _PRODUCTS | {"Mul", "RealDiv"}:
+            sizes = _sizes(rw, node.inputs[1])
+            gains[node] *= (1 / sizes[sizes > 0] if node.op == "RealDiv" else sizes).max(initial=0)
+    return gains[start.node]
 
 
 def _sizes(rw: Rewriter, weight: Value) -> np.ndarray:

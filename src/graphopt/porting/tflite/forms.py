@@ -1,7 +1,6 @@
 """Other spellings of the ops that TFLite lacks, gets wrong or runs slowly."""
 
 from graphopt.ir import Value, types
-from graphopt.porting.idioms.gelu import is_gelu_part
 from graphopt.porting.lowering import (
     arithmetic,
     images,
@@ -15,6 +14,7 @@ from graphopt.porting.lowering import (
 from graphopt.porting.lowering.applying import lower
 from graphopt.porting.tflite.centring import centre_apart
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, rule
+from graphopt.rewriting.recognisers.gelu import gelus_around
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
@@ -34,7 +34,7 @@ def update_one_row(rw: Rewriter, x: Value, indices: Value, update: Value) -> Val
 @rule(Op("Erf", Any("x")))
 def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
     """TFLite has GELU, but no Erf by itself."""
-    if x.dtype != "float32" or is_gelu_part(rw, rw.root):
+    if x.dtype != "float32" or any(g.is_standard for g in gelus_around(rw.scope, rw.root)):
         return None
     one = rw.const(1.0)
     t = rw.op(

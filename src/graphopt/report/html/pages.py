@@ -13,7 +13,7 @@ from graphopt.cost import Estimate
 from graphopt.cost.roofline import Bound
 from graphopt.cost.scopes import scope_of
 from graphopt.ir.types import format_shape
-from graphopt.measure.profiling import Profile
+from graphopt.measure.timing.profiling import Profile
 from graphopt.report import cost, text
 from graphopt.report.html import charts
 from graphopt.report.profile import summary

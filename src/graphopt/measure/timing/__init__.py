@@ -1,0 +1,1 @@
+"""Times models against each other, in one arena."""

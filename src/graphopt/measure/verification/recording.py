@@ -1,0 +1,173 @@
+"""A series of calls on a freshly loaded model, which another model can then repeat."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphopt.errors import RunError
+from graphopt.measure.hosts import Host
+from graphopt.measure.samples import Sample, Sampler
+from graphopt.measure.verification.compare import is_float
+from graphopt.measure.verification.pairing import SignaturePair
+from graphopt.measure.verification.probes import SIZE_KINDS, Kind, Probe, Prober
+from graphopt.measure.worker import WorkerDiedError
+from graphopt.runtimes import Arrays, Runner, Target
+
+Outcome: TypeAlias = Arrays | RunError
+
+_MAX_NAMED = 3
+
+
+class Lane(NamedTuple):
+    """A model in one loader, under one setting of oneDNN."""
+
+    host: Host
+    target: Target
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A signature to call."""
+
+    pair: SignaturePair
+    sampler: Sampler
+    prober: Callable[[Sample], Prober] | None
+    """None when only the user's own call is made."""
+    flags: Sequence[str] = ()
+    """Boolean inputs to try both ways. One that the feeds leave out has its default here."""
+    defaults: Arrays = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Call:
+    pair: SignaturePair
+    feeds: Arrays
+    generated: bool
+    kind: Kind
+    outcome: Outcome
+    """The original's."""
+    usual: Arrays
+    """The original's outputs on the first call of the signature."""
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.feeds.items()}
+
+    @property
+    def is_rejected(self) -> bool:
+        return isinstance(self.outcome, RunError)
+
+
+@dataclass
+class Recording:
+    lane: Lane
+    calls: list[Call] = field(default_factory=list)
+    skipped: list[tuple[str, RunError]] = field(default_factory=list)
+    """The signatures that the model refused."""
+    unchecked: list[str] = field(default_factory=list)
+
+
+def record(lane: Lane, runner: Runner, entries: Sequence[Entry]) -> Recording:
+    """Only the very first call has to work."""
+    recording = Recording(lane)
+    for entry in entries:
+        pair = entry.pair
+        try:
+            sample, outputs = entry.sampler.first_accepted(runner)
+        except RunError as error:
+            if not recording.calls:
+                raise
+            recording.skipped.append((f"The signature {pair.reference.name}", error))
+        else:
+            own = Call(pair, sample.feeds, bool(sample.assumed), Kind.OWN, outputs, outputs)
+            recording.calls.append(own)
+            _probe(recording, runner, entry, sample, own)
+    return recording
+
+
+def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, own: Call) -> None:
+    tried: dict[Kind, bool] = {}
+
+    def accepts(probe: Probe) -> bool:
+        outcome = _attempt(runner, own, probe.feeds)
+        if isinstance(outcome, RunError):
+            is_answer = False
+            is_kept = probe.kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
+        else:
+            outcome = answered(outcome, own.usual)
+            is_kept, is_answer = bool(outcome), len(outcome) == len(own.usual)
+        if is_kept:
+            call = dataclasses.replace(own, feeds=probe.feeds, kind=probe.kind, outcome=outcome)
+            recording.calls.append(call)
+        tried[probe.kind] = tried.get(probe.kind, False) or is_answer
+        return is_answer
+
+    unchanged = entry.prober(sample).probe(accepts) if entry.prober else []
+    resized = [c for c in recording.calls if c.pair is own.pair and c.kind is Kind.SIZES]
+    for call in [own, *[call for call in resized if not call.is_rejected][:1]]:
+        for name in entry.flags:
+            flipped = np.asarray(~(entry.defaults | call.feeds)[name])
+            accepts(Probe(Kind.FLAG, call.feeds | {name: flipped}))
+    if own is recording.calls[0] and not any(tried.values()):
+        accepts(Probe(Kind.OWN, own.feeds))  # A second call shows carried state.
+    place = f" of {own.pair.reference.name}" if own is not recording.calls[0] else ""
+    axes = [f"axis {axis.position} of {axis.input}" for axis in unchanged]
+    if len(axes) > _MAX_NAMED:
+        axes[_MAX_NAMED:] = [f"{len(axes) - _MAX_NAMED} more"]
+    gaps = [f"other sizes of {' and '.join(axes)}"] if axes else []
+    gaps += [
+        kind.value
+        for kind, worked in tried.items()
+        if not worked and kind not in (Kind.OWN, *SIZE_KINDS, Kind.VARIED)
+    ]
+    if gaps:
+        recording.unchecked.append(f"{', '.join(gaps)}{place}, where the original has no answer")
+
+
+def answered(outputs: Arrays, usual: Arrays) -> Arrays:
+    """The outputs that prove something. Kernels treat empty tensors and overflow each in their
+    own way, and a NaN spreads to outputs that cannot show it."""
+
+    def has_new(test: Callable[[np.ndarray], np.ndarray], name: str) -> bool:
+        found, own = outputs[name], usual[name]
+        return is_float(own) and not test(own).any() and bool(test(found).any())
+
+    is_empty = not any(a.size for a in outputs.values()) and any(a.size for a in usual.values())
+    if is_empty or any(has_new(np.isnan, name) for name in outputs):
+        return {}
+    return {name: array for name, array in outputs.items() if not has_new(np.isinf, name)}
+
+
+def _attempt(runner: Runner, call: Call, feeds: Arrays, of_candidate: bool = False) -> Outcome:
+    try:
+        return runner.run(call.pair.candidate if of_candidate else call.pair.reference, feeds)
+    except RunError as error:
+        return error
+
+
+def replay(
+    lane: Lane,
+    calls: Sequence[Call],
+    of_candidate: bool = False,
+    altered: Callable[[Arrays], Arrays] = dict,
+) -> dict[Call, Outcome]:
+    """From a fresh load. It stops early where the model is plainly broken."""
+    try:
+        with lane.host.opened(lane.target) as runner:
+            return dict(_outcomes(runner, calls, of_candidate, altered))
+    except RunError as error:
+        return {calls[0]: error}
+
+
+def _outcomes(
+    runner: Runner, calls: Iterable[Call], of_candidate: bool, altered: Callable[[Arrays], Arrays]
+) -> Iterator[tuple[Call, Outcome]]:
+    for index, call in enumerate(calls):
+        outcome = _attempt(runner, call, altered(call.feeds), of_candidate)
+        yield call, outcome
+        is_fatal = isinstance(outcome, WorkerDiedError if index else RunError)
+        if is_fatal and not call.is_rejected:
+            return

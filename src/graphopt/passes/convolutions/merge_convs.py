@@ -1,0 +1,115 @@
+"""Convolutions side by side, whose outputs are concatenated, as one convolution."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+from graphopt.analysis.evaluate import attr_key
+from graphopt.analysis.variables import behind_identities
+from graphopt.ir import Node, Value
+from graphopt.passes.convolutions.layer import DEPTHWISE, Layer, layer_ending_at
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+
+_NO_GRADIENT = "a grouped convolution has no gradient on a CPU; merge-groups writes one"
+
+
+@register_pass("merge-convs")
+def merge_convs(context: PassContext) -> None:
+    """Merge a fan of convolutions between a Split and a Concat, or on one input before a
+    Concat, into one ordinary or depthwise convolution."""
+    apply_rules(context, [merge_fan])
+
+
+@rule(Op("ConcatV2", name="concat"))
+def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
+    *parts, axis = concat.inputs
+    found = [_layer_of(rw, behind_identities(part).node) for part in parts]
+    layers = [layer for layer in found if layer is not None]
+    if len(layers) < len(parts) or not _is_channel_axis(rw, axis):
+        return None
+    first, sources = layers[0], [behind_identities(layer.x) for layer in layers]
+    is_shared = len(set(sources)) == 1 and first.conv.op == "Conv2D"
+    x = sources[0] if is_shared else _whole(rw, sources)
+    if x is None:
+        return None
+    for layer in layers:
+        layer.absorb(rw)
+    is_alike = len({_kind(layer, is_shared) for layer in layers}) == 1
+    rw.require(is_alike, "the convolutions differ in shape, stride, padding, bias or activation")
+    is_grouped = not is_shared and first.conv.op == "Conv2D"
+    kernels = [layer.kernel for layer in layers]
+    if is_grouped and _suits_depthwise(first):
+        padding = first.conv.pick("strides", "padding", "explicit_paddings")
+        value, is_grouped = rw.op(DEPTHWISE, x, _joined(rw, kernels, 2), **padding), False
+    else:
+        if is_grouped:
+            rw.require(rw.context.report.use == "inference", _NO_GRADIENT)
+            rw.static_dim(x, 3)  # Any multiple of a group's channels would pass for the whole.
+        kernel = _joined(rw, kernels, 2 if first.conv.op == DEPTHWISE else 3)
+        value = rw.like(first.conv, [x, kernel]).output()
+    for position, node in enumerate(first.followers):
+        if node.op != "BiasAdd":
+            value = rw.like(node, [value]).output()
+            continue
+        bias = _joined(rw, [layer.followers[position].inputs[1] for layer in layers], 0)
+        # Grappler would fuse a BiasAdd into a kernel that refuses groups.
+        value = rw.op("AddV2" if is_grouped else "BiasAdd", value, bias)
+    return value
+
+
+def _layer_of(rw: Rewriter, last: Node) -> Layer | None:
+    return layer_ending_at(rw, last, "Conv2D") or layer_ending_at(rw, last, DEPTHWISE)
+
+
+def _is_channel_axis(rw: Rewriter, axis: Value) -> bool:
+    known = rw.constant(axis)
+    return known is not None and known.item() in (3, -1)
+
+
+def _kind(layer: Layer, is_shared: bool) -> Hashable:
+    """Groups must be equally wide. Filters on one input need not be equally many."""
+    shape = layer.kernel_shape[:3] if is_shared else layer.kernel_shape
+    followers = tuple((node.op, attr_key(node)) for node in layer.followers)
+    return layer.conv.op, layer.layout, shape, followers
+
+
+def _suits_depthwise(layer: Layer) -> bool:
+    layout = layer.layout
+    return (
+        layer.kernel_shape[2] == 1 and len(set(layout.strides)) == 1 and layout.dilations == (1, 1)
+    )
+
+
+def _joined(rw: Rewriter, values: Sequence[Value], axis: int) -> Value:
+    return rw.op("ConcatV2", values, rw.const(axis))
+
+
+def _whole(rw: Rewriter, pieces: Sequence[Value]) -> Value | None:
+    """The tensor whose channels the pieces are, all of them and in order."""
+    node = pieces[0].node
+    if node.op in ("Split", "SplitV") and list(pieces) == node.outputs:
+        axis, x = node.inputs if node.op == "Split" else node.inputs[::-2]
+        rw.absorb(node, shared=True)
+        return x if _is_channel_axis(rw, axis) else None
+    if any(p.node.op != "StridedSlice" or p.node.inputs[0] != node.inputs[0] for p in pieces):
+        return None
+    x, ranges = node.inputs[0], [_channels_taken(rw, piece.node) for piece in pieces]
+    rw.absorb(*(piece.node for piece in pieces), shared=True)
+    is_whole = all(ranges) and list(itertools.chain(*ranges)) == list(range(rw.static_dim(x, 3)))
+    return x if is_whole else None
+
+
+def _channels_taken(rw: Rewriter, node: Node) -> range:
+    """Empty unless the node is `x[..., a:b]` or `x[:, :, :, a:b]`."""
+    begin, end, steps = (rw.constant(value) for value in node.inputs[1:])
+    shape = rw.shape(node.inputs[0])
+    if begin is None or end is None or steps is None or not shape or not shape[-1]:
+        return range(0)
+    last = len(begin) - 1
+    open_begin, open_end, ellipsis = (node.attr(f"{n}_mask") for n in ("begin", "end", "ellipsis"))
+    keeps_rest = ((open_begin & open_end) | ellipsis | (1 << last)) == (2 << last) - 1
+    reaches_last = ellipsis < (1 << last) and (ellipsis or last == 3)
+    reshapes = node.attr("new_axis_mask") or node.attr("shrink_axis_mask")
+    if not keeps_rest or not reaches_last or reshapes or (steps != 1).any():
+        return range(0)
+    start = None if open_begin >> last else int(begin[last])
+    return range(shape[-1])[start : None if open_end >> last else int(end[last])]

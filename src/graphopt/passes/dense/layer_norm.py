@@ -1,0 +1,73 @@
+"""A layer norm in the fewest ops."""
+
+import math
+
+from graphopt.ir import Value
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
+from graphopt.rewriting.recognisers.polynomials import ADDS, DIVISIONS
+
+LAST_OP = Op(ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
+_OPS_IN_LEAN_CORE = 7
+# Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
+FUSED_EPSILON = 1e-3
+
+
+@register_pass("layer-norm")
+def layer_norm(context: PassContext) -> None:
+    """Compute each layer norm with one mean and one variance, and its scale and offset last."""
+    apply_rules(context, [lean_layer_norm])
+
+
+@rule(LAST_OP)
+def lean_layer_norm(rw: Rewriter) -> Value | None:
+    norm = whole_norm_at(rw.scope, rw.root)
+    if norm is None or _is_lean(norm):
+        return None
+    return _lean_form(rw, norm)
+
+
+@rule(LAST_OP)
+def keep_epsilon_from_fusion(rw: Rewriter) -> Value | None:
+    """With a constant scale, oneDNN would fuse this form and compute with the wrong epsilon."""
+    norm = whole_norm_at(rw.scope, rw.root)
+    if norm is None or norm.gamma is None or rw.fact(norm.gamma).constant is None:
+        return None
+    if has_fused_epsilon(norm) or all(node.op != "SquaredDifference" for node in norm.nodes):
+        return None
+    return _lean_form(rw, norm)
+
+
+def absorb_norm(rw: Rewriter, norm: LayerNorm) -> None:
+    rw.absorb(*norm.nodes)
+    fills = (v.node for node in norm.nodes for v in node.inputs if v.node.op == "Fill")
+    rw.absorb(*fills, shared=True)
+
+
+def _lean_form(rw: Rewriter, norm: LayerNorm) -> Value:
+    absorb_norm(rw, norm)
+    # Centring first keeps the variance accurate when the mean is large.
+    centred = rw.op("Sub", norm.x, row_means(rw, norm.x))
+    result = rw.op("Mul", centred, inverse_deviation(rw, rw.op("Square", centred), norm.epsilon))
+    if norm.gamma is not None:
+        result = rw.op("Mul", result, norm.gamma)
+    return result if norm.beta is None else rw.op("AddV2", result, norm.beta)
+
+
+def _is_lean(norm: LayerNorm) -> bool:
+    ops = [node.op for node in norm.nodes]
+    affine = (norm.gamma is not None) + (norm.beta is not None)
+    return "Reshape" not in ops and len(ops) <= _OPS_IN_LEAN_CORE + affine
+
+
+def row_means(rw: Rewriter, value: Value) -> Value:
+    return rw.op("Mean", value, rw.const([len(rw.shape(value) or ()) - 1]), keep_dims=True)
+
+
+def inverse_deviation(rw: Rewriter, squares: Value, epsilon: float) -> Value:
+    variance = row_means(rw, squares)
+    return rw.op("Rsqrt", rw.op("AddV2", variance, rw.const(epsilon, squares.dtype)))
+
+
+def has_fused_epsilon(norm: LayerNorm) -> bool:
+    return math.isclose(norm.epsilon, FUSED_EPSILON, rel_tol=1e-6)

@@ -1,0 +1,1 @@
+"""Where a weight is kept: in the checkpoint, in the graph, or nowhere."""

@@ -1,0 +1,69 @@
+"""Moves large constants into a SavedModel's checkpoint."""
+
+import hashlib
+from typing import Annotated
+
+from graphopt.ir import Node, attrs, types
+from graphopt.limits import MIB
+from graphopt.passes.weights.checkpoint import Checkpoint
+from graphopt.passes.weights.drop_unread_weights import drop_unread_weights
+from graphopt.passes.weights.handles import NewVariable, why_unreachable
+from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting.building import Builder
+
+
+@register_pass("store-weights", use="inference")
+def store_weights(
+    context: PassContext,
+    *,
+    min_bytes: Annotated[int, "a smaller constant stays in the graph"] = MIB // 4,
+    drop_unread: Annotated[bool, "also do what drop-unread-weights does"] = True,
+) -> None:
+    """Turn large constants into checkpoint variables, which load faster and do not count
+    towards the graph's limit of 2 GiB."""
+    checkpoint = Checkpoint.of(context)
+    if isinstance(checkpoint, str):
+        for node in _large_constants(context, min_bytes):
+            context.declined(node, checkpoint)
+        return
+    variables: dict[bytes, NewVariable] = {}
+    for node in _large_constants(context, min_bytes):
+        if reason := why_unreachable(context, node.graph):
+            context.declined(node, reason)
+            continue
+        digest = hashlib.sha256(node.attrs["value"].SerializeToString()).digest()
+        if digest not in variables:
+            variables[digest] = checkpoint.add(node.attr("value"))
+        context.applied(node, "store constant as variable")
+        _read_instead(node, variables[digest])
+    checkpoint.commit()
+    if drop_unread:
+        context.refresh()
+        drop_unread_weights(context)
+
+
+def _large_constants(context: PassContext, min_bytes: int) -> list[Node]:
+    """Integers stay, since shapes and XLA may need them as constants."""
+    graphs = (
+        context.graphs
+        if context.program.object_graph is None
+        else [graph for graph in context.graphs if graph.is_function]
+    )
+    return [
+        node
+        for graph in graphs
+        for node in graph.find("Const")
+        if node.output().dtype in types.FLOATS and node.name not in graph.pinned
+        if attrs.tensor_bytes(node.attrs["value"].tensor) >= min_bytes
+    ]
+
+
+def _read_instead(const: Node, variable: NewVariable) -> None:
+    graph = const.graph
+    read = variable.read(Builder(const))
+    graph.redirect(const.output(), read)
+    for before in const.control_inputs:
+        graph.add_control(before, read.node)
+    for after in graph.control_outputs(const):
+        graph.add_control(read.node, after)
+    graph.remove(const)

@@ -1,0 +1,212 @@
+"""What-if questions that the cost model answers without running anything."""
+
+import contextlib
+import gc
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphopt.analysis.calls import CallGraph
+from graphopt.analysis.entry_points import select_signature
+from graphopt.cost import Device, Estimate, estimate_program
+from graphopt.cost.results import Advice, TimeModel
+from graphopt.errors import GraphoptError, InputError
+from graphopt.formats.model import Model
+from graphopt.ir.traversal import ancestors
+from graphopt.measure.request import Request
+from graphopt.passes import catalogue
+from graphopt.progress import silent
+from graphopt.search.applying import apply_steps, resolve
+from graphopt.search.decisions import DECISIONS
+
+Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
+
+_MIN_GAIN = 1.02
+_MIN_STAKE = 0.004
+_BUDGET_SECONDS = 4.0
+_LARGER_BATCH = 8
+_MAX_BATCH = 1 << 24
+# Where these apply they gain the most. Each needs the op beside it.
+_FIRST = {"depthwise": "Conv2D", "tied-embedding": "ResourceGather", "hoist-slices": "Merge"}
+# They are slow to try, and what they gain is not of a kind that the cost model sees.
+_NOT_TRIED = (
+    "simplify",
+    "freeze",
+    "store-weights",
+    "drop-unread-weights",
+    "unroll-depthwise",
+    "weight-layout",
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """One call of a model, and how to price it."""
+
+    model: Model
+    request: Request
+    inputs: Inputs
+    batched: tuple[str, ...]
+    """The inputs whose first size is free."""
+    device: Device
+    time_model: TimeModel
+    trips: int | None
+
+    def answer(self, compile_all: bool = False) -> Estimate:
+        program = self.model.program
+        return estimate_program(
+            program,
+            select_signature(program, self.request.signature),
+            self.inputs,
+            self.device,
+            train=self.request.train,
+            time_model=self.time_model,
+            trips=self.trips,
+            compile_all=compile_all,
+        )
+
+    @property
+    def batch(self) -> int:
+        return _shape(self.inputs[self.batched[0]])[0]
+
+    def at_batch(self, batch: int) -> "Question":
+        resized = {key: (batch, *_shape(self.inputs[key])[1:]) for key in self.batched}
+        return replace(self, inputs={**self.inputs, **resized})
+
+
+def largest_batch(question: Question, memory_bytes: int) -> int:
+    """The largest batch whose parameters and activations fit; 0 if none does."""
+    if not question.batched:
+        raise InputError(
+            "No input has a free batch size, so there is no largest batch. Leave out --memory."
+        )
+
+    def needed(batch: int) -> int:
+        estimate = question.at_batch(batch).answer()
+        return estimate.parameter_bytes + estimate.peak_memory_bytes
+
+    return _last_that_fits(needed, memory_bytes)
+
+
+def _last_that_fits(needed: Callable[[int], int], limit: int) -> int:
+    """The need is the largest of several straight lines, so secants close in within a few steps."""
+    fits, too_large = 0, _MAX_BATCH + 1
+    tried: list[tuple[int, int]] = []
+    batch = 1
+    while too_large - fits > 1:
+        tried.append((batch, needed(batch)))
+        fits, too_large = (batch, too_large) if tried[-1][1] <= limit else (fits, batch)
+        (first, low), (second, high) = tried[max(len(tried) - 2, 0)], tried[-1]
+        if high != low and len(tried) < 8:
+            batch = second + (limit - high) * (second - first) // (high - low)
+        else:
+            batch = min(16 * fits, (fits + too_large) // 2)
+        batch = min(max(batch, fits + 1), too_large - 1)
+    return fits
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Graphs are many small objects, and looking through them again and again doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
+def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[str]]:
+    """The advice, and the passes that there was no time to try."""
+    deadline = time.process_time() + _BUDGET_SECONDS
+    others = _other_advice(question, estimate)
+    request = replace(question.request, progress=silent)
+    best, advice, untried = replace(question, model=_served_part(question)), [], []
+    for spec in _candidates(estimate):
+        if time.process_time() > deadline:
+            untried.append(spec)
+            continue
+        question.request.progress(f"Trying {spec}")
+        trial = replace(best, model=best.model.copy())
+        # A pass that cannot handle this model is no advice, and no reason to lose the report.
+        with contextlib.suppress(GraphoptError):
+            (report,) = apply_steps(trial.model, resolve(spec), request, records_regions=False)
+            if report.applied_sites:
+                after = trial.answer()
+                speed_up = estimate.predicted_seconds / after.predicted_seconds
+                if speed_up >= _MIN_GAIN:
+                    sites = f"{report.applied} site{'s' * (report.applied != 1)}"
+                    advice.append(Advice("pass", spec, sites, speed_up))
+                    best, estimate = trial, after
+    return [*advice, *others], untried
+
+
+def _candidates(estimate: Estimate) -> list[str]:
+    """The exact passes that `optimize` knows, the most promising first, then the user's own."""
+    seconds = {group.name: group.predicted_seconds for group in estimate.by_type()}
+    specs = {spec: math.inf for spec, op in _FIRST.items() if op in seconds}
+    for decision in DECISIONS:
+        option = next(
+            (o for o in decision.options if o.passes and o.is_allowed(estimate.train, False)), None
+        )
+        if option is None:
+            continue
+        stake = _MIN_STAKE
+        if decision.ops is not None:
+            concerned = sum(seconds.get(op, 0.0) for op in decision.ops)
+            stake = option.gain * concerned / estimate.work_seconds
+        for spec in option.choice:
+            if stake >= _MIN_STAKE and spec.name not in _NOT_TRIED:
+                specs.setdefault(str(spec), stake)
+    for definition in catalogue():
+        is_own = not definition.run.__module__.startswith("graphopt.")
+        is_usable = definition.use == "trainable" or not estimate.train
+        needs_options = any(option.required for option in definition.options.values())
+        if is_own and is_usable and definition.fidelity == "exact" and not needs_options:
+            specs[definition.name] = _MIN_STAKE
+    return sorted(specs, key=lambda spec: -specs[spec])
+
+
+def _other_advice(question: Question, estimate: Estimate) -> list[Advice]:
+    seconds, advice = estimate.predicted_seconds, []
+    if not estimate.uncounted and not all(op.is_compiled for op in estimate.ops if op.macs):
+        speed_up = seconds / question.answer(compile_all=True).predicted_seconds
+        advice.append(Advice("xla", "XLA on the whole model", "without compile time", speed_up))
+    if question.batched:
+        batch = question.batch * _LARGER_BATCH
+        speed_up = _LARGER_BATCH * seconds / question.at_batch(batch).answer().predicted_seconds
+        advice.append(Advice("batch", f"a batch of {batch}", "for each example", speed_up))
+    return advice
+
+
+def _served_part(question: Question) -> Model:
+    """A copy without the other traces of the model, which would double each pass's time."""
+    model = replace(question.model, programs=[question.model.program], selected=0).copy()
+    program = model.program
+    signature, calls = select_signature(program, question.request.signature), CallGraph(program)
+    if program.object_graph is not None:
+        fed = (ref.tensor for ref in signature.inputs.values())
+        roots = program.main_nodes(program.meta.saver_def.restore_op_name, *fed)
+        needed = ancestors([*calls.signature_nodes(signature), *roots, *program.init_nodes])
+        kept = calls.functions_of(needed)
+        for node in program.main:
+            if node not in needed and node.op not in ("VarHandleOp", "Const"):
+                program.main.remove(node)
+                program.main.pinned.discard(node.name)
+        for name in program.signatures.keys() - {signature.name}:
+            del program.meta.signature_def[name]
+        exported = program.meta.object_graph_def.concrete_functions
+        for name, function in list(program.functions.items()):
+            if function not in kept:
+                del program.functions[name]
+                exported.pop(name, None)
+    return model
+
+
+def _shape(given: tuple[int, ...] | np.ndarray) -> tuple[int, ...]:
+    return given.shape if isinstance(given, np.ndarray) else given

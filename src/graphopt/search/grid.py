@@ -1,0 +1,78 @@
+"""Spells out the variants that a sweep asks for."""
+
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from graphopt.errors import InputError
+from graphopt.passes import find_pass
+from graphopt.rewriting.options import PassSpec
+from graphopt.search.applying import PassList, Step, resolve
+
+Values: TypeAlias = Mapping[str, Sequence[Any]] | Sequence[str] | str
+"""`{"ratio": [4, 2]}`, or text such as `ratio=4,2`."""
+
+
+class GridPoint(NamedTuple):
+    values: dict[str, Any]
+    steps: list[Step]
+
+
+def grid(passes: PassList, values: Values) -> list[GridPoint]:
+    """Every combination, checked. Needs no TensorFlow, so a mistake is reported at once."""
+    listed = [passes] if isinstance(passes, str | PassSpec) else passes
+    specs = [PassSpec.parse(given) if isinstance(given, str) else given for given in listed]
+    choices = dict(values) if isinstance(values, Mapping) else _parse(values)
+    if not specs or not choices or not all(len(options) for options in choices.values()):
+        raise InputError(
+            "A sweep needs a pass and values for one of its options, such as "
+            "--pass mlp-ratio --values ratio=4,2,1."
+        )
+    owners = {key: _owner(specs, key) for key in choices}
+    points = []
+    for combination in itertools.product(*choices.values()):
+        chosen = dict(zip(choices, combination, strict=True))
+        options = [dict(spec.options) for spec in specs]
+        for key, (index, option) in owners.items():
+            options[index][option] = chosen[key]
+        steps = resolve([PassSpec(s.name, o) for s, o in zip(specs, options, strict=True)])
+        bound = {
+            key: steps[index].options.get(option.replace("-", "_"), chosen[key])
+            for key, (index, option) in owners.items()
+        }
+        points.append(GridPoint(bound, steps))
+    return points
+
+
+def _parse(texts: Sequence[str] | str) -> dict[str, Sequence[Any]]:
+    choices: dict[str, Sequence[Any]] = {}
+    for text in [texts] if isinstance(texts, str) else texts:
+        key, equals, listed = (part.strip() for part in text.partition("="))
+        if not equals or not key:
+            raise InputError(f"Cannot read --values {text}. Write --values ratio=4,2,1.")
+        if key in choices:
+            raise InputError(f"--values gives {key} twice. List all of its values together.")
+        # Shapes and regular expressions hold commas.
+        items = listed.split(";" if ";" in listed else ",")
+        choices[key] = [item.strip() for item in items if item.strip()]
+    return choices
+
+
+def _owner(specs: list[PassSpec], key: str) -> tuple[int, str]:
+    """The position of the pass that `OPTION` or `PASS.OPTION` belongs to, and the option."""
+    name, _, option = key.partition(".")
+    found = [index for index, spec in enumerate(specs) if option and spec.name == name]
+    if not found:
+        option, definitions = key, [find_pass(spec.name) for spec in specs]
+        found = [i for i, d in enumerate(definitions) if key.replace("-", "_") in d.options]
+        found = found or [
+            i for i, d in enumerate(definitions) if inspect.getfullargspec(d.run).varkw
+        ]
+    if len(found) > 1:
+        raise InputError(
+            f"Several passes take {option}. Name each pass once, and write "
+            f"--values {specs[found[0]].name}.{option}=..."
+        )
+    # Where no pass has the option, the last one explains what it takes.
+    return (found or [len(specs) - 1])[0], option

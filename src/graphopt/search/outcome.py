@@ -1,0 +1,41 @@
+"""What a search is asked for, and what it found."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from graphopt.measure.timing.paired import SpeedUp
+
+Verdict: TypeAlias = Literal["kept", "rejected", "dropped"]
+
+DEFAULT_BUDGET_SECONDS = 300.0
+TENSORFLOW = "tensorflow"
+EVERY_TARGET = (TENSORFLOW, "onnx", "tflite")
+
+
+@dataclass(frozen=True)
+class Goal:
+    budget_seconds: float = DEFAULT_BUDGET_SECONDS
+    calls: int | None = None
+    """How many calls share the cost of compiling."""
+    tolerance: float | None = None
+    allow_approximate: bool = False
+    trainable_only: bool = False
+    targets: tuple[str, ...] = (TENSORFLOW,)
+    file_stem: str = "model"
+    """A large ONNX file refers to its weights' file by name, so candidates bear the final one."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate. `rejected` was not faster; `dropped` failed, for the reason given."""
+
+    change: str
+    verdict: Verdict
+    target: str = TENSORFLOW
+    gain: SpeedUp | None = None
+    """Over the candidate that it was meant to replace."""
+    speed_up: float | None = None
+    """Over the original: the product of the gains that led to it."""
+    reason: str = ""
+    elapsed_seconds: float = 0.0
+    """Of the budget, when it was decided."""

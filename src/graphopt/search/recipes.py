@@ -1,0 +1,91 @@
+"""A search's outcome as a file that can be replayed on a retrained model."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphopt.errors import InputError
+from graphopt.formats import atomic
+from graphopt.rewriting.options import PassSpec
+from graphopt.search.outcome import EVERY_TARGET, TENSORFLOW
+
+_FORMAT = "graphopt-recipe"
+VERSION = 1
+_MAX_BYTES = 1 << 20
+_NEXT_STEP = "Give a file that `graphopt optimize` wrote."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Passes in order, and the runtime that they were chosen for."""
+
+    passes: tuple[PassSpec, ...]
+    target: str = TENSORFLOW
+    tolerance: float | None = None
+    """The error that its approximate passes were allowed."""
+    measured: Mapping[str, Any] = field(default_factory=dict)
+    """Where it was found and what it gained there. Replaying ignores this."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": _FORMAT,
+            "version": VERSION,
+            "target": self.target,
+            "passes": [{"name": p.name, "options": dict(p.options)} for p in self.passes],
+            "tolerance": self.tolerance,
+            "measured": dict(self.measured),
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with atomic.staged(Path(path)) as draft:
+            draft.write_text(json.dumps(self.to_json(), indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recipe":
+        document = _document(Path(path))
+        version = document.get("version")
+        if type(version) is not int or version < 1:
+            raise InputError(f"The recipe {path} has no valid version. {_NEXT_STEP}")
+        if version > VERSION:
+            raise InputError(
+                f"The recipe {path} has version {version}, and this graphopt reads up to "
+                f"{VERSION}. Upgrade graphopt."
+            )
+        passes, tolerance = document.get("passes"), document.get("tolerance")
+        target, measured = document.get("target", cls.target), document.get("measured", {})
+        checks = {
+            "passes": isinstance(passes, list) and all(map(_is_pass, passes)),
+            "tolerance": tolerance is None or (type(tolerance) in (int, float) and tolerance >= 0),
+            "target": target in EVERY_TARGET,
+            "measured": isinstance(measured, dict),
+        }
+        for key, is_valid in checks.items():
+            if not is_valid:
+                raise InputError(f'The recipe {path} has an invalid "{key}" entry. Repair it.')
+        specs = (PassSpec(entry["name"], entry.get("options", {})) for entry in passes or ())
+        return cls(tuple(specs), target, tolerance, measured)
+
+
+def _document(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"The recipe {path} does not exist, or is no file. {_NEXT_STEP}")
+    try:
+        with path.open("rb") as stream:
+            document = json.loads(stream.read(_MAX_BYTES))  # Bytes, so that a BOM is understood.
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The recipe {path} is not valid JSON: {error}. {_NEXT_STEP}") from None
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise InputError(f"{path} is not a recipe. {_NEXT_STEP}")
+    return document
+
+
+def _is_pass(entry: object) -> bool:
+    return (
+        isinstance(entry, dict)
+        and isinstance(entry.get("name"), str)
+        and isinstance(entry.get("options", {}), dict)
+        and entry.keys() <= {"name", "options"}
+    )

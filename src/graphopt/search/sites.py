@@ -1,0 +1,59 @@
+"""Decides a pass region by region, timing each kind of site once."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+
+from graphopt.analysis.fact import Fact
+from graphopt.errors import RunError
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.worker import WorkerDiedError
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.registry import SKIP_SITES
+from graphopt.search.arena import Arena
+from graphopt.search.site_timing import SiteTrial, cluster_trials, time_site
+from graphopt.search.variants import Variant, VariantBuilder
+
+_CLUSTERING = "jit-cluster"
+# Alone, a region has the caches to itself, so a narrow win there may be none in the model.
+_MARGIN = 1.05
+
+
+class SiteSelector:
+    def __init__(self, arena: Arena, variants: VariantBuilder, example: Mapping[str, Fact]) -> None:
+        self._arena = arena
+        self._variants = variants
+        self._example = example
+        self._measured: dict[str, SpeedUp | None] = {}
+
+    def narrowed(self, spec: PassSpec, before: Variant, deadline: float) -> PassSpec | None:
+        """`spec` for the sites of `before` that gain. None when no site does."""
+        everywhere = self._variants.applied(before, spec, self._example)
+        if everywhere is before:
+            return None
+        if spec.name == _CLUSTERING:
+            trials = cluster_trials(everywhere.model.program, self._example)
+        else:
+            trials = {r.kind: SiteTrial.of(r) for r in everywhere.reports[-1].regions}
+        wins = {kind: self._wins(kind, trial, deadline) for kind, trial in trials.items()}
+        if not any(wins.values()):
+            return None
+        if all(wins.values()):
+            return spec
+        option, listed = ("keys", True) if spec.name == _CLUSTERING else (SKIP_SITES, False)
+        kinds = "+".join(sorted(kind for kind, won in wins.items() if won is listed))
+        return dataclasses.replace(spec, options={**spec.options, option: kinds})
+
+    def _wins(self, kind: str, trial: SiteTrial | None, deadline: float) -> bool:
+        """What cannot be timed alone stays in, for the whole model's timing to judge."""
+        if kind not in self._measured:
+            if trial is None or time.monotonic() > deadline:
+                return True
+            try:
+                self._measured[kind] = self._arena.call(time_site, trial)
+            except WorkerDiedError:
+                self._measured[kind] = SpeedUp(0.0, 0.0, 0.0)
+            except RunError:
+                self._measured[kind] = None
+        found = self._measured[kind]
+        return found is None or found.ratio > _MARGIN
