@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import find_pass
 from graphopt.rewriting import Any, Op, apply_rules, registry, rule
 from graphopt.tfapi import onednn
 from tools.fuzz.calls import MISSING

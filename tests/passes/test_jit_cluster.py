@@ -9,7 +9,6 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 import graphopt
 from graphopt.errors import InputError
 from graphopt.ir import Graph
-from graphopt.passes.jit_cluster import candidate_clusters
 from graphopt.passes.jit_cluster.partition import convex_groups, inseparable_units
 from tests.compiled import compiled_calls, compiled_ops
 from tests.loops import COUNT, assert_same_gradients, repeat
@@ -152,8 +151,8 @@ def test_convolutions_can_stay_outside(tmp_path, ops, inside):
 
 
 def test_keys_survive_retraining(three_blocks, tmp_path):
-    clusters = candidate_clusters(graphopt.load(three_blocks).program, ops="elementwise")
-    (key,) = {cluster.key for cluster in clusters}
+    (report,) = graphopt.rewrite(three_blocks, "jit-cluster:ops=elementwise", verify=False).passes
+    (key,) = {site.detail.split()[1].rstrip(":") for site in report.applied_sites if site.calls}
     retrained = blocks(tmp_path, seed=5)
     for keys, count in ((f"{key}+00000000", 3), ("00000000", 0)):
         result = graphopt.rewrite(

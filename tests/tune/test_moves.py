@@ -1,7 +1,6 @@
 import pytest
 
-from graphopt.passes import find_pass
-from graphopt.search.applying import resolve
+from graphopt.pipelines.catalogue import find_pass, resolve
 from graphopt.search.decisions import DECISIONS, passes_of
 from graphopt.search.moves import Agenda
 from graphopt.search.outcome import TENSORFLOW, Goal

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import find_pass
 from tools.fuzz import views
 from tools.fuzz.calls import MISSING
 from tools.fuzz.focus import TENSORFLOW, Focus

@@ -7,15 +7,19 @@ from functools import cached_property
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir.interface import marks
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
 from graphopt.limits import MAX_NESTING
 from graphopt.tfapi.op_registry import registered_op
 
 MUST_COMPILE = "_XlaMustCompile"
+COMPILE_MARKS = (MUST_COMPILE, "_noinline")
+"""What `jit_compile=True` puts on a function."""
 SKIPS_GRAPPLER = "_tf_data_function"
 """The one mark for which a Session's Grappler leaves a function's body as it is."""
 _FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
+_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
 
 
@@ -51,6 +55,11 @@ def operands(node: Node) -> list[Value]:
     return node.inputs[1:] if node.op in op_kinds.BRANCHES else node.inputs
 
 
+def only_forwards(graph: Graph) -> bool:
+    """Whether all that the graph does is make one call."""
+    return len(graph.find(*op_kinds.CALLS)) == 1 and _FORWARDING.issuperset(graph.op_types)
+
+
 def call_sites(program: Program, graph: Graph) -> list[Node]:
     """The nodes of `graph` that may name a function."""
     return graph.find(*(op for op in graph.op_types if _may_name_function(program, op)))
@@ -76,8 +85,7 @@ def must_compile(program: Program, node: Node) -> bool:
 
 def is_selected_by_attribute(function: Graph) -> bool:
     """Whether TensorFlow or a converter looks the function up by what it says it implements."""
-    header = function.header
-    return header is not None and any(name in header.attr for name in _SELECTED_BY_ATTRIBUTE)
+    return any(name in _SELECTED_BY_ATTRIBUTE for name in marks(function))
 
 
 def has_custom_gradient(node: Node) -> bool:

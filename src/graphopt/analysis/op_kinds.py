@@ -35,6 +35,8 @@ ELEMENTWISE = UNARY | BINARY | ops("SelectV2")
 REDUCTIONS = ops("All Any EuclideanNorm Max Mean Min Prod Sum")
 RESHAPES = ops("Reshape Squeeze ExpandDims")
 BATCH_MATMULS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3")
+PRODUCTS = BATCH_MATMULS | ops("MatMul Einsum")
+CONVOLUTIONS = ops("Conv2D DepthwiseConv2dNative")
 BATCH_NORMS = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 FUSED_ACTIVATIONS = ops("Relu Relu6 Elu LeakyRelu")
 """What TensorFlow's CPU kernels apply while they add a product's bias."""

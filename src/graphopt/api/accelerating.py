@@ -13,8 +13,8 @@ from graphopt.live.search import search
 from graphopt.live.sources import FunctionSource, Source
 from graphopt.live.trace import Trace
 from graphopt.live.trial import why_not_run
+from graphopt.pipelines.catalogue import BoundPass, PassList, resolve
 from graphopt.runtimes.runner import summarise
-from graphopt.search.applying import PassList, Step, resolve
 from graphopt.tfapi.keras_state import keras_of
 
 
@@ -103,7 +103,7 @@ def _source_of(original: Any) -> Source:
     return FunctionSource(original)
 
 
-def _live_steps(passes: PassList) -> list[Step]:
+def _live_steps(passes: PassList) -> list[BoundPass]:
     steps = resolve(passes)
     for definition in (step.definition for step in steps):
         if definition.use != "trainable":

@@ -6,11 +6,12 @@ from graphopt.errors import InputError
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.verification.randomness import random_source
+from graphopt.pipelines.catalogue import resolve
 from graphopt.search.advice.judging import judge
 from graphopt.search.advice.measuring import Comparison
 from graphopt.search.advice.reasons import reasons
 from graphopt.search.advice.results import Advice
-from graphopt.search.applying import apply_steps, resolve
+from graphopt.search.applying import apply_steps
 
 
 def advise(

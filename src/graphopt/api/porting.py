@@ -19,8 +19,8 @@ from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting, support
 from graphopt.porting.aot import HEADER
 from graphopt.porting.exporting import export_checked
+from graphopt.porting.frozen import signature_of
 from graphopt.porting.inspection import Inspection, inspect_model
-from graphopt.porting.serving import signature_of
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.runtimes import aot, tflite
 

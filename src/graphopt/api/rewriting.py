@@ -18,10 +18,10 @@ from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
 from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.results import Verification
-from graphopt.passes import catalogue
+from graphopt.pipelines.catalogue import BoundPass, PassList, catalogue, resolve
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.search.applying import PassList, Step, apply_steps, resolve
+from graphopt.search.applying import apply_steps
 from graphopt.search.outcome import TENSORFLOW
 from graphopt.search.recipes import Recipe
 
@@ -104,7 +104,7 @@ def rewrite(
     return result
 
 
-def _check_request(model: Model, steps: list[Step], request: Request) -> None:
+def _check_request(model: Model, steps: list[BoundPass], request: Request) -> None:
     """Refuse a wrong signature, feed or shape at once, even if nothing is going to run."""
     if request.signature is not None or request.inputs or request.shapes:
         signature = select_signature(model.program, request.signature)
@@ -112,7 +112,9 @@ def _check_request(model: Model, steps: list[Step], request: Request) -> None:
             Sampler(model.program, signature, request)
 
 
-def _baseline(original: Model, result: RewriteResult, steps: list[Step], request: Request) -> Model:
+def _baseline(
+    original: Model, result: RewriteResult, steps: list[BoundPass], request: Request
+) -> Model:
     """The original, unless it refuses the input shapes that the result now takes."""
     if not any(step.definition.changes_signature for step in steps):
         return original

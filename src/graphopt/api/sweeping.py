@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.search.applying import PassList
+from graphopt.pipelines.catalogue import PassList
 from graphopt.search.grid import Values, grid
 from graphopt.search.sweeping import Sweep, sweep_subject
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import networkx as nx
@@ -16,6 +17,13 @@ CONTROL = -1
 """The key, port and slot of a control edge."""
 
 
+@dataclass
+class Edits:
+    """How often the graphs of one program have changed. Analyses are as old as a count."""
+
+    count: int = 0
+
+
 class Graph:
     """Nodes and edges.
 
@@ -24,10 +32,14 @@ class Graph:
     """
 
     def __init__(
-        self, name: str = "", op_def: Callable[[str], Proto | None] = registered_op
+        self,
+        name: str = "",
+        op_def: Callable[[str], Proto | None] = registered_op,
+        edits: Edits | None = None,
     ) -> None:
         self.name = name
         self.op_def = op_def
+        self.edits = edits or Edits()
         self.nx = nx.MultiDiGraph()
         # Names that the outside world uses: they must stay, with the same outputs.
         self.pinned: set[str] = set()
@@ -147,12 +159,14 @@ class Graph:
         return node
 
     def _insert(self, node: Node) -> None:
+        self.edits.count += 1
         self._nodes[node.name] = node
         self._by_op.setdefault(node.op, {})[node] = None
         self.nx.add_node(node.name, node=node, op=node.op)
 
     def connect(self, source: Value, reader: Node, slot: int) -> None:
         """Fill an empty input slot."""
+        self.edits.count += 1
         self.nx.add_edge(
             source.node.name, reader.name, slot, port=source.port, slot=slot, control=slot < 0
         )
@@ -164,10 +178,19 @@ class Graph:
     def set_input(self, reader: Node, slot: int, source: Value) -> None:
         self.reconnect(reader, slot, reader.inputs[slot], source)
 
+    def set_inputs(self, reader: Node, sources: Sequence[Value]) -> None:
+        """They may be more or fewer than it has."""
+        for slot, value in enumerate(reader.inputs):
+            self.nx.remove_edge(value.node.name, reader.name, slot)
+        self.edits.count += 1
+        for slot, value in enumerate(sources):
+            self.connect(value, reader, slot)
+
     def add_control(self, before: Node, after: Node) -> None:
         self.connect(Value(before, CONTROL), after, CONTROL)
 
     def remove_control(self, before: Node, after: Node) -> None:
+        self.edits.count += 1
         self.nx.remove_edge(before.name, after.name, CONTROL)
 
     def redirect(self, old: Value, new: Value) -> None:
@@ -176,7 +199,18 @@ class Graph:
             if reader is not new.node:
                 self.reconnect(reader, slot, old, new)
 
+    def hand_over(self, node: Node, outputs: Sequence[Value]) -> list[Node]:
+        """What reads or waits for `node` does so for `outputs`. Returns the readers."""
+        edges = self.data_edges(node)
+        for port, reader, slot in edges:
+            self.reconnect(reader, slot, node.output(port), outputs[port])
+        for after in self.control_outputs(node):
+            for value in outputs:
+                self.add_control(value.node, after)
+        return [reader for _, reader, _ in edges]
+
     def remove(self, node: Node) -> None:
+        self.edits.count += 1
         del self._nodes[node.name]
         del self._by_op[node.op][node]
         self.nx.remove_node(node.name)
@@ -206,8 +240,10 @@ class Graph:
             for slot, edge in edges.items()
         ]
 
-    def copy(self, op_def: Callable[[str], Proto | None] | None = None) -> Graph:
-        clone = Graph(self.name, op_def or self.op_def)
+    def copy(self, beside: Graph | None = None) -> Graph:
+        """It joins the program of `beside`, or of this graph."""
+        home = self if beside is None else beside
+        clone = Graph(self.name, home.op_def, home.edits)
         twins = {node: clone.add_copy(node) for node in self}
         for node, twin in twins.items():
             for source, slot in self._edges_into(node):

@@ -96,11 +96,17 @@ class Node:
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> None:
         declared = self._declared(name)
         self.attrs[name] = attrs.encode(value, declared.type if declared else kind)
-        self._dtypes = None
+        self.forget_dtypes()
+
+    def drop_attrs(self, *names: str) -> None:
+        for name in self.attrs.keys() & names:
+            del self.attrs[name]
+            self.forget_dtypes()
 
     def forget_dtypes(self) -> None:
         """For a node whose op is a function, after that function's signature changed."""
         self._dtypes = None
+        self.graph.edits.count += 1
 
     def _declared(self, name: str) -> Proto | None:
         op_def = None if name.startswith("_") else self.op_def

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 
 from graphopt.ir import attrs
-from graphopt.ir.graph import Graph
+from graphopt.ir.graph import Edits, Graph
 from graphopt.ir.node import Node
 from graphopt.ir.signature import Signature
 from graphopt.ir.weights import Weights
-from graphopt.tfapi.lazy import Proto
+from graphopt.tfapi.lazy import Proto, function_pb2
 from graphopt.tfapi.op_registry import registered_op
 
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
@@ -23,7 +23,8 @@ class Program:
         # The MetaGraphDef without its nodes and functions. All else in it passes through.
         self.meta = meta
         self.weights = weights
-        self.main = Graph("", self.op_def)
+        self.edits = Edits()
+        self.main = Graph("", self.op_def, self.edits)
         self.functions: dict[str, Graph] = {}
         # FunctionDefs that are templates over types or counts. They are kept as they came.
         self.opaque_functions: dict[str, Proto] = {}
@@ -90,20 +91,27 @@ class Program:
 
     def clone_function(self, function: Graph) -> Graph:
         """Add a copy under a new name, for a caller that needs a body of its own."""
+        return self._with_function(function.copy(), re.sub(r"_\d+$", "", function.name) + "_copy")
+
+    def new_function(self, stem: str) -> Graph:
+        """Add one without arguments or results."""
+        function = self._with_function(Graph("", self.op_def, self.edits), stem)
+        function.header = function_pb2.FunctionDef(signature={"name": function.name})
+        return function
+
+    def _with_function(self, function: Graph, stem: str) -> Graph:
         # TensorFlow's loader expects a name to end in a number.
-        stem = re.sub(r"_\d+$", "", function.name)
-        names = (f"{stem}_copy_{number}" for number in itertools.count(len(self.functions)))
-        clone = function.copy()
-        clone.name = next(name for name in names if self.op_def(name) is None)
-        self.functions[clone.name] = clone
-        return clone
+        names = (f"{stem}_{number}" for number in itertools.count(len(self.functions)))
+        function.name = next(name for name in names if self.op_def(name) is None)
+        self.functions[function.name] = function
+        return function
 
     def copy(self, weights: Weights | None = None) -> Program:
         meta = type(self.meta)()
         meta.CopyFrom(self.meta)
         clone = Program(meta, weights or self.weights.copy())
-        clone.main = self.main.copy(clone.op_def)
-        clone.functions = {name: f.copy(clone.op_def) for name, f in self.functions.items()}
+        clone.main = self.main.copy(clone.main)
+        clone.functions = {name: f.copy(clone.main) for name, f in self.functions.items()}
         clone.opaque_functions = dict(self.opaque_functions)
         clone.requested_outputs = self.requested_outputs
         clone.requested_inputs = self.requested_inputs

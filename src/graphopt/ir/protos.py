@@ -30,7 +30,7 @@ def read_program(meta_graph: Proto, weights: Weights) -> Program:
         if _is_template(function_def):
             program.opaque_functions[name] = function_def
         else:
-            function = program.functions[name] = Graph(name, program.op_def)
+            function = program.functions[name] = Graph(name, program.op_def, program.edits)
             function.header = _copy_without(function_def, *_BODY_FIELDS)
     for function_def in graph_def.library.function:
         if function_def.signature.name in program.functions:

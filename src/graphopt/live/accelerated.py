@@ -13,8 +13,8 @@ from graphopt.live.trial import Trial, check_regions, check_trial, why_not_run
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification, VerificationError
+from graphopt.pipelines.catalogue import BoundPass
 from graphopt.rewriting.results import PassReport
-from graphopt.search.applying import Step
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import tf
 
@@ -26,7 +26,7 @@ class Accelerated(Displayed):
         self,
         original: Any,
         source: Source,
-        steps: Sequence[Step],
+        steps: Sequence[BoundPass],
         trace: Trace,
         verification: Verification | None,
         tolerance: float | None,

@@ -35,7 +35,7 @@ def _detach(function: Graph, op: Any, gradient: Callable[..., Any]) -> None:
         for slot, value in enumerate(values, len(op.inputs)):
             function.connect(value, node, slot)
         node.set_attr("T", [value.dtype for value in node.inputs])
-        node.attrs.pop("_output_shapes", None)
+        node.drop_attrs("_output_shapes")
     node.set_attr("_gradient_op_type", concrete.register_gradient(replacement), "string")
 
 

@@ -14,8 +14,8 @@ from graphopt.live.trace import Trace
 from graphopt.live.trial import Trial, check_trial
 from graphopt.measure.timing.paired import SpeedUp, interleave
 from graphopt.measure.verification.results import Verification
+from graphopt.pipelines.catalogue import BoundPass, resolve
 from graphopt.rewriting.options import PassSpec
-from graphopt.search.applying import Step, resolve
 from graphopt.search.decisions import DECISIONS, Option, Plan, passes_of
 from graphopt.search.outcome import TENSORFLOW
 
@@ -34,7 +34,7 @@ class Attempt:
 @dataclass
 class Found:
     plan: Plan
-    steps: list[Step]
+    steps: list[BoundPass]
     trial: Trial
     verification: Verification
     speed_up: SpeedUp | None = None

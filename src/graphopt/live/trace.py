@@ -9,10 +9,10 @@ from typing import Any
 from graphopt.ir import Node, Program, Weights
 from graphopt.ir.protos import read_program, write_program
 from graphopt.live.custom_gradients import detach_custom_gradients
+from graphopt.pipelines.catalogue import BoundPass
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import PassReport
-from graphopt.search.applying import Step
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import Proto, meta_graph_pb2, tf
 
@@ -61,7 +61,7 @@ class Trace:
                 node.set_attr("seed", 1)
         return self._built(program)
 
-    def rewritten(self, steps: Iterable[Step]) -> Trace:
+    def rewritten(self, steps: Iterable[BoundPass]) -> Trace:
         program = self.program.copy()
         with tf.init_scope():  # Folding runs kernels, also while a caller is being traced.
             reports = [run_pass(program, s.definition, s.options, Settings()) for s in steps]

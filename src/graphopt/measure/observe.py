@@ -9,7 +9,7 @@ from graphopt.analysis.entry_points import select_signature, v1_nesting
 from graphopt.analysis.facts import Facts
 from graphopt.errors import RunError
 from graphopt.formats.model import Model
-from graphopt.ir import ARGUMENT, Program, Signature, TensorRef, Value, types
+from graphopt.ir import Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import topological_order
 from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
@@ -17,9 +17,8 @@ from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import stored
 from graphopt.measure.verification.compare import Difference, compare
-from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen, Settings
-from graphopt.rewriting.inlining import inline_call, why_cannot_inline
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen
+from graphopt.rewriting.inlining import inline_nested
 from graphopt.runtimes import Arrays, Target, plain_session
 from graphopt.runtimes.runner import reported
 from graphopt.runtimes.session import SessionRunner
@@ -36,19 +35,12 @@ class Flattened:
     def __init__(self, program: Program, signature: Signature) -> None:
         self.program = program.copy()
         self.signature = signature
-        self._inlined: dict[str, dict[str, str]] = {}
-        context = PassContext(self.program, Settings(), PassReport("", {}, "exact", "trainable"))
-        pending = list(context.facts.calls.signature_nodes(signature))
-        while pending:
-            call = pending.pop()
-            function = calls.callee(self.program, call)
-            if function is None or why_cannot_inline(context, call, function):
-                continue
-            twins = inline_call(context, call, function)
-            pending += {
-                outer.node: None for inner, outer in twins.items() if inner.node.op != ARGUMENT
-            }
-            self._inlined[call.name] = {i.node.name: o.node.name for i, o in twins.items()}
+        served = calls.CallGraph(self.program).signature_nodes(signature)
+        inlined = inline_nested(PassContext(self.program), served, even_marked=True)
+        self._inlined = {
+            call: {inner.node.name: outer.node.name for inner, outer in twins.items()}
+            for call, twins in inlined.items()
+        }
 
     def tensor_at(self, probe: Probe) -> Value | None:
         """None where a call on the way stays closed."""

@@ -5,7 +5,16 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.passes.simplify.reshapes import drop_idle_transpose, merge_transposes
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 # A letter for each input, and after ">" for the first output: an Image, a Shape vector, or other.
 _ROLES = {
@@ -27,7 +36,7 @@ _RUN_ANYWHERE = ("BiasAdd", "FusedBatchNorm")
 _ELEMENTWISE = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("Identity StopGradient AddN")
 
 
-@register_pass("channels-last")
+@register_pass("channels-last", place=Place("port", after=["lower-xla"]))
 def channels_last(context: PassContext) -> None:
     """Run NCHW convolutions, pooling and batch norm as NHWC, and cancel the transposes."""
     move_channels_last(context)

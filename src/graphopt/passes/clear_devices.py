@@ -1,9 +1,9 @@
 """Forgets the devices of the machine that a model was trained on."""
 
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, register_pass
 
 
-@register_pass("clear-devices")
+@register_pass("clear-devices", place=Place("open"))
 def clear_devices(context: PassContext) -> None:
     """Remove device pins and colocation, so that the runtime places each op itself."""
     program = context.program
@@ -13,8 +13,7 @@ def clear_devices(context: PassContext) -> None:
             if node.device or "_class" in node.attrs or node.attr("allowed_devices"):
                 context.applied(node, "clear device" if node.device else "clear colocation")
                 node.device = ""
-                node.attrs.pop("_class", None)
-                node.attrs.pop("allowed_devices", None)
+                node.drop_attrs("_class", "allowed_devices")
     for saved in program.meta.object_graph_def.nodes:
         if saved.variable.device:
             saved.variable.ClearField("device")

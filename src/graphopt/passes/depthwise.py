@@ -2,9 +2,19 @@
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.convolution import ConvLayout
-from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir import Graph, Node, Value, interface, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
 from graphopt.rewriting.specialising import specialise
 
@@ -15,9 +25,16 @@ _GLUE = (
     | op_kinds.ops("Const Identity NoOp ReadVariableOp SpaceToBatchND BatchToSpaceND Pad Cast")
     | op_kinds.ops("Transpose")
 )
+_PLACE = Place(
+    "open",
+    [Try(0.9, usual=True)],
+    {"Conv2D"},
+    serves="any",
+    after=["drop-training", "channels-last"],
+)
 
 
-@register_pass("depthwise")
+@register_pass("depthwise", place=_PLACE)
 def depthwise(context: PassContext) -> None:
     """Run each convolution whose groups equal its channels as DepthwiseConv2dNative, without
     the XLA wrapper that Keras puts around it."""
@@ -25,9 +42,10 @@ def depthwise(context: PassContext) -> None:
     graphs = context.graphs
     apply_rules(context, [grouped_to_depthwise, volumetric], graphs)
     changed = {site.function for site in context.report.applied_sites}
-    for function in graphs:
-        if function.is_function and function.name in changed and _only_convolves(function):
-            _unwrap(context, function, graphs)
+    with context.editing():
+        for function in graphs:
+            if function.is_function and function.name in changed and _only_convolves(function):
+                _unwrap(context, function, graphs)
 
 
 @rule(Op("Conv2D", Any("x"), Any("kernel"), name="conv"))
@@ -124,12 +142,10 @@ def _unwrap(context: PassContext, function: Graph, editable: list[Graph]) -> Non
     program = context.program
     sites = [n for n in context.facts.calls.callers[function] if calls.callee(program, n)]
     wrapped = [call for call in sites if calls.must_compile(program, call)]
-    if function.header is not None and calls.header_flag(function, calls.MUST_COMPILE):
-        del function.header.attr[calls.MUST_COMPILE]
-        function.header.attr.pop("_noinline", None)
+    if calls.header_flag(function, calls.MUST_COMPILE):
+        interface.unmark(function, *calls.COMPILE_MARKS)
     for call in wrapped:
-        call.attrs.pop(calls.MUST_COMPILE, None)
-        call.attrs.pop("_noinline", None)
+        call.drop_attrs(*calls.COMPILE_MARKS)
         if not (
             call.graph not in editable
             or why_keep_call(context, call, function)

@@ -2,10 +2,19 @@
 
 from graphopt.analysis import calls
 from graphopt.ir import Node, Value
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 
-@register_pass("drop-gradients", use="inference")
+@register_pass("drop-gradients", use="inference", place=Place("loops", [Try(0.01, usual=True)]))
 def drop_gradients(context: PassContext) -> None:
     """Remove the wrappers that give swish and the like a custom gradient, and block fusion."""
     served = context.served_nodes
@@ -16,7 +25,7 @@ def drop_gradients(context: PassContext) -> None:
         if calls.has_custom_gradient(node) and (graph.is_function or node in served)
     }
     for node in sorted(wrappers, key=lambda node: (node.graph.name, node.name)):
-        del node.attrs["_gradient_op_type"]
+        node.drop_attrs("_gradient_op_type")
         context.applied(node, "drop custom gradient")
 
     @rule(Op("IdentityN", name="node"), checked=False)

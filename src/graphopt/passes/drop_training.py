@@ -10,7 +10,9 @@ from graphopt.rewriting import (
     Any,
     Op,
     PassContext,
+    Place,
     Rewriter,
+    Try,
     apply_rules,
     cleanup,
     register_pass,
@@ -20,23 +22,27 @@ from graphopt.rewriting.building import Builder
 
 _ADDS = ("Add", "AddV2")
 _ACTIVE = "the dropout is active when the model serves, so removing it would change the model"
+_PLACE = Place("open", [Try(0.1, usual=True)], serves="any")
 
 
-@register_pass("drop-training", use="inference")
+@register_pass("drop-training", use="inference", place=_PLACE)
 def drop_training(context: PassContext) -> None:
     """Fix each training flag and dropout rate that the signatures do not feed at its default,
     then remove the branches not taken and the dropout that drops nothing."""
     _fix_defaults(context)
     while True:
-        context.refresh()
-        graphs = context.graphs
-        if not sum(
-            branches.inline_taken(context, g) + _resolve_switches(context, g) for g in graphs
-        ):
-            break
+        with context.editing():
+            graphs = context.graphs
+            if not sum(
+                branches.inline_taken(context, g) + _resolve_switches(context, g) for g in graphs
+            ):
+                break
     apply_rules(context, [drop_idle_selection, drop_idle_mask, drop_idle_floor_mask])
-    for graph in {site.function for site in context.report.applied_sites}:
-        cleanup.drop_dead_nodes(context, context.program.functions.get(graph, context.program.main))
+    with context.editing():
+        for graph in {site.function for site in context.report.applied_sites}:
+            cleanup.drop_dead_nodes(
+                context, context.program.functions.get(graph, context.program.main)
+            )
 
 
 def _fix_defaults(context: PassContext) -> None:

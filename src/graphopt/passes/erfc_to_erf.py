@@ -5,11 +5,20 @@ from typing import Annotated
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.recognisers.gelu import gelus_around
 
 
-@register_pass("erfc-to-erf")
+@register_pass("erfc-to-erf", place=Place("lower"))
 def erfc_to_erf(
     context: PassContext,
     *,

@@ -6,14 +6,23 @@ from functools import cache
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 _DEGREES = {"float32": 11, "float64": 24}
 _UNDERFLOW = 26.5
 """Beyond this, Erfc is too small for float64."""
 
 
-@register_pass("erfc-to-exp")
+@register_pass("erfc-to-exp", place=Place("lower"))
 def erfc_to_exp(context: PassContext) -> None:
     """Write Erfc as the exponential of a polynomial, which is slower than erfc-to-erf's form
     but keeps the smallest results accurate."""

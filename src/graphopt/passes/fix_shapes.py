@@ -6,9 +6,10 @@ from graphopt.ir import Graph, Node, Shape, Value, types
 from graphopt.ir.custom_gradients import rebind_clone
 from graphopt.ir.interface import declare_argument_shape
 from graphopt.ir.object_graph import declare_exported_shapes
+from graphopt.ir.recorded import record_shapes
 from graphopt.ir.signature import find_input, parse_shape
 from graphopt.ir.traversal import descendants
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.specialising import own_copy
 
 # Ops whose shape function refuses operands only when the kernel would too.
@@ -20,7 +21,7 @@ _PARTICULAR = (
 )
 
 
-@register_pass("fix-shapes", changes_signature=True)
+@register_pass("fix-shapes", changes_signature=True, place=Place("open"))
 def fix_shapes(context: PassContext, **shapes: str) -> None:
     """Give the signature's inputs the shapes from --shape, or from options such as
     images=1,224,224,3, and propagate them."""
@@ -47,12 +48,16 @@ def fix_shapes(context: PassContext, **shapes: str) -> None:
         _forget_shapes(nodes)
     for call, function in entries.items():
         _declare_entry(context, call, function, changes)
-    context.refresh()
-    _record_shapes(context, nodes, functions)
+    facts = context.facts
+    found = {node: [facts.of(value).shape for value in node.outputs] for node in nodes}
+    for node, new in found.items():
+        if node.op == "Reshape":
+            _check_reshape(node, facts.of(node.inputs[0]).shape, new[0])
+        if node.op in _PARTICULAR:
+            _check_operands(context, node)
+    record_shapes(program, found)
     for call, function in entries.items():
-        results = {port: context.facts.of(v).shape for port, v in enumerate(call.outputs)}
-        declare_exported_shapes(program, function, {}, results)
-    _update_signatures(context, set(affected))
+        declare_exported_shapes(program, function, {}, dict(enumerate(found[call])))
 
 
 def _narrows(old: Shape, new: tuple[int | None, ...]) -> bool:
@@ -99,7 +104,7 @@ def _private_functions(
 def _forget_shapes(nodes: list[Node]) -> None:
     for node in nodes:
         if node.op not in op_kinds.PLACEHOLDERS:
-            node.attrs.pop("_output_shapes", None)
+            node.drop_attrs("_output_shapes")
         if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
             node.set_attr("output_shapes", [None] * len(node.outputs))
 
@@ -112,24 +117,6 @@ def _declare_entry(
         declare_argument_shape(function, slot, shape)
     if not declare_exported_shapes(context.program, function, shapes, {}):
         raise InputError("fix-shapes cannot change a signature that has sparse or ragged inputs.")
-
-
-def _record_shapes(context: PassContext, nodes: list[Node], functions: list[Graph]) -> None:
-    facts = context.facts
-    for node in nodes:
-        shapes = [facts.of(value).shape for value in node.outputs]
-        if node.op == "Reshape":
-            _check_reshape(node, facts.of(node.inputs[0]).shape, shapes[0])
-        if node.op in _PARTICULAR:
-            _check_operands(context, node)
-        if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
-            node.set_attr("output_shapes", shapes)
-        if shapes and ("_output_shapes" in node.attrs or calls.bodies(context.program, node)):
-            node.set_attr("_output_shapes", shapes, "list(shape)")
-    for function in functions:
-        for index, argument in enumerate(function.arguments):
-            if argument.output().dtype not in types.HANDLES:
-                declare_argument_shape(function, index, facts.of(argument.output()).shape)
 
 
 def _check_operands(context: PassContext, node: Node) -> None:
@@ -149,13 +136,3 @@ def _check_reshape(node: Node, before: Shape, after: Shape) -> None:
             f"The graph hard-codes a size: {node.name} reshapes {types.format_shape(before)} to "
             f"{types.format_shape(after)}. Keep that size, or export the model again."
         )
-
-
-def _update_signatures(context: PassContext, affected: set[Node]) -> None:
-    main = context.program.main
-    for signature in context.program.meta.signature_def.values():
-        for info in (*signature.inputs.values(), *signature.outputs.values()):
-            name = info.name.partition(":")[0]
-            if name in main and main[name] in affected:
-                shape = context.facts.of(main.value(info.name)).shape
-                info.tensor_shape.CopyFrom(types.shape_to_proto(shape))

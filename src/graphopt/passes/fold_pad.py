@@ -5,15 +5,28 @@ from typing import Annotated
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value
 from graphopt.passes.split_groups import group_count
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.padding import DEPTHWISE
 from graphopt.rewriting.patterns import Rule
 
 _WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")
 _NEVER_NEGATIVE = ("Relu", "Relu6", "Sigmoid", "Abs", "Square")
+_PLACE = Place(
+    "fold", [Try(0.5, usual=True)], {"Pad", "PadV2"}, serves="export", after=["fold-affine"]
+)
 
 
-@register_pass("fold-pad")
+@register_pass("fold-pad", place=_PLACE)
 def fold_pad(
     context: PassContext,
     *,

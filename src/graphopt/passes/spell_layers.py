@@ -7,12 +7,21 @@ from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value, types
 from graphopt.passes.dense.activations import drop_softmax_shift
 from graphopt.passes.dense.contractions import as_matrix_product
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.recognisers.einsum import contraction_at
 from graphopt.rewriting.recognisers.gelu import CUBIC, TANH_SCALE, gelu_at
 
 
-@register_pass("spell-layers")
+@register_pass("spell-layers", place=Place("spell", again="respell"))
 def spell_layers(context: PassContext) -> None:
     """Write GELU, attention's products and slices with new axes as converters expect them."""
     spelled: set[Node] = set()

@@ -1,13 +1,22 @@
 """A grouped convolution as one ordinary convolution for each group."""
 
 from graphopt.ir import Graph, Node, Value
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.specialising import specialise
 
 CONVOLUTIONS = ("Conv2D", "Conv3D")
 
 
-@register_pass("split-groups")
+@register_pass("split-groups", place=Place("port", after=["depthwise"]))
 def split_groups(context: PassContext) -> None:
     """Run each grouped convolution as one convolution for each group, for runtimes and kernels
     that lack groups. Apply depthwise first, which suits groups of one channel better."""

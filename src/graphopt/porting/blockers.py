@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from graphopt.analysis import calls
 from graphopt.ir import Node, Program, Signature
-from graphopt.passes import find_pass
-from graphopt.porting.serving import analysing
+from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.support import Support
+from graphopt.rewriting import PassContext
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 
@@ -54,7 +54,7 @@ def find_blockers(program: Program, signature: Signature, target: str) -> list[B
 
 def obstacles(program: Program, signature: Signature, target: str) -> Iterator[Blocker]:
     """In the order of the graph, once for each place that calls the node's function."""
-    context = analysing(program)
+    context = PassContext(program)
     support, call_graph = Support(context, target), context.facts.calls
     live = call_graph.signature_nodes(signature)
     pending = [(node, "", False) for node in reversed(list(program.main)) if node in live]

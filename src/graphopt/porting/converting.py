@@ -20,10 +20,10 @@ from graphopt.measure.samples import check_shape, checked_feeds
 from graphopt.measure.worker import Worker
 from graphopt.porting.aot import write_aot
 from graphopt.porting.blockers import obstacles
+from graphopt.porting.frozen import signature_of
 from graphopt.porting.job import ConversionError, Job
 from graphopt.porting.onnx import write_onnx
 from graphopt.porting.preparing import Prepared, prepare
-from graphopt.porting.serving import signature_of
 from graphopt.porting.tflite import write_tflite
 from graphopt.rewriting.options import PassSpec
 

@@ -14,9 +14,9 @@ from graphopt.measure.subject import Subject, subject_of
 from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.porting.converting import BlockedError, companion, convert
+from graphopt.porting.frozen import signature_of
 from graphopt.porting.job import ConversionError
 from graphopt.porting.preparing import Prepared
-from graphopt.porting.serving import signature_of
 from graphopt.rewriting.results import Caveat
 
 _UNTUNED = "The result did not work with the passes for speed, so it has only those that it needs."

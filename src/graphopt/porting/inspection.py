@@ -13,7 +13,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, attrs, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.measure.request import Request
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker, find_blockers
 from graphopt.porting.converting import input_shapes
 from graphopt.rewriting.context import Settings

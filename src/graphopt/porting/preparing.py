@@ -8,9 +8,10 @@ from graphopt.formats.model import Model
 from graphopt.ir import Shape
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import Request
-from graphopt.passes import find_pass, no_xla
+from graphopt.passes import no_xla
 from graphopt.passes.no_xla.indexing import lower_dynamic_update
-from graphopt.porting import serving
+from graphopt.pipelines.catalogue import find_pass
+from graphopt.porting import frozen as serving
 from graphopt.porting.onnx import forms as onnx_forms
 from graphopt.porting.tflite import forms as tflite_forms
 from graphopt.rewriting import PassContext, apply_rules
@@ -93,7 +94,7 @@ def prepare(
         reports.append(run_pass(frozen.program, definition, options, settings))
         if reports[-1].applied_sites:
             serving.tidy(frozen.program)
-    serving.record_shapes(frozen.program)
+    serving.record_known_shapes(frozen.program)
     return Prepared(frozen, reports, [*caveats, *recorded_caveats(reports)])
 
 

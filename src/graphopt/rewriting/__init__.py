@@ -3,6 +3,7 @@
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.driver import apply_rules
 from graphopt.rewriting.patterns import Any, Either, Op, rule
+from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.registry import register_pass
 from graphopt.rewriting.rewriter import Rewriter
 
@@ -11,7 +12,9 @@ __all__ = [
     "Either",
     "Op",
     "PassContext",
+    "Place",
     "Rewriter",
+    "Try",
     "apply_rules",
     "register_pass",
     "rule",

@@ -62,7 +62,9 @@ def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
             for before in waits:
                 graph.add_control(before, waiting)
         ordering.inherit(rw.added, node)
-    readers = [r for node, outputs in rw.replacements.items() for r in _rewire(node, outputs)]
+    readers = [
+        r for node, outputs in rw.replacements.items() for r in graph.hand_over(node, outputs)
+    ]
     for node in doomed:
         graph.remove(node)
     for node, outputs in rw.replacements.items():
@@ -139,17 +141,6 @@ def _is_whole_new_node(rw: Rewriter, node: Node, outputs: list[Value]) -> bool:
 
 def _identity(rw: Rewriter, values: list[Value]) -> Node:
     return rw.node("Identity", values[0]) if len(values) == 1 else rw.node("IdentityN", values)
-
-
-def _rewire(node: Node, outputs: list[Value]) -> list[Node]:
-    graph = node.graph
-    edges = graph.data_edges(node)
-    for port, reader, slot in edges:
-        graph.reconnect(reader, slot, node.output(port), outputs[port])
-    for after in graph.control_outputs(node):
-        for value in outputs:
-            graph.add_control(value.node, after)
-    return [reader for _, reader, _ in edges]
 
 
 def _take_name(rw: Rewriter, node: Node, outputs: list[Value]) -> None:

@@ -1,7 +1,8 @@
 """What a pass works with."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -60,22 +61,54 @@ class Settings:
 
 
 class PassContext:
-    def __init__(self, program: Program, settings: Settings, report: PassReport) -> None:
+    """Its analyses follow the program: after an edit, the next question starts them afresh."""
+
+    def __init__(
+        self, program: Program, settings: Settings | None = None, report: PassReport | None = None
+    ) -> None:
+        """The defaults suit edits that are no pass."""
         self.program = program
-        self.settings = settings
-        self.report = report
+        self.settings = settings or Settings(records_regions=False)
+        self.report = report or PassReport("", {}, "exact", "inference")
         self._declined: dict[Node, Site] = {}
         self.skipped_checks: set[str] = set()
         """The Reshapes that Grappler would have removed before this pass."""
+        self._open_edits = 0
         self.refresh()
 
     def refresh(self) -> None:
-        """Forget every analysis. Call it after an edit that changes calls, shapes or values."""
-        self.facts = Facts(self.program)
-        self.weights = WeightValues(self.facts)
+        """Forget every analysis. Only an edit that goes round the graph's methods needs this."""
+        self._analysed_at = self.program.edits.count
+        self._facts = Facts(self.program)
+        self._weights = WeightValues(self._facts)
         self._orderings: dict[Graph, Ordering] = {}
         self._counts: Counter[Graph] | None = None
         self._example_scopes: dict[Graph, Scope] | None = None
+
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[None]:
+        """Keep the analyses through a series of edits that preserve values, or come in parts."""
+        self._catch_up()
+        self._open_edits += 1
+        try:
+            yield
+        finally:
+            self._open_edits -= 1
+
+    def _catch_up(self) -> None:
+        if not self._open_edits and self._analysed_at != self.program.edits.count:
+            _trace(self)
+            self.refresh()
+
+    @property
+    def facts(self) -> Facts:
+        self._catch_up()
+        return self._facts
+
+    @property
+    def weights(self) -> WeightValues:
+        self._catch_up()
+        return self._weights
 
     @cached_property
     def signature(self) -> Signature:
@@ -118,6 +151,7 @@ class PassContext:
         return scope.shape(value) if scope else None
 
     def ordering(self, graph: Graph) -> Ordering:
+        self._catch_up()
         if graph not in self._orderings:
             self._orderings[graph] = Ordering(graph, self.facts.effects)
         return self._orderings[graph]
@@ -160,3 +194,17 @@ class PassContext:
         """Leaves out the nodes that a later edit removed after all."""
         graphs = set(self.program.graphs)
         return [s for n, s in self._declined.items() if n in n.graph and n.graph in graphs]
+
+
+def _trace(context: PassContext) -> None:
+    import os
+    import sys
+
+    f, where = sys._getframe(2), []
+    while f and len(where) < 3:
+        n = f.f_code.co_filename
+        if "graphopt/" in n and "context.py" not in n:
+            where.append(f"{n.split('graphopt/')[-1]}:{f.f_code.co_name}:{f.f_lineno}")
+        f = f.f_back
+    with open("/tmp/refresh.log", "a") as log:
+        log.write(f"{os.getpid()}-{id(context)} {' '.join(where)}\n")

@@ -25,7 +25,8 @@ def apply_rules(
             by_op.setdefault(op, []).append(rule)
     regions = RegionRecorder()
     graphs = context.graphs if graphs is None else graphs
-    return sum(_rewrite_graph(context, graph, by_op, regions) for graph in graphs)
+    with context.editing():
+        return sum(_rewrite_graph(context, graph, by_op, regions) for graph in graphs)
 
 
 def _rewrite_graph(
@@ -59,7 +60,7 @@ def _rewrite_node(
 ) -> list[Node] | None:
     for rule in rules:
         for match in rule.pattern.match(node.output(), Match()):
-            rw = Rewriter(context, node, match)
+            rw, edits = Rewriter(context, node, match), node.graph.edits.count
             try:
                 doomed = _stage(rw, rule, match)
             except DeclinedError as reason:
@@ -67,6 +68,7 @@ def _rewrite_node(
                 doomed = None
             if doomed is None:
                 rw.roll_back()
+                node.graph.edits.count = edits
                 continue
             is_recorded = rule.checked and context.settings.records_regions
             region = regions.record(rw, rule.name) if is_recorded else None

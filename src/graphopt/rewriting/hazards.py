@@ -7,7 +7,7 @@ run after every pass. None absorbs the convolution, which keeps the hazard out o
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Graph, Node, Program, Value, attrs, types
+from graphopt.ir import Graph, Node, Program, Value, interface, types
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import padding
 from graphopt.rewriting.context import PassContext
@@ -21,7 +21,6 @@ _SCALINGS = ("Mul", "RealDiv", "Div")
 
 def defuse(context: PassContext) -> None:
     if any(graph.find(*_CONVOLUTIONS) for graph in context.program.graphs):
-        context.refresh()
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
         apply_rules(context, rules, [g for g in context.graphs if g.find(*_CONVOLUTIONS)])
     _hide_compiled_norms(context.program)
@@ -37,8 +36,8 @@ def _hide_compiled_norms(program: Program) -> None:
             if any(calls.must_compile(program, site) for site in sites)
         )
         for function in at_risk:
-            if function in compiled and function.header is not None:
-                function.header.attr[calls.SKIPS_GRAPPLER].CopyFrom(attrs.encode(True))
+            if function in compiled:
+                interface.mark(function, calls.SKIPS_GRAPPLER)
 
 
 def _may_fuse_layer_norm(function: Graph) -> bool:

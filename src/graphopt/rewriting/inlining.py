@@ -1,11 +1,11 @@
 """Replaces a call with a copy of the function's body."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.ordering import After
-from graphopt.ir import CONTROL_RESULT, Graph, Node, Value
+from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value
 from graphopt.ir.custom_gradients import rebind_gradients
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, topological_order
@@ -60,6 +60,11 @@ def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str 
 
 def inline_call(context: PassContext, call: Node, function: Graph) -> dict[Value, Value]:
     """Inline a call, or the taken branch of an If or Case. Maps inner values to outer ones."""
+    with context.editing():
+        return _inline(context, call, function)
+
+
+def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Value]:
     graph, build = call.graph, Builder(call)
     start = _start_gate(context, call, build)
     twins = _copy_body(call, function, build)
@@ -136,7 +141,7 @@ def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value
             continue
         twin = graph.add_copy(node, f"{call.name}/{node.name}")
         twin.device = twin.device or call.device
-        twin.attrs.pop("_class", None)
+        twin.drop_attrs("_class")
         for slot, value in enumerate(node.inputs):
             graph.connect(twins[value], twin, slot)
         for before in node.control_inputs:
@@ -146,21 +151,42 @@ def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value
     return twins
 
 
-def inline_all_calls(context: PassContext, graph: Graph) -> int:
-    """Inline each plain call of `graph` that may be, and record why the others stay."""
-    count = 0
-    if not calls.call_sites(context.program, graph):
-        return 0
-    for node in topological_order(graph):
-        if (function := calls.callee(context.program, node)) is None:
-            continue
-        reason = why_keep_call(context, node, function) or why_cannot_inline(
-            context, node, function
+def inline_reported(
+    context: PassContext, call: Node, function: Graph, what: str = "inline call"
+) -> bool:
+    """Inline the call if it may be, and record that, or why it stays."""
+    with context.editing():
+        reason = why_keep_call(context, call, function) or why_cannot_inline(
+            context, call, function
         )
         if reason is None:
-            context.applied(node, "inline call")
-            inline_call(context, node, function)
-            count += 1
+            context.applied(call, what)
+            inline_call(context, call, function)
         else:
-            context.declined(node, reason)
-    return count
+            context.declined(call, reason)
+    return reason is None
+
+
+def inline_all_calls(context: PassContext, graph: Graph) -> int:
+    """Inline each plain call of `graph` that may be, and record why the others stay."""
+    nodes = topological_order(graph) if calls.call_sites(context.program, graph) else []
+    called = {node: f for node in nodes if (f := calls.callee(context.program, node)) is not None}
+    with context.editing():
+        return sum(inline_reported(context, *each) for each in called.items())
+
+
+def inline_nested(
+    context: PassContext, nodes: Iterable[Node], even_marked: bool = False
+) -> dict[str, dict[Value, Value]]:
+    """Inline the calls among the nodes, and those inside them. Gives each one's values, by name."""
+    pending, inlined = list(nodes), {}
+    with context.editing():
+        while pending:
+            call = pending.pop()
+            function = calls.callee(context.program, call)
+            if function is None or why_cannot_inline(context, call, function):
+                continue
+            if even_marked or not why_keep_call(context, call, function):
+                inlined[call.name] = twins = inline_call(context, call, function)
+                pending += {new.node: None for old, new in twins.items() if old.node.op != ARGUMENT}
+    return inlined

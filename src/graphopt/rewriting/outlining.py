@@ -1,6 +1,5 @@
 """Moves nodes into a function of their own: the reverse of inlining."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,8 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import SMALL
 from graphopt.analysis.facts import Facts
-from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Value, interface, types
+from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value, interface, types
+from graphopt.rewriting.replacing import stand_in
 
 
 def is_literal(node: Node) -> bool:
@@ -50,36 +50,17 @@ class Piece:
         return found
 
 
-def new_function(program: Program, stem: str) -> Graph:
-    """An empty function in the library. TensorFlow's loader expects a number at a name's end."""
-    names = (f"{stem}_{number}" for number in itertools.count(len(program.functions)))
-    name = next(name for name in names if program.op_def(name) is None)
-    function = program.functions[name] = interface.empty_function(Graph(name, program.op_def))
-    return function
-
-
 def add_parameter(facts: Facts, function: Graph, value: Value) -> Node:
     """Append an argument that takes `value`."""
     fact, dtype = facts.of(value), value.dtype or "invalid"
     name = f"input_{len(function.arguments)}"
     argument = interface.add_argument(function, name, dtype, fact.shape)
-    held = _held_dtype(facts, value) if dtype == "resource" else None
-    if held and function.header is not None:
-        # Without this, TensorFlow cannot take a gradient with respect to the variable.
-        shape = types.shape_to_proto(fact.handle.shape if fact.handle else None)
-        function.header.signature.input_arg[-1].handle_data.add(dtype=held, shape=shape)
+    if dtype == "resource":
+        source = _origin(value).node
+        held = interface.variable_dtype(source) if source.op == ARGUMENT else None
+        if held := source.attr("dtype") if source.op == "VarHandleOp" else held:
+            interface.declare_variable(argument, held, fact.handle.shape if fact.handle else None)
     return argument
-
-
-def _held_dtype(facts: Facts, handle: Value) -> int | None:
-    node = _origin(handle).node
-    if node.op == "VarHandleOp":
-        return types.dtype_enum(node.attr("dtype"))
-    graph = node.graph
-    if graph.header is None or node not in graph.arguments:
-        return None
-    held = graph.header.signature.input_arg[graph.arguments.index(node)].handle_data
-    return int(held[0].dtype) if held else None
 
 
 def _origin(handle: Value) -> Value:
@@ -91,16 +72,16 @@ def _origin(handle: Value) -> Value:
 
 def function_of(facts: Facts, piece: Piece, stem: str) -> Graph:
     """Add a function that computes the piece's outputs from its inputs."""
-    function = new_function(facts.program, stem)
+    function = facts.program.new_function(stem)
     twins = {value: add_parameter(facts, function, value).output() for value in piece.inputs}
     copies: dict[Node, Node] = {}
     for node in piece.nodes:
         twin = copies[node] = function.add_copy(node)
-        twin.attrs.pop("_class", None)
+        twin.drop_attrs("_class")
         for slot, value in enumerate(node.inputs):
             if value not in twins:
                 twins[value] = function.add_copy(value.node).output()
-                twins[value].node.attrs.pop("_class", None)
+                twins[value].node.drop_attrs("_class")
             function.connect(twins[value], twin, slot)
         for before in node.control_inputs:
             if before in copies:
@@ -109,8 +90,8 @@ def function_of(facts: Facts, piece: Piece, stem: str) -> Graph:
         effect = facts.effects.of(node)
         if effect is Effect.WRITES:
             function.add(CONTROL_RESULT, f"finish {twin.name}", control_inputs=[twin])
-        if effect is not Effect.NONE and function.header is not None:
-            function.header.signature.is_stateful = True
+        if effect is not Effect.NONE:
+            interface.make_stateful(function)
     for index, value in enumerate(piece.outputs):
         attrs = {"T": _dtype(value)}
         result = function.add("Identity", f"result_{index}", [twins[value]], attrs)
@@ -125,9 +106,8 @@ def _dtype(value: Value) -> str:
 def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) -> Node:
     """Remove the piece, and call a function that `function_of` made for it or for its like."""
     graph, inputs, outputs = piece.graph, piece.inputs, piece.outputs
-    is_stateful = function.header is not None and function.header.signature.is_stateful
     call = graph.add(
-        "StatefulPartitionedCall" if is_stateful else "PartitionedCall",
+        "StatefulPartitionedCall" if interface.is_stateful(function) else "PartitionedCall",
         name,
         inputs,
         {
@@ -160,15 +140,8 @@ def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) ->
         if not graph.successor_count(node) and node.name not in graph.pinned:
             graph.remove(node)
     for pinned, values in fetched.items():
-        _stand_in(call, pinned, values)
+        if values:
+            stand_in(graph, pinned, values)
+        else:
+            graph.add("NoOp", pinned, control_inputs=[call])
     return call
-
-
-def _stand_in(call: Node, name: str, values: list[Value]) -> None:
-    dtypes = [_dtype(value) for value in values]
-    if len(values) == 1:
-        call.graph.add("Identity", name, values, {"T": dtypes[0]})
-    elif values:
-        call.graph.add("IdentityN", name, values, {"T": dtypes})
-    else:
-        call.graph.add("NoOp", name, control_inputs=[call])

@@ -29,11 +29,14 @@ def run_pass(
     # A function that came without callers may be there for somebody who calls it by name.
     uncalled = set(program.functions.values()) - _in_use(program, ()).keys()
     shape_checks.note_skipped(context)
+    edits = program.edits.count
     definition.run(context, **own)
-    if report.applied_sites:
+    if report.applied_sites or program.edits.count != edits:
         in_use = _in_use(program, uncalled)
         program.functions = {name: f for name, f in program.functions.items() if f in in_use}
         _check(program, definition.name)
+    if report.applied_sites:
+        program.edits.count += 1  # Functions, weights and headers may have changed too.
         defuse(context)
         shape_checks.shield(context)
     report.declined_sites = context.standing_declines()

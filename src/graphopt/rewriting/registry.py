@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from graphopt.errors import InputError, PassError
 from graphopt.rewriting.options import Option, declared_options
+from graphopt.rewriting.place import UNDECLARED, Place, Stage
 from graphopt.rewriting.results import Fidelity, Use
 
 PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
@@ -25,6 +25,7 @@ class Pass:
     options: dict[str, Option]
     run: Callable[..., None]
     changes_signature: bool = False
+    place: Place = UNDECLARED
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check and convert the options. A pass with `**others` gets the unknown ones as text."""
@@ -59,6 +60,7 @@ def register_pass(
     use: Use = "trainable",
     *,
     changes_signature: bool = False,
+    place: Place = UNDECLARED,
 ) -> Callable[[PassFunction], PassFunction]:
     """Register `function(context, *, option=default, ...)`. Its docstring is its summary."""
     if fidelity not in get_args(Fidelity) or use not in get_args(Use):
@@ -66,6 +68,9 @@ def register_pass(
             f"The pass {name} needs a fidelity from {get_args(Fidelity)} and a use from "
             f"{get_args(Use)}."
         )
+
+    if place.stage not in get_args(Stage):
+        raise PassError(f"The pass {name} needs a stage from {get_args(Stage)}.")
 
     def register(function: PassFunction) -> PassFunction:
         earlier = REGISTERED.get(name)
@@ -75,15 +80,9 @@ def register_pass(
             )
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         options = declared_options(function)
-        REGISTERED[name] = Pass(name, fidelity, use, summary, options, function, changes_signature)
+        REGISTERED[name] = Pass(
+            name, fidelity, use, summary, options, function, changes_signature, place
+        )
         return function
 
     return register
-
-
-def lookup(name: str) -> Pass:
-    if name not in REGISTERED:
-        close = get_close_matches(name, REGISTERED, n=1)
-        hint = f"Did you mean {close[0]}? " if close else ""
-        raise InputError(f"There is no pass named {name}. {hint}`graphopt passes` lists them all.")
-    return REGISTERED[name]

@@ -26,15 +26,14 @@ def shield(context: PassContext) -> None:
     """Put an EnsureShape, which costs nothing, behind each other Reshape that is at risk."""
     # Grappler may work a shape out, which then no longer counts as a reader.
     pairs = [p for p in _pairs(context, {"Shape"}) if p[0].name not in context.skipped_checks]
-    if pairs:
-        context.refresh()
-    for first, second in pairs:
-        shape = context.facts.of(first.output()).shape
-        if shape is not None and _loses_check(context, first, second):
-            shielded = Builder(second).op(
-                "EnsureShape", second.inputs[0], shape=(None,) * len(shape)
-            )
-            second.graph.set_input(second, 0, shielded)
+    with context.editing():
+        for first, second in pairs:
+            shape = context.facts.of(first.output()).shape
+            if shape is not None and _loses_check(context, first, second):
+                shielded = Builder(second).op(
+                    "EnsureShape", second.inputs[0], shape=(None,) * len(shape)
+                )
+                second.graph.set_input(second, 0, shielded)
 
 
 def _loses_check(context: PassContext, first: Node, second: Node) -> bool:

@@ -52,8 +52,6 @@ def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
             for inner in calls.call_sites(program, clone):
                 for called in graph.referenced(inner):
                     sites.get(called, []).append(inner)
-    if budget < MAX_INLINED_NODES:
-        context.refresh()
     return budget < MAX_INLINED_NODES
 
 

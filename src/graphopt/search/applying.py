@@ -1,48 +1,21 @@
 """Applies a sequence of passes to a model."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
 from graphopt.measure.observe import observer
 from graphopt.measure.request import Request
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import BoundPass
 from graphopt.rewriting.context import Settings
-from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
 
-PassList: TypeAlias = Iterable[str | PassSpec] | str | PassSpec
-
-
-@dataclass(frozen=True)
-class Step:
-    """A pass with checked options."""
-
-    definition: Pass
-    options: dict[str, Any]
-
-    @property
-    def spec(self) -> PassSpec:
-        return PassSpec(self.definition.name, self.options)
-
-
-def resolve(passes: PassList) -> list[Step]:
-    """Needs no TensorFlow, so a mistyped name is reported at once."""
-    steps = []
-    for given in [passes] if isinstance(passes, str | PassSpec) else passes:
-        spec = PassSpec.parse(given) if isinstance(given, str) else given
-        definition = find_pass(spec.name)
-        steps.append(Step(definition, definition.bind(spec.options)))
-    return steps
-
 
 def apply_steps(
     model: Model,
-    steps: Iterable[Step],
+    steps: Iterable[BoundPass],
     request: Request,
     records_regions: bool = True,
     example: Mapping[str, Fact] | None = None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphopt.analysis import op_kinds
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import find_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.outcome import EVERY_TARGET, TENSORFLOW
 

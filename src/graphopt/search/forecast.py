@@ -17,9 +17,9 @@ from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.ir.traversal import ancestors
 from graphopt.measure.request import Request
-from graphopt.passes import catalogue
+from graphopt.pipelines.catalogue import catalogue, resolve
 from graphopt.progress import silent
-from graphopt.search.applying import apply_steps, resolve
+from graphopt.search.applying import apply_steps
 from graphopt.search.decisions import DECISIONS
 
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]

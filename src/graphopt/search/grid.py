@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.errors import InputError
-from graphopt.passes import find_pass
+from graphopt.pipelines.catalogue import BoundPass, PassList, find_pass, resolve
 from graphopt.rewriting.options import PassSpec
-from graphopt.search.applying import PassList, Step, resolve
 
 Values: TypeAlias = Mapping[str, Sequence[Any]] | Sequence[str] | str
 """`{"ratio": [4, 2]}`, or text such as `ratio=4,2`."""
@@ -16,7 +15,7 @@ Values: TypeAlias = Mapping[str, Sequence[Any]] | Sequence[str] | str
 
 class GridPoint(NamedTuple):
     values: dict[str, Any]
-    steps: list[Step]
+    steps: list[BoundPass]
 
 
 def grid(passes: PassList, values: Values) -> list[GridPoint]:

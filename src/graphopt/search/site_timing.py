@@ -11,7 +11,18 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
-from graphopt.ir import Graph, Node, Program, Shape, Signature, TensorRef, Value, Weights, types
+from graphopt.ir import (
+    Graph,
+    Node,
+    Program,
+    Shape,
+    Signature,
+    TensorRef,
+    Value,
+    Weights,
+    interface,
+    types,
+)
 from graphopt.ir.protos import write_program
 from graphopt.measure.samples import random_array
 from graphopt.measure.timing.paired import SpeedUp, interleave
@@ -83,10 +94,9 @@ def _cluster_trial(scope: Scope, call: Node, function: Graph) -> SiteTrial | Non
         bench.program.functions[body.name] = body
         twin = bench.graph.add_copy(call)
         twin.set_attr("f", body.name, "func")
-        if not is_compiled and body.header is not None:
-            for flag in (calls.MUST_COMPILE, "_noinline"):
-                twin.attrs.pop(flag, None)
-                body.header.attr.pop(flag, None)
+        if not is_compiled:
+            twin.drop_attrs(*calls.COMPILE_MARKS)
+            interface.unmark(body, *calls.COMPILE_MARKS)
         for slot, source in enumerate(inputs):
             bench.graph.connect(source, twin, slot)
         sides.append(twin.outputs)

@@ -7,10 +7,11 @@ from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
 from graphopt.ir.traversal import reachable
 from graphopt.measure.request import Request
+from graphopt.pipelines.catalogue import resolve
 from graphopt.progress import silent
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
-from graphopt.search.applying import apply_steps, resolve
+from graphopt.search.applying import apply_steps
 
 
 @dataclass(eq=False)

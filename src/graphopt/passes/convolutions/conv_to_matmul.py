@@ -3,6 +3,7 @@
 import math
 from typing import Annotated
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.passes.convolutions.layer import (
     Layer,
@@ -13,12 +14,12 @@ from graphopt.passes.convolutions.layer import (
 )
 from graphopt.passes.convolutions.shifts import shifted
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
-from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass, rule
 
 _MAX_TAPS = 25
 
 
-@register_pass("conv-to-matmul")
+@register_pass("conv-to-matmul", place=Place("rewrite", [Try(0.02)], op_kinds.CONVOLUTIONS))
 def conv_to_matmul(
     context: PassContext,
     *,

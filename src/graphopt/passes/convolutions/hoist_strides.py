@@ -8,13 +8,24 @@ from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
 from graphopt.passes.convolutions.layer import DEPTHWISE, padded, subsampled
 from graphopt.passes.split_groups import group_count
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 _CONVOLUTIONS = ("Conv2D", DEPTHWISE)
 _PER_CHANNEL = op_kinds.BATCH_NORMS | {"BiasAdd"}
+_PLACE = Place("merge", [Try(0.1, usual=True)], serves="export", after=["merge-convs"])
 
 
-@register_pass("hoist-strides")
+@register_pass("hoist-strides", place=_PLACE)
 def hoist_strides(context: PassContext) -> None:
     """Where only strided 1x1 convolutions read a tensor, move their stride up into the layers
     that compute it."""

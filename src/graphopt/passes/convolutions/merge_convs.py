@@ -7,12 +7,21 @@ from graphopt.analysis.evaluate import attr_key
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import DEPTHWISE, Layer, layer_ending_at
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 _NO_GRADIENT = "a grouped convolution has no gradient on a CPU; merge-groups writes one"
 
 
-@register_pass("merge-convs")
+@register_pass("merge-convs", place=Place("merge", [Try(0.1, usual=True)], serves="any"))
 def merge_convs(context: PassContext) -> None:
     """Merge a fan of convolutions between a Split and a Concat, or on one input before a
     Concat, into one ordinary or depthwise convolution."""

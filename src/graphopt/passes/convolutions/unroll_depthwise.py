@@ -19,14 +19,14 @@ from graphopt.passes.convolutions.layer import (
     padded,
 )
 from graphopt.passes.convolutions.shifts import shifted, total
-from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
 
 # XLA fuses a concatenation of fewer channels like any other op.
 _MIN_STORED = 16
 _FUSES_THROUGH = op_kinds.UNARY | op_kinds.RESHAPES | {"Identity", "BiasAdd"}
 
 
-@register_pass("unroll-depthwise")
+@register_pass("unroll-depthwise", place=Place("rewrite", foreseen=False))
 def unroll_depthwise(
     context: PassContext,
     *,

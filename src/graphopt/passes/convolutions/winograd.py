@@ -14,7 +14,7 @@ from graphopt.passes.convolutions.bounds import checked_input
 from graphopt.passes.convolutions.layer import Layer, layer_ending_at, layer_pattern
 from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
-from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.specialising import specialise_reads
 
 # Points in reciprocal pairs round several times less than the textbook's 0, 1, -1, 2, -2.
@@ -31,7 +31,7 @@ class _Transforms(NamedTuple):
     outputs: np.ndarray
 
 
-@register_pass("winograd", use="inference")
+@register_pass("winograd", use="inference", place=Place("rewrite"))
 def winograd(
     context: PassContext,
     *,

@@ -3,9 +3,20 @@
 import math
 from typing import Annotated, Literal
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.recognisers.gelu import ROOT_HALF, Gelu, gelu_at
 from graphopt.rewriting.recognisers.polynomials import (
     ADDS,
@@ -14,9 +25,10 @@ from graphopt.rewriting.recognisers.polynomials import (
 )
 
 _OPS_IN_ERF_FORM = 5
+_PLACE = Place("spell", [Try(0.1, "gelu=foldable", usual=True), Try(0.05)], op_kinds.UNARY)
 
 
-@register_pass("activations")
+@register_pass("activations", place=_PLACE)
 def activations(
     context: PassContext,
     *,

@@ -11,14 +11,15 @@ from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import post_order, reachable
 from graphopt.passes.dense.products import lower_products
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, register_pass, rule
+from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, Try, register_pass, rule
 from graphopt.rewriting.recognisers.polynomials import ADDS, operands_near
 
 _POINTWISE = op_kinds.UNARY | op_kinds.BINARY | {"BiasAdd", "Identity"}
 _LONGEST_ACTIVATION = 10
+_PLACE = Place("rewrite", [Try(0.05, usual=True)], op_kinds.PRODUCTS, serves="export", doubt=0.002)
 
 
-@register_pass("flatten-dense")
+@register_pass("flatten-dense", place=_PLACE)
 def flatten_dense(context: PassContext) -> None:
     """Run each dense layer as MatMul, BiasAdd and activation on a flat matrix, so that
     TensorFlow's fused kernels apply."""

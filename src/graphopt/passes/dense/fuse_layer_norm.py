@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Value
 from graphopt.passes.dense.layer_norm import (
     FUSED_EPSILON,
@@ -13,13 +14,14 @@ from graphopt.passes.dense.layer_norm import (
     inverse_deviation,
     row_means,
 )
-from graphopt.rewriting import PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass, rule
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
 
 _SMALLEST_EPSILON = 1e-13
+_PLACE = Place("layout", [Try(0.05)], op_kinds.REDUCTIONS, after=["weight-layout"])
 
 
-@register_pass("fuse-layer-norm", use="inference")
+@register_pass("fuse-layer-norm", use="inference", place=_PLACE)
 def fuse_layer_norm(context: PassContext) -> None:
     """Write each layer norm as the pattern that TensorFlow runs as one oneDNN kernel."""
     apply_rules(context, [fusable_layer_norm])

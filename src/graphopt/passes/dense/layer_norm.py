@@ -2,8 +2,18 @@
 
 import math
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Value
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
 from graphopt.rewriting.recognisers.polynomials import ADDS, DIVISIONS
 
@@ -11,9 +21,10 @@ LAST_OP = Op(ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
 _OPS_IN_LEAN_CORE = 7
 # Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
 FUSED_EPSILON = 1e-3
+_PLACE = Place("spell", [Try(0.1, usual=True)], op_kinds.UNARY, serves="export")
 
 
-@register_pass("layer-norm")
+@register_pass("layer-norm", place=_PLACE)
 def layer_norm(context: PassContext) -> None:
     """Compute each layer norm with one mean and one variance, and its scale and offset last."""
     apply_rules(context, [lean_layer_norm])

@@ -2,14 +2,26 @@
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.reshape_checks import demand_of
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.layers import Layer, fixed_weight, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
+
+_PLACE = Place("rewrite", [Try(0.03)], op_kinds.PRODUCTS, serves="any")
 
 
-@register_pass("merge-products", use="inference")
+@register_pass("merge-products", use="inference", place=_PLACE)
 def merge_products(context: PassContext) -> None:
     """Run the dense layers that share an input as one MatMul, and split its result."""
     lower_products(context)

@@ -17,23 +17,32 @@ from graphopt.passes.dense.picks import (
     narrowed_target,
     operand_picks,
 )
-from graphopt.passes.dense.products import PRODUCTS, graphs_with_products
+from graphopt.passes.dense.products import graphs_with_products
 from graphopt.passes.simplify import reshapes
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 _FIRST = (slice(0, 1, 1), slice(None, 1, 1))
 _LAST = slice(-1, None, 1)
+_PLACE = Place("merge", [Try(0.1, usual=True)], serves="export", after=["tied-embedding"])
 
 
-@register_pass("narrow-tokens")
+@register_pass("narrow-tokens", place=_PLACE)
 def narrow_tokens(context: PassContext) -> None:
     """Where only the first or the last token of a tensor is read, skip the work on the others."""
     graphs = [graph for graph in graphs_with_products(context) if graph.find("StridedSlice")]
     # In a raw export, Tensordot asks each intermediate tensor for its shape, and so needs it.
-    if apply_rules(context, reshapes.RULES, graphs):
-        context.refresh()
+    apply_rules(context, reshapes.RULES, graphs)
     if apply_rules(context, [compute_one_token], graphs):
-        context.refresh()
         apply_rules(context, reshapes.RULES, graphs)
 
 
@@ -48,7 +57,7 @@ def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
         return None
     narrowing = _Narrowing(rw, is_last=cut == _LAST, is_index=drops_axis)
     narrowing.plan(x, Pick(axis))
-    if PRODUCTS.isdisjoint(step.op for step in narrowing.steps):
+    if op_kinds.PRODUCTS.isdisjoint(step.op for step in narrowing.steps):
         return None
     rw.absorb(*narrowing.steps)
     token = narrowing.build(x, Pick(axis))

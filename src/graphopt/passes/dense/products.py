@@ -10,22 +10,20 @@ from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, rule
 from graphopt.rewriting.patterns import Rule
 from graphopt.rewriting.recognisers.einsum import contraction_at
 
-PRODUCTS = op_kinds.BATCH_MATMULS | {"MatMul", "Einsum"}
 _MAX_ROUNDS = 4
 
 
 def graphs_with_products(context: PassContext) -> list[Graph]:
-    return [graph for graph in context.graphs if graph.find(*PRODUCTS)]
+    return [graph for graph in context.graphs if graph.find(*op_kinds.PRODUCTS)]
 
 
 def lower_products(context: PassContext, more_rules: Sequence[Rule] = ()) -> None:
     """Also clears away Tensordot's shape arithmetic, which hides the layer in a raw export."""
     rules = [*reshapes.RULES, einsum_as_matmul, batch_as_rows, absorb_transposes, *more_rules]
+    # Fresh facts may tell more: a size that is named after a replaced node equals no new one.
     for _ in range(_MAX_ROUNDS):
         if not apply_rules(context, rules, graphs_with_products(context)):
             return
-        # Sizes that are named after a replaced node no longer compare equal to new ones.
-        context.refresh()
 
 
 def transpose_flags(product: Node) -> tuple[str, str]:

@@ -4,11 +4,24 @@ The first ResourceGather puts its variable into copy-on-read mode for good. From
 ReadVariableOp copies the whole table: in a language model, once for every token.
 """
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
+
+_PLACE = Place("merge", [Try(0.5, usual=True)], op_kinds.PRODUCTS, serves="any")
 
 
-@register_pass("tied-embedding")
+@register_pass("tied-embedding", place=_PLACE)
 def tied_embedding(context: PassContext) -> None:
     """Look rows up in a plain read of a table that is also read whole, which spares a copy."""
     graphs = context.graphs

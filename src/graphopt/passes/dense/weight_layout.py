@@ -5,13 +5,30 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.layers import Layer, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
+
+_PLACE = Place(
+    "layout",
+    [Try(0.08, by_site=True), Try(0.03, "layout=transposed", by_site=True)],
+    op_kinds.PRODUCTS,
+    foreseen=False,
+)
 
 
-@register_pass("weight-layout", use="inference")
+@register_pass("weight-layout", use="inference", place=_PLACE)
 def weight_layout(
     context: PassContext,
     *,

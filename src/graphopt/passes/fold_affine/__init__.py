@@ -2,13 +2,19 @@
 
 from typing import Annotated
 
+from graphopt.analysis import op_kinds
 from graphopt.limits import MIB
 from graphopt.passes.fold_affine import backwards, forwards, leftovers
-from graphopt.rewriting import PassContext, apply_rules, register_pass
+from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pass
 from graphopt.rewriting.specialising import specialise_reads
 
+_LIGHT = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | op_kinds.ops("BiasAdd Softmax Transpose")
+_PLACE = Place(
+    "fold", [Try(0.5, usual=True)], _LIGHT, serves="export", after=["merge-groups"], doubt=0.01
+)
 
-@register_pass("fold-affine", use="inference")
+
+@register_pass("fold-affine", use="inference", place=_PLACE)
 def fold_affine(
     context: PassContext,
     *,

@@ -7,13 +7,21 @@ from graphopt.passes.hoist_slices import preparing, siblings
 from graphopt.passes.hoist_slices.invariants import Invariants
 from graphopt.passes.hoist_slices.sites import FrameSite, LoopSite, WhileSite
 from graphopt.passes.hoist_slices.steps import batch_products
-from graphopt.rewriting import PassContext, apply_rules, register_pass
+from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pass
 from graphopt.rewriting.loop_variables import own_functions
 
 _MAX_ROUNDS = 16
+# It serves TensorFlow only: other runtimes' recurrent ops match a loop as Keras wrote it.
+_PLACE = Place(
+    "loops",
+    [Try(0.5, usual=True)],
+    op_kinds.PRODUCTS | {"StridedSlice", "Merge"},
+    after=["loop-caches"],
+    doubt=0.005,
+)
 
 
-@register_pass("hoist-slices")
+@register_pass("hoist-slices", place=_PLACE)
 def hoist_slices(context: PassContext) -> None:
     """Move invariant slices and the work around them in front of each loop, multiply all of a
     recurrent layer's inputs at once, and turn sibling slices of one tensor into one Split."""
@@ -28,10 +36,11 @@ def _hoist_in(context: PassContext, graph: Graph) -> int:
     count = sum(_hoist_while(context, node) for node in graph.find(*sorted(op_kinds.LOOPS)))
     frames = frames_in(graph)
     for index in range(len(frames)):
-        site = FrameSite(context, frames[index])
-        if _hoist(context, site, Invariants(context, site)):
-            count += 1
-            frames = frames_in(graph)
+        with context.editing():
+            site = FrameSite(context, frames[index])
+            if _hoist(context, site, Invariants(context, site)):
+                count += 1
+                frames = frames_in(graph)
     return count
 
 
@@ -42,11 +51,12 @@ def _hoist_while(context: PassContext, node: Node, is_guarded: bool = False) -> 
             return False
         if preparing.inline_helpers(context, site):
             return True
-        invariants = Invariants(context, site)
-        if invariants.needs_guard and preparing.can_guard(context, site):
+        with context.editing():
+            invariants = Invariants(context, site)
+            if not invariants.needs_guard or not preparing.can_guard(context, site):
+                return _hoist(context, site, invariants)
             invariants.discard()
-            return _hoist_while(context, preparing.guard(context, site), is_guarded=True)
-        return _hoist(context, site, invariants)
+        return _hoist_while(context, preparing.guard(context, site), is_guarded=True)
 
 
 def _hoist(context: PassContext, site: LoopSite, invariants: Invariants) -> bool:
@@ -55,5 +65,4 @@ def _hoist(context: PassContext, site: LoopSite, invariants: Invariants) -> bool
     invariants.discard()
     if count:
         site.finish()
-        context.refresh()
     return bool(count)

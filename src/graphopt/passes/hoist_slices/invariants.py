@@ -116,7 +116,7 @@ class Invariants:
         site = self._site
         prefix = "" if node.graph is site.outer else f"{site.near.name}/"
         twin = site.outer.add_copy(node, f"{prefix}{node.name}/hoisted")
-        twin.attrs.pop("_class", None)
+        twin.drop_attrs("_class")
         twin.device = twin.device or site.near.device
         for slot, value in enumerate(node.inputs):
             site.outer.connect(self.twins[value], twin, slot)

@@ -9,31 +9,25 @@ from graphopt.passes.hoist_slices.invariants import PRODUCTS, SLICES
 from graphopt.passes.hoist_slices.sites import WhileSite
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
-from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.inlining import (
+    inline_call,
+    inline_reported,
+)
 from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
+from graphopt.rewriting.replacing import replace_node
 
 
 def inline_helpers(context: PassContext, site: WhileSite) -> bool:
     """Open the calls that take an invariant and slice or multiply, as a cell's function does."""
     opened = False
-    for node in site.nodes:
-        function = calls.callee(context.program, node)
-        if function is None or not any(_may_be_invariant(site, v.node) for v in node.inputs):
-            continue
-        ops = {op for graph in context.facts.calls.below([function]) for op in graph.op_types}
-        if ops.isdisjoint(SLICES | PRODUCTS):
-            continue
-        reason = why_keep_call(context, node, function) or why_cannot_inline(
-            context, node, function
-        )
-        if reason is None:
-            context.applied(node, "inline call")
-            inline_call(context, node, function)
-            opened = True
-        else:
-            context.declined(node, reason)
-    if opened:
-        context.refresh()
+    with context.editing():
+        for node in site.nodes:
+            function = calls.callee(context.program, node)
+            if function is None or not any(_may_be_invariant(site, v.node) for v in node.inputs):
+                continue
+            ops = {op for graph in context.facts.calls.below([function]) for op in graph.op_types}
+            if not ops.isdisjoint(SLICES | PRODUCTS):
+                opened |= inline_reported(context, node, function)
     return opened
 
 
@@ -56,7 +50,7 @@ def can_guard(context: PassContext, site: WhileSite) -> bool:
 
 def guard(context: PassContext, site: WhileSite) -> Node:
     """Turn `while c: body` into `if c: while c: body`, and return the loop in the branch."""
-    facts, loop, graph = context.facts, site.loop.node, site.outer
+    facts, loop = context.facts, site.loop.node
     build, piece = Builder(loop), Piece([loop])
     context.applied(loop, "skip the loop when it runs zero times")
     taken = function_of(facts, piece, "loop_runs")
@@ -77,17 +71,9 @@ def guard(context: PassContext, site: WhileSite) -> Node:
         else_branch=skipped.name,
     )
     if LOWERING in loop.attrs:
-        branch.attrs[LOWERING] = loop.attrs[LOWERING]
-    for old, new in zip(call.outputs, branch.outputs, strict=True):
-        graph.redirect(old, new)
-    for before in call.control_inputs:
-        graph.add_control(before, branch)
-    for after in graph.control_outputs(call):
-        graph.add_control(branch, after)
-    graph.remove(call)
-    context.refresh()
+        branch.set_attr(LOWERING, loop.attrs[LOWERING])
+    replace_node(call, branch.outputs)
     inline_call(context, test, site.loop.condition)
-    context.refresh()
     return taken.find(*op_kinds.LOOPS)[0]
 
 

@@ -152,7 +152,7 @@ class WhileSite(LoopSite):
     def finish(self) -> None:
         loop, ordering = self.loop, self.context.ordering(self.outer)
         if self._is_one_chain:
-            loop.node.attrs.pop(LOWERING, None)
+            loop.node.drop_attrs(LOWERING)
         for result in loop.body.results:
             # Tracing hands an invariant on through an Identity, which would keep it in use.
             (last,) = result.inputs
@@ -160,7 +160,7 @@ class WhileSite(LoopSite):
             if source in self.entries and not any(map(self._writes_before, waits)):
                 loop.body.set_input(result, 0, source)
                 drop_unread(self.context, [last.node])
-        for value in drop_unused_invariants(loop.node, loop.condition, loop.body):
+        for value in drop_unused_invariants(self.context.program, loop.node):
             if ordering.must_wait(loop.node, value.node):
                 self.outer.add_control(waitable(value), loop.node)
             drop_unread(self.context, [value.node])

@@ -3,18 +3,28 @@
 from typing import Annotated
 
 from graphopt.errors import InputError
-from graphopt.ir import Program
 from graphopt.passes.jit_cluster.compiling import compile_clusters, compile_signatures
-from graphopt.passes.jit_cluster.planning import Cluster, Planner
+from graphopt.passes.jit_cluster.planning import Planner
 from graphopt.passes.jit_cluster.selection import OpSet, Selection
-from graphopt.rewriting import PassContext, register_pass
-from graphopt.rewriting.context import Settings
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting import PassContext, Place, Try, register_pass
 
-__all__ = ["Cluster", "candidate_clusters"]
+_AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
+_XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
+_TRIES = [
+    Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT]),
+    Try(0.07, "ops=elementwise"),
+    Try(0.1, needs=_AS_PRODUCTS),
+    Try(0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"]),
+    Try(0.05, "ops=no-depthwise"),
+    Try(0.04, "ops=elementwise", by_site=True),
+    Try(0.03, "ops=loops"),
+    Try(0.02, "ops=no-conv"),
+    Try(0.005),
+    Try(0, "whole=true", alone="XLA on the whole original"),
+]
 
 
-@register_pass("jit-cluster")
+@register_pass("jit-cluster", place=Place("compile", _TRIES))
 def jit_cluster(
     context: PassContext,
     *,
@@ -42,22 +52,5 @@ def jit_cluster(
         # With the clusters gone, scraps that lay on either side of one may join up.
         if not clusters or not planner.has_scraps:
             break
-        context.refresh()
     if scope and not planner.found_scope and not context.report.applied_sites:
         context.note(f"No node's name matches scope={scope}.")
-
-
-def candidate_clusters(
-    program: Program,
-    *,
-    signature: str | None = None,
-    scope: str | None = None,
-    ops: OpSet = "all",
-    min_size: int = 2,
-    keep_fusions: bool = True,
-) -> list[Cluster]:
-    """The clusters that the pass would compile for the signature. The program stays as it is."""
-    report = PassReport("jit-cluster", {}, "exact", "trainable")
-    context = PassContext(program, Settings(signature), report)
-    selection = Selection.of(scope, ops, min_size, keep_fusions, None)
-    return [cluster for cluster in Planner(context, selection).clusters() if cluster.calls]

@@ -8,7 +8,7 @@ from graphopt.analysis.compilability import Compilability, misplaced_slice, miss
 from graphopt.analysis.loops import LOWERING
 from graphopt.analysis.variability import Flow, Variability
 from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Graph, Node, Program, attrs, types
+from graphopt.ir import Graph, Node, Program, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import reachable, topological_order
 from graphopt.passes.jit_cluster.caveats import record_caveats
@@ -18,7 +18,6 @@ from graphopt.passes.jit_cluster.structure import Hasher
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
 
-_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _OUTSIDE = INTERFACE_OPS | op_kinds.VARIABLES | {"Const"}
 _MAX_LISTED = 12
 
@@ -30,19 +29,20 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
     chosen = []
     fallbacks = {}
     # Everything is described first, while each cluster still reads the nodes that facts know.
-    for cluster in clusters:
-        digest = hasher.of(cluster)
-        if digest not in functions:
-            functions[digest] = function_of(facts, cluster, f"{CLUSTER_STEM}_{cluster.key}")
-        chosen.append(functions[digest])
-        if cluster.guard:
-            plain = function_of(facts, cluster, CLUSTER_STEM)
-            fallbacks[cluster.nodes[-1]] = loop_starts(cluster.guard, cluster), plain
-        context.applied(cluster.nodes[-1], summary(cluster))
-    _note_clusters(context, clusters)
-    record_caveats(
-        context, [(cluster.flow, node) for cluster in clusters for node in cluster.nodes]
-    )
+    with context.editing():
+        for cluster in clusters:
+            digest = hasher.of(cluster)
+            if digest not in functions:
+                functions[digest] = function_of(facts, cluster, f"{CLUSTER_STEM}_{cluster.key}")
+            chosen.append(functions[digest])
+            if cluster.guard:
+                plain = function_of(facts, cluster, CLUSTER_STEM)
+                fallbacks[cluster.nodes[-1]] = loop_starts(cluster.guard, cluster), plain
+            context.applied(cluster.nodes[-1], summary(cluster))
+        _note_clusters(context, clusters)
+        record_caveats(
+            context, [(cluster.flow, node) for cluster in clusters for node in cluster.nodes]
+        )
     branches = []
     for cluster, function in zip(clusters, chosen, strict=True):
         call = replace_with_call(facts, cluster, function, _call_name(cluster))
@@ -50,7 +50,6 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         if cluster.guard:
             branches.append((call, *fallbacks[cluster.nodes[-1]]))
     for call, starts, plain in branches:
-        context.refresh()
         call_only_if(context.facts, call, starts, plain, CLUSTER_STEM)
 
 
@@ -79,17 +78,18 @@ def compile_signatures(context: PassContext) -> bool:
             return False
         accepted.append((flow, nodes, work))
     record_caveats(context, [(flow, node) for flow, nodes, _ in accepted for node in nodes])
-    for flow, nodes, work in accepted:
-        graph = flow.graph
-        context.applied(work[-1], "compile the whole signature")
-        callee = calls.callee(program, work[0])
-        if callee is not None and len(work) == 1 and _FORWARDING.issuperset(graph.op_types):
-            _require_xla(program, work[0], callee)
-        else:
-            piece = Piece(nodes)
-            function = function_of(context.facts, piece, CLUSTER_STEM)
-            call = replace_with_call(context.facts, piece, function, CLUSTER_STEM)
-            _require_xla(program, call, function)
+    with context.editing():
+        for flow, nodes, work in accepted:
+            graph = flow.graph
+            context.applied(work[-1], "compile the whole signature")
+            callee = calls.callee(program, work[0])
+            if callee is not None and len(work) == 1 and calls.only_forwards(graph):
+                _require_xla(program, work[0], callee)
+            else:
+                piece = Piece(nodes)
+                function = function_of(context.facts, piece, CLUSTER_STEM)
+                call = replace_with_call(context.facts, piece, function, CLUSTER_STEM)
+                _require_xla(program, call, function)
     return True
 
 
@@ -133,15 +133,13 @@ def _require_xla(program: Program, call: Node, function: Graph) -> None:
     # and sizes from outside would not count as constants in their bodies.
     for graph in reachable([function], called):
         for node in graph.find(*op_kinds.LOOPS, *op_kinds.BRANCHES):
-            node.attrs.pop(LOWERING, None)
+            node.drop_attrs(LOWERING)
             node.set_attr("_xla_propagate_compile_time_consts", True)
         for loop in graph.find(*op_kinds.LOOPS):
             for body in calls.bodies(program, loop)[1:]:
                 _expose_invariants(body)
     call.set_attr(calls.MUST_COMPILE, True)
-    if function.header is not None:
-        for name in (calls.MUST_COMPILE, "_noinline"):
-            function.header.attr[name].CopyFrom(attrs.encode(True))
+    interface.mark(function, *calls.COMPILE_MARKS)
 
 
 def _expose_invariants(body: Graph) -> None:

@@ -57,10 +57,8 @@ def call_only_if(facts: Facts, call: Node, condition: Value, otherwise: Graph, s
     site = replace_with_call(facts, piece, compiled, call.name)
     graph, inputs = site.graph, site.inputs
     graph.change_op(site, "If" if site.op == "StatefulPartitionedCall" else "StatelessIf")
-    del site.attrs["f"]
+    site.drop_attrs("f")
     site.set_attr("Tcond", "bool")
     site.set_attr("then_branch", compiled.name)
     site.set_attr("else_branch", otherwise.name)
-    graph.connect(inputs[-1], site, len(inputs))
-    for slot, value in enumerate([condition, *inputs[:-1]]):
-        graph.set_input(site, slot, value)
+    graph.set_inputs(site, [condition, *inputs])

@@ -6,11 +6,11 @@ cuts the entry off again and writes it to its place. None of that needs the appe
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.passes.loop_caches import appending, unstacking
-from graphopt.rewriting import PassContext, apply_rules, register_pass
+from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pass
 from graphopt.rewriting.loop_variables import own_functions
 
 
-@register_pass("loop-caches")
+@register_pass("loop-caches", place=Place("loops", [Try(0.06)]))
 def loop_caches(context: PassContext) -> None:
     """Attend over a generation loop's cache and the new entry apart, and update the cache in
     place, instead of copying it at each step. Run simplify first."""

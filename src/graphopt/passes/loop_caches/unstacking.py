@@ -18,8 +18,7 @@ def unstack_caches(context: PassContext, node: Node) -> None:
         context.applied(loop.next_value(index).node, "carry keys and values apart")
         _unstack(loop, index, shape)
     cleanup.drop_dead_nodes(context, loop.body)
-    drop_unused_invariants(node, loop.condition, loop.body)
-    context.refresh()
+    drop_unused_invariants(context.program, node)
 
 
 def _is_stacked_cache(loop: Loop, index: int) -> bool:

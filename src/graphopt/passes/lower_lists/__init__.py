@@ -1,44 +1,44 @@
 """TensorLists as plain tensors, which other runtimes can carry through a loop."""
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import ARGUMENT, RESULT, Node, Value, types
+from graphopt.ir import ARGUMENT, RESULT, Node, Value, interface
 from graphopt.passes.lower_lists.checks import keep_checks
 from graphopt.passes.lower_lists.families import Family, find_families
 from graphopt.passes.lower_lists.item_shapes import declare_item_shape
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.building import Builder
-from graphopt.tfapi.lazy import Proto
+from graphopt.rewriting.replacing import replace_node
 
 _RECORDED = ("_output_shapes", "_handle_shapes", "_handle_dtypes")
 
 
-@register_pass("lower-lists")
+@register_pass("lower-lists", place=Place("lower"))
 def lower_lists(context: PassContext) -> None:
     """Hold each TensorList of fixed length in one tensor, in the loops that use it too."""
     _drop_unread(context)
-    sized = {
-        node: declare_item_shape(context, node, family)
-        for family in find_families(context)
-        if family.obstacle is None
-        for node in family.sources
-    }
-    context.refresh()
+    with context.editing():
+        sized = {
+            node: declare_item_shape(context, node, family)
+            for family in find_families(context)
+            if family.obstacle is None
+            for node in family.sources
+        }
     lowered = []
-    for family in find_families(context):
-        reason = family.obstacle
-        if reason is None and not all(sized.get(node) for node in family.sources):
-            reason = "the shape of the list's items is not known before the loop"
-        for node in family.sources:
+    with context.editing():
+        for family in find_families(context):
+            reason = family.obstacle
+            if reason is None and not all(sized.get(node) for node in family.sources):
+                reason = "the shape of the list's items is not known before the loop"
+            for node in family.sources:
+                if reason is None:
+                    context.applied(node, "list to tensor")
+                else:
+                    context.declined(node, reason)
             if reason is None:
-                context.applied(node, "list to tensor")
-            else:
-                context.declined(node, reason)
-        if reason is None:
-            keep_checks(context.facts, family)
-            lowered.append(family)
+                keep_checks(context.facts, family)
+                lowered.append(family)
     for family in lowered:
         _lower(family)
-    context.refresh()
 
 
 def _drop_unread(context: PassContext) -> None:
@@ -57,15 +57,7 @@ def _lower(family: Family) -> None:
         for reader, slot in value.node.graph.uses(value):
             _retype_input(reader, slot, dtype)
     for node in family.operations:
-        result = _as_tensor_op(node, dtype)
-        graph = node.graph
-        graph.redirect(node.output(), result)
-        for before in node.control_inputs:
-            graph.add_control(before, result.node)
-        for after in graph.control_outputs(node):
-            graph.add_control(result.node, after)
-        graph.remove(node)
-        graph.rename(result.node, node.name)
+        replace_node(node, [_as_tensor_op(node, dtype)])
 
 
 def _as_tensor_op(node: Node, dtype: str) -> Value:
@@ -90,35 +82,21 @@ def _as_tensor_op(node: Node, dtype: str) -> Value:
 def _retype_output(value: Value, dtype: str) -> None:
     node, port = value
     node.extra = None
-    for name in _RECORDED:
-        node.attrs.pop(name, None)
+    node.drop_attrs(*_RECORDED)
     if node.op in ("Identity", ARGUMENT):
         node.set_attr("T", dtype, "type")
     elif not node.op.startswith("TensorList"):
         _set_item(node, "T" if node.op in op_kinds.LOOPS else "Tout", port, dtype)
         _set_item(node, "output_shapes", port, None)
-    header = node.graph.header
-    if node.op == ARGUMENT and header is not None:
-        index = node.graph.arguments.index(node)
-        _retype_declaration(header.signature.input_arg[index], dtype)
-        header.arg_attr.pop(index, None)
-        if "_input_shapes" in header.attr:
-            for shape in header.attr["_input_shapes"].list.shape[index : index + 1]:
-                shape.CopyFrom(types.shape_to_proto(None))
+    if node.op == ARGUMENT:
+        interface.retype(node, dtype)
 
 
 def _retype_input(reader: Node, slot: int, dtype: str) -> None:
-    header = reader.graph.header
-    if reader.op == RESULT and header is not None:
-        _retype_declaration(header.signature.output_arg[reader.graph.results.index(reader)], dtype)
+    if reader.op == RESULT:
+        interface.retype(reader, dtype)
     elif reader.op in op_kinds.CALLS | op_kinds.BRANCHES:
         _set_item(reader, "Tin", slot - (reader.op in op_kinds.BRANCHES), dtype)
-
-
-def _retype_declaration(argument: Proto, dtype: str) -> None:
-    argument.type = types.dtype_enum(dtype)
-    argument.ClearField("handle_data")
-    argument.ClearField("experimental_full_type")
 
 
 def _set_item(node: Node, name: str, index: int, item: object) -> None:

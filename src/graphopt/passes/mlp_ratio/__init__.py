@@ -10,14 +10,14 @@ from graphopt.passes.mlp_ratio.calibration import Moments, calibrate
 from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.passes.mlp_ratio.reshaping import reshape_graphs
 from graphopt.passes.mlp_ratio.reweighting import reweight
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.results import Site
 from graphopt.rewriting.scoping import compile_pattern
 
 _FEW_SAMPLES_PER_UNIT = 2
 
 
-@register_pass("mlp-ratio", fidelity="changes-model")
+@register_pass("mlp-ratio", fidelity="changes-model", place=Place("open"))
 def mlp_ratio(
     context: PassContext,
     *,

@@ -152,5 +152,3 @@ def _unshare_vectors(context: PassContext) -> None:
             for before in node.control_inputs:
                 node.graph.add_control(before, twin)
             node.graph.reconnect(reader, slot, node.output(), twin.output())
-    if shared:
-        context.refresh()

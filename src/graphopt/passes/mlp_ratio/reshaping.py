@@ -8,11 +8,11 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.ir import ARGUMENT, Graph, Node, Program, Value, types
+from graphopt.ir.recorded import forget_size, record_size
 from graphopt.ir.traversal import post_order
 from graphopt.passes.mlp_ratio.blocks import Block
 from graphopt.passes.mlp_ratio.frames import Frame
 from graphopt.passes.mlp_ratio.parameters import Parameters
-from graphopt.passes.mlp_ratio.recorded import forget_size, record_size
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 
@@ -48,7 +48,6 @@ def reshape_graphs(
         for (tensor, axis), new_size in edits[frame].axes.items():
             record_size(program, graph.value(tensor), axis, new_size)
         _set_elements(context, graph, frame, edits[frame])
-    context.refresh()
 
 
 def _gradient_functions(context: PassContext, node: Node) -> list[Graph]:

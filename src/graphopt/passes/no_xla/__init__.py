@@ -5,24 +5,20 @@ from graphopt.passes.channels_last import move_channels_last
 from graphopt.passes.depthwise import depthwise
 from graphopt.passes.no_xla import indexing, products, tags, windows
 from graphopt.passes.split_groups import split_groups
-from graphopt.rewriting import PassContext, apply_rules, register_pass
+from graphopt.rewriting import PassContext, Place, apply_rules, register_pass
 
 RULES = [*indexing.RULES, *products.RULES, *windows.RULES]
 LOWERED_OPS = frozenset(op for rule in RULES for op in rule.pattern.ops)
 
 
-@register_pass("no-xla")
+@register_pass("no-xla", place=Place("port"))
 def no_xla(context: PassContext) -> None:
     """Remove XLA's tags, turn XLA-only ops into ordinary ones, and rewrite the grouped and NCHW
     ops that ran only because XLA compiled them."""
     apply_rules(context, RULES)
-    context.refresh()
     move_channels_last(context)
-    context.refresh()
     depthwise(context)
-    context.refresh()
     split_groups(context)
-    context.refresh()
     graphs = context.program.graphs
     left = [node for graph in graphs for node in graph if tags.is_xla_op(node.op)]
     for node in left:

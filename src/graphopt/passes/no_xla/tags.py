@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphopt.analysis import calls
-from graphopt.ir import Graph, Node, Program
+from graphopt.ir import Graph, Node, Program, interface
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import PassContext
 
@@ -27,8 +27,7 @@ def remove_tags(context: PassContext, still_compiled: set[Graph]) -> None:
             if calls.callee(program, node) in kept and calls.must_compile(program, node):
                 context.declined(node, "the compiled function holds an op that is not lowered")
                 continue
-            for name in found:
-                del node.attrs[name]
+            node.drop_attrs(*found)
             context.applied(node, "remove tag")
         if graph not in kept and _untag_function(graph, callers[graph]) and len(graph):
             context.applied(next(iter(graph)), "remove function's tag")
@@ -36,17 +35,14 @@ def remove_tags(context: PassContext, still_compiled: set[Graph]) -> None:
 
 
 def _untag_function(function: Graph, sites: list[Node]) -> bool:
-    if function.header is None:
-        return False
-    attributes = function.header.attr
+    attributes = interface.marks(function)
     found = xla_tags(attributes)
     if calls.header_flag(function, calls.MUST_COMPILE) and "_noinline" in attributes:
         found.append("_noinline")
     # Compiled functions borrow this mark. A function that a dataset runs has it by right.
     if calls.SKIPS_GRAPPLER in attributes and sites and all(map(calls.runs_function, sites)):
         found.append(calls.SKIPS_GRAPPLER)
-    for name in found:
-        del attributes[name]
+    interface.unmark(function, *found)
     return bool(found)
 
 

@@ -3,21 +3,29 @@
 from graphopt.analysis import calls
 from graphopt.ir import Node, Value
 from graphopt.passes.portable_rnn.recurrence import GATES, Weights, run_layer
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    apply_rules,
+    register_pass,
+    rule,
+)
 
 _LAYERS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 _PACKING = ("CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2")
 OPS = frozenset({*_LAYERS, *_PACKING})
 
 
-@register_pass("portable-rnn")
+@register_pass("portable-rnn", place=Place("open"))
 def portable_rnn(context: PassContext) -> None:
     """Replace each CudnnRNN op with a loop of ordinary ops that reads the same weights."""
     callers = context.facts.calls.callers
     # Keras keeps a cuDNN version beside each portable layer, which only a GPU ever selects.
     graphs = [g for g in context.graphs if callers[g] or not calls.is_selected_by_attribute(g)]
     apply_rules(context, [pack_weights, loop_for_cudnn], graphs)
-    context.refresh()
 
 
 @rule(Op(_PACKING, name="node"), checked=False, stateful=True)

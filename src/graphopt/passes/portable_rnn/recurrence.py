@@ -1,10 +1,9 @@
 """Builds the loop of one recurrent layer in one direction, with cuDNN's equations."""
 
-import itertools
 from typing import NamedTuple
 
 from graphopt.ir import Graph, Value
-from graphopt.ir.interface import add_argument, add_result, empty_function
+from graphopt.ir.interface import add_argument, add_result
 from graphopt.rewriting import Rewriter
 from graphopt.rewriting.building import Builder
 
@@ -65,10 +64,7 @@ def run_layer(
 
 
 def _function(rw: Rewriter, role: str, variables: list[Value]) -> tuple[Graph, list[Value]]:
-    program = rw.context.program
-    names = (f"portable_rnn_{role}_{number}" for number in itertools.count(len(program.functions)))
-    name = next(name for name in names if program.op_def(name) is None)
-    function = program.functions[name] = empty_function(Graph(name, program.op_def))
+    function = rw.context.program.new_function(f"portable_rnn_{role}")
     return function, [
         add_argument(function, f"variable_{index}", value.dtype or "", rw.shape(value)).output()
         for index, value in enumerate(variables)

@@ -2,15 +2,19 @@
 
 from typing import Annotated, Literal
 
+from graphopt.analysis import op_kinds
 from graphopt.passes.precision.lowering import lower
 from graphopt.passes.precision.widening import widen
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, Try, register_pass
 from graphopt.rewriting.scoping import compile_pattern
 
 _HALVES = frozenset({"float16", "bfloat16"})
+_PLACE = Place(
+    "store", [Try(0.3, "dtype=bfloat16,keep=Depthwise")], op_kinds.PRODUCTS | op_kinds.CONVOLUTIONS
+)
 
 
-@register_pass("precision", fidelity="approximate")
+@register_pass("precision", fidelity="approximate", place=_PLACE)
 def precision(
     context: PassContext,
     *,

@@ -8,13 +8,12 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Scope
 from graphopt.ir import Graph, Node, Value, types
-from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import topological_order
 from graphopt.passes.dense.contractions import as_matrix_product
 from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
 from graphopt.passes.precision.partition import SHAPE_QUERIES, low_nodes, origin
 from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, rule
-from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.inlining import inline_nested
 from graphopt.rewriting.recognisers.einsum import contraction_at
 
 _PRODUCTS = sorted(
@@ -22,7 +21,6 @@ _PRODUCTS = sorted(
     | op_kinds.ops("MatMul Einsum Conv Conv2D Conv3D DepthwiseConv2dNative")
     | op_kinds.ops("Conv2DBackpropInput Conv3DBackpropInputV2")
 )
-_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _FLOAT16_MAX = 65504
 
 
@@ -59,7 +57,6 @@ def lower(context: PassContext, dtype: str, kept: re.Pattern[str] | None) -> Non
                 context.applied(node, f"run {node.op} in {dtype}")
     for graph, low in plans:
         _retype([node for node in graph if node in low], dtype)
-    context.refresh()
     if any(site.calls and "Depthwise" in site.detail for site in context.report.applied_sites):
         context.note(
             "On a CPU, depthwise convolutions are slower and coarser in 16 bits. "
@@ -113,34 +110,17 @@ def _holds_positions(value: Value) -> bool:
 
 def _with_calls_inlined(context: PassContext, holders: Collection[Graph]) -> list[Graph]:
     """Functions take and give float32, so each call between two layers would cost two casts."""
-    program, before = context.program, context.facts.calls
+    before = context.facts.calls
     uncalled = [graph for graph, callers in before.callers.items() if not callers]
     leading = set(holders)
-    for graph in context.graphs:
-        if leading.intersection(before.callees[graph]):
-            leading.add(graph)
-        if graph not in leading or _only_forwards(graph):
-            continue
-        pending = topological_order(graph)
-        while pending:
-            call = pending.pop()
-            function = calls.callee(program, call)
-            if function is None or why_keep_call(context, call, function):
-                continue
-            if not why_cannot_inline(context, call, function):
-                twins = inline_call(context, call, function)
-                pending += {
-                    outer.node: None
-                    for inner, outer in twins.items()
-                    if inner.node.op not in INTERFACE_OPS
-                }
-    context.refresh()
+    with context.editing():
+        for graph in context.graphs:
+            if leading.intersection(before.callees[graph]):
+                leading.add(graph)
+            if graph in leading and not calls.only_forwards(graph):
+                inline_nested(context, topological_order(graph))
     in_use = context.facts.calls.below([*uncalled, *context.facts.calls.exposed])
     return [graph for graph in context.graphs if graph in in_use]
-
-
-def _only_forwards(graph: Graph) -> bool:
-    return len(graph.find(*op_kinds.CALLS)) == 1 and _FORWARDING.issuperset(graph.op_types)
 
 
 def _retype(nodes: list[Node], dtype: str) -> None:
@@ -160,7 +140,7 @@ def _retype(nodes: list[Node], dtype: str) -> None:
     for node in nodes:
         if node.op == "BatchMatMulV3":  # It has no float16 kernel.
             graph.change_op(node, "BatchMatMulV2")
-            node.attrs = {k: a for k, a in node.attrs.items() if k not in ("Ta", "Tb", "Tout")}
+            node.drop_attrs("Ta", "Tb", "Tout")
         node.set_attr("T", dtype)
         for reader in node.graph.successors(node):
             if reader.op in SHAPE_QUERIES and reader.inputs[0].node is node:

@@ -5,7 +5,7 @@ from collections.abc import Set
 import numpy as np
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import RESULT, Graph, Node, types
+from graphopt.ir import RESULT, Graph, Node, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.object_graph import exported_specs
 from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
@@ -14,7 +14,6 @@ from graphopt.rewriting.specialising import retarget
 from graphopt.tfapi.lazy import Proto
 from graphopt.tfapi.op_registry import registered_op
 
-_FULL_TYPES = {"float16": "TFT_HALF", "bfloat16": "TFT_BFLOAT16"}
 _CHECKPOINT_OPS = op_kinds.ops("SaveV2 RestoreV2")
 # What these give is decided outside the graph, or by the bits of a value.
 _BOUND_TO_TYPE = ("Bitcast", "PyFunc", "EagerPyFunc", "Iterator", "MultiDeviceIterator", "Optional")
@@ -23,8 +22,8 @@ _BOUND_TO_TYPE = ("Bitcast", "PyFunc", "EagerPyFunc", "Iterator", "MultiDeviceIt
 def widen(context: PassContext, halves: Set[str]) -> None:
     widening = _Widening(context, halves)
     if any(widening.mentions_half(node) for graph in context.program.graphs for node in graph):
-        widening.run()
-        context.refresh()
+        with context.editing():
+            widening.run()
 
 
 class _Widening:
@@ -53,7 +52,7 @@ class _Widening:
         }
         kept = {node for function in facing_out for node in self._outer_interface(function)}
         for function in program.functions.values():
-            self._widen_header(function, kept)
+            self._widen_interface(function, kept)
         for node in (node for graph in program.graphs for node in graph):
             if node in kept or not (node.op == RESULT or self.mentions_half(node)):
                 continue
@@ -152,7 +151,7 @@ class _Widening:
                 _drop_cast(cast)
 
     def _widen_node(self, node: Node) -> None:
-        if node.extra is not None and self._holds_half(node.extra.experimental_type):
+        if node.extra is not None:  # Its full type may name the old dtype.
             node.extra = type(node.extra)(
                 experimental_debug_info=node.extra.experimental_debug_info
             )
@@ -169,11 +168,10 @@ class _Widening:
                 node.set_attr(name, copy)
         if node.op == "Const":
             node.set_attr("value", node.attr("value").astype(np.float32))
-        if (function := calls.callee(self.program, node)) and function.header is not None:
-            for name, args in (("Tin", "input_arg"), ("Tout", "output_arg")):
-                declared = getattr(function.header.signature, args)
+        if (function := calls.callee(self.program, node)) is not None:
+            for name, ends in (("Tin", function.arguments), ("Tout", function.results)):
                 if node.op in op_kinds.CALLS:
-                    node.set_attr(name, [types.dtype_name(arg.type) for arg in declared])
+                    node.set_attr(name, list(map(interface.declared_dtype, ends)))
         elif node.op not in INTERFACE_OPS:
             self.context.applied(node, f"run {node.op} in float32")
         if self._is_fetched(node) and before and before != node.output().dtype:
@@ -188,31 +186,16 @@ class _Widening:
     def _wide(self, enum: int) -> int:
         return types.dtype_enum("float32") if enum in self.enums else enum
 
-    def _holds_half(self, full_type: Proto) -> bool:
-        name = full_type.DESCRIPTOR.fields_by_name["type_id"].enum_type.values_by_number
-        is_half = any(name[full_type.type_id].name == _FULL_TYPES[half] for half in self.halves)
-        return is_half or any(map(self._holds_half, full_type.args))
-
-    def _widen_header(self, function: Graph, kept: set[Node]) -> None:
-        header: Proto = function.header
-        signature = header.signature
-        ends = [*function.arguments, *function.results]
-        for node, arg in zip(ends, [*signature.input_arg, *signature.output_arg], strict=True):
-            if node in kept:
-                continue
-            arg.type = self._wide(arg.type)
-            if self._holds_half(arg.experimental_full_type):
-                arg.ClearField("experimental_full_type")
-            if self.owns_variables or types.dtype_name(arg.type) != "resource":
-                for held in arg.handle_data:
-                    held.dtype = self._wide(held.dtype)
+    def _widen_interface(self, function: Graph, kept: set[Node]) -> None:
+        wide = dict.fromkeys(self.halves, "float32")
+        for end in {*function.arguments, *function.results} - kept:
+            dtype = interface.declared_dtype(end)
+            owns_content = self.owns_variables or dtype != "resource"
+            interface.retype(end, wide.get(dtype, dtype), wide if owns_content else None)
         if function in self.gradients:
             inputs, outputs = range(len(function.arguments)), range(len(function.results))
             for spec in exported_specs(self.program, function, inputs, outputs):
                 spec.dtype = self._wide(spec.dtype)
-        for listed in header.arg_attr.values() if self.owns_variables else ():
-            for attr in listed.attr.values():
-                self._widen_attr(attr)
 
     def _widen_variables(self) -> None:
         weights = self.program.weights

@@ -4,16 +4,25 @@ from typing import Annotated
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph
-from graphopt.ir.node import INTERFACE_OPS
 from graphopt.passes.simplify import branches, folding, identities, merging, reshapes
-from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass, shape_checks
+from graphopt.rewriting import (
+    PassContext,
+    Place,
+    Try,
+    apply_rules,
+    cleanup,
+    register_pass,
+    shape_checks,
+)
 from graphopt.rewriting.inlining import inline_all_calls
 
 _MAX_ROUNDS = 8
-_FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
+_PLACE = Place(
+    "tidy", [Try(0.1, "share_bodies=true", usual=True)], serves="any", again="clean", foreseen=False
+)
 
 
-@register_pass("simplify")
+@register_pass("simplify", place=_PLACE)
 def simplify(
     context: PassContext,
     *,
@@ -23,12 +32,15 @@ def simplify(
 ) -> None:
     """Inline calls, fold constants and shape arithmetic, merge repeated work, and drop
     identities, cancelling transposes and reshapes, and dead nodes."""
-    callers = context.facts.calls.callers
+    call_graph = context.facts.calls
+    callers, exposed = call_graph.callers, call_graph.exposed
     uncalled = {graph for graph in context.graphs if not callers[graph]}
-    for graph in context.graphs:
-        if not (share_bodies and _only_forwards(context, graph)):
-            inline_all_calls(context, graph)
-    context.refresh()
+    with context.editing():
+        for graph in context.graphs:
+            called = (calls.callee(context.program, site) for site in graph.find(*op_kinds.CALLS))
+            shares = calls.only_forwards(graph) and exposed.issuperset(called)
+            if not (share_bodies and shares):
+                inline_all_calls(context, graph)
     shape_checks.note_skipped(context)  # Grappler inlines calls too.
     for _ in range(_MAX_ROUNDS):
         call_graph = context.facts.calls
@@ -37,14 +49,13 @@ def simplify(
         rules = [folding.rule_for(graphs), *identities.RULES, *reshapes.RULES]
         applied = apply_rules(context, rules, graphs)
         # Rules reach their own fixed point. Only these steps can give them more to do.
-        opened = sum(branches.inline_taken(context, graph) for graph in graphs)
-        if opened:
-            context.refresh()
-        opened += sum(_tidy(context, graph) for graph in graphs)
+        with context.editing():
+            opened = sum(branches.inline_taken(context, graph) for graph in graphs)
+        with context.editing():
+            opened += sum(_tidy(context, graph) for graph in graphs)
         # So can fresh facts: a size that is named after a replaced node equals no new one.
         if not opened and not (applied and any(map(_computes_a_target, graphs))):
             return
-        context.refresh()
 
 
 def _tidy(context: PassContext, graph: Graph) -> int:
@@ -60,12 +71,3 @@ def _tidy(context: PassContext, graph: Graph) -> int:
 
 def _computes_a_target(graph: Graph) -> bool:
     return any(node.inputs[1].node.op != "Const" for node in graph.find("Reshape"))
-
-
-def _only_forwards(context: PassContext, graph: Graph) -> bool:
-    sites = graph.find(*op_kinds.CALLS)
-    return (
-        len(sites) == 1
-        and _FORWARDING.issuperset(graph.op_types)
-        and calls.callee(context.program, sites[0]) in context.facts.calls.exposed
-    )

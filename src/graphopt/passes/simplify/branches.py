@@ -3,23 +3,19 @@
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph, Node
 from graphopt.rewriting import PassContext
-from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.inlining import (
+    inline_reported,
+)
 
 
 def inline_taken(context: PassContext, graph: Graph) -> int:
     taken = {node: _taken(context, node) for node in graph.find(*op_kinds.BRANCHES)}
-    count = 0
-    for node, branch in taken.items():
-        if branch is None:
-            continue
-        reason = why_keep_call(context, node, branch) or why_cannot_inline(context, node, branch)
-        if reason is None:
-            context.applied(node, "take known branch")
-            inline_call(context, node, branch)
-            count += 1
-        else:
-            context.declined(node, reason)
-    return count
+    with context.editing():
+        return sum(
+            inline_reported(context, node, branch, "take known branch")
+            for node, branch in taken.items()
+            if branch is not None
+        )
 
 
 def _taken(context: PassContext, node: Node) -> Graph | None:

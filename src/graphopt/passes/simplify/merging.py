@@ -9,6 +9,7 @@ from graphopt.ir import Graph, Node, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import topological_order
 from graphopt.rewriting import PassContext
+from graphopt.rewriting.replacing import replace_node
 
 # An Identity that is still there stands for a result, a branch or a wait.
 _DISTINCT = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {"Identity", "NoOp"}
@@ -26,11 +27,7 @@ def merge_duplicates(context: PassContext, graph: Graph) -> int:
         if twin is node or node.name in graph.pinned:
             continue
         context.applied(node, "merge duplicate")
-        for port, reader, slot in graph.data_edges(node):
-            graph.reconnect(reader, slot, node.output(port), twin.output(port))
-        for after in graph.control_outputs(node):
-            graph.add_control(twin, after)
-        graph.remove(node)
+        replace_node(node, twin.outputs)
         count += node.op != "Const"
     return count
 
@@ -38,6 +35,7 @@ def merge_duplicates(context: PassContext, graph: Graph) -> int:
 def _may_merge(context: PassContext, node: Node) -> bool:
     return (
         node.op not in _DISTINCT
+        and bool(node.outputs)
         and node.name not in node.graph.fed
         and context.facts.effects.of(node) is Effect.NONE
         # Sharing a list would make each later write copy it.

@@ -16,7 +16,7 @@ from graphopt.analysis import calls
 from graphopt.ir import CONTROL_RESULT, Graph, Node, types
 from graphopt.ir.traversal import reachable
 from graphopt.ir.weights import OBJECT_GRAPH_KEY
-from graphopt.passes.weights.handles import NewVariable, keep_inputs
+from graphopt.passes.weights.handles import NewVariable
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.tfapi.lazy import Proto, trackable_pb2
@@ -189,9 +189,10 @@ def _drop_entries(node: Node, gone: set[str]) -> None:
     kept = [index for index, name in enumerate(names) if name.decode() not in gone]
     ports = {old: new for new, old in enumerate(kept)}
     if node.op == "SaveV2":
-        keep_inputs(node, {*range(_FIRST_TENSOR), *(_FIRST_TENSOR + index for index in kept)})
+        fixed, tensors = node.inputs[:_FIRST_TENSOR], node.inputs[_FIRST_TENSOR:]
+        node.graph.set_inputs(node, [*fixed, *(tensors[index] for index in kept)])
     else:
-        node.attrs.pop("_output_shapes", None)
+        node.drop_attrs("_output_shapes")
         edges = graph.data_edges(node)
         for port, reader, slot in edges:
             if port in ports:

@@ -3,29 +3,31 @@
 import math
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import Node, Weights, types
+from graphopt.ir import Node, Weights, interface, types
 from graphopt.ir.traversal import reachable
 from graphopt.passes.weights.checkpoint import Checkpoint, entry_lists, remove_with_readers
-from graphopt.passes.weights.handles import remove_arguments, why_fixed_interface
-from graphopt.rewriting import PassContext, cleanup, register_pass
+from graphopt.passes.weights.handles import why_fixed_interface
+from graphopt.rewriting import PassContext, Place, Try, cleanup, register_pass
 
 _BOOKKEEPING = op_kinds.ops(
     "VarHandleOp ReadVariableOp VarIsInitializedOp AssignVariableOp Identity"
 )
 # Dropping less saves nothing, and a caller may look such a variable up as a setting.
 _MAX_KEPT_BYTES = 4096
+_PLACE = Place("finish", [Try(0.01, usual=True)], foreseen=False)
 
 
-@register_pass("drop-unread-weights", use="inference")
+@register_pass("drop-unread-weights", use="inference", place=_PLACE)
 def drop_unread_weights(context: PassContext) -> None:
     """Stop passing a function the variables that it does not read, which costs time in every
     call, and drop from the checkpoint the large ones that no function takes any more."""
-    released = _drop_arguments(context)
-    context.refresh()
-    checkpoint = Checkpoint.of(context)
-    if not isinstance(checkpoint, str):
-        _drop_variables(context, checkpoint, released)
-        checkpoint.commit()
+    with context.editing():
+        released = _drop_arguments(context)
+    with context.editing():
+        checkpoint = Checkpoint.of(context)
+        if not isinstance(checkpoint, str):
+            _drop_variables(context, checkpoint, released)
+            checkpoint.commit()
 
 
 def _drop_arguments(context: PassContext) -> set[int]:
@@ -51,7 +53,9 @@ def _drop_arguments(context: PassContext) -> set[int]:
             context.applied(function.arguments[index], "drop unread argument")
         if gone:
             released.update(bound[a] for i in gone if (a := function.arguments[i]) in bound)
-            remove_arguments(program, function, sites, gone)
+            interface.remove_arguments(program, function, gone)
+            for site in sites:
+                interface.remove_operands(site, gone)
     return released
 
 
@@ -94,7 +98,8 @@ def _drop_variables(context: PassContext, checkpoint: Checkpoint, released: set[
         gone = {slot for slot, value in enumerate(site.inputs) if value.node in nodes}
         arguments = [function.arguments[slot] for slot in sorted(gone)]
         remove_with_readers([reader for a in arguments for reader in a.output().readers])
-        remove_arguments(program, function, [site], gone)
+        interface.remove_arguments(program, function, gone)
+        interface.remove_operands(site, gone)
     remove_with_readers(list(nodes))
 
 

@@ -1,34 +1,60 @@
 """Turns reads of small variables into constants."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Node, Value, types
+from graphopt.ir import Node, Value, attrs, types
 from graphopt.limits import MIB
 from graphopt.passes.dense.layer_norm import keep_epsilon_from_fusion
-from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import (
+    Any,
+    Op,
+    PassContext,
+    Place,
+    Rewriter,
+    Try,
+    apply_rules,
+    register_pass,
+    rule,
+)
 from graphopt.rewriting.specialising import specialise_reads
+from graphopt.tfapi.lazy import Proto
 
-_READS = ("ReadVariableOp", "ResourceGather")
+_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 # Half of what a protobuf can hold, which leaves room for the graph and for later passes.
 _MAX_TOTAL_BYTES = 1024 * MIB
+_PLACE = Place("store", [Try(0.01, "max_bytes=65536")], foreseen=False)
 
 
-@register_pass("freeze", use="inference")
+@register_pass("freeze", use="inference", place=_PLACE)
 def freeze(
     context: PassContext,
     *,
     max_bytes: Annotated[int, "a larger weight stays a variable, which loads faster"] = 4 * MIB,
 ) -> None:
     """Replace each read of a variable that the model never writes with its value."""
-    specialise_reads(context)
-    served = context.served_nodes
     room = _MAX_TOTAL_BYTES
+
+    def admit(rw: Rewriter, key: str) -> None:
+        nonlocal room
+        weights = context.program.weights
+        size = math.prod(weights.shape(key)) * types.item_bytes(weights.dtype(key))
+        rw.require(size <= max_bytes, "the variable is larger than max_bytes")
+        rw.require(size <= room, "the graph has no room for more constants")
+        room -= size * context.weights.is_fixed(key)
+
+    freeze_reads(context, admit)
+
+
+def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -> None:
+    """`admit` may decline the variable with that checkpoint key."""
+    specialise_reads(context)
+    served, stored = context.served_nodes, dict[str, Proto]()
 
     @rule(Op([*_READS, "Identity"], Any("source"), name="read"), checked=False, stateful=True)
     def freeze_variable(rw: Rewriter, read: Node, source: Value) -> Value | None:
-        nonlocal room
         if read.op == "Identity" and source.node.op not in op_kinds.VARIABLES - {"VarHandleOp"}:
             return None
         if not rw.graph.is_function and read not in served:
@@ -36,19 +62,20 @@ def freeze(
         key = _key(context, read)
         if key is None:
             rw.decline("no single checkpoint entry holds the variable")
-        item_bytes = types.item_bytes(read.output().dtype or "invalid")
-        size = math.prod(context.program.weights.shape(key)) * item_bytes
-        rw.require(size <= max_bytes, "the variable is larger than max_bytes")
-        rw.require(size <= room, "the graph has no room for more constants")
-        value = rw.const(rw.variable(key))
-        room -= size
-        if read.op != "ResourceGather":
-            return value
-        axis = read.attr("batch_dims")
-        return rw.op("GatherV2", value, read.inputs[1], rw.const(axis), batch_dims=axis)
+        admit(rw, key)
+        if key not in stored:  # Every read shares one message, as copies of a model do.
+            stored[key] = attrs.encode(rw.variable(key), "tensor")
+        value = rw.op("Const", value=stored[key], dtype=context.program.weights.dtype(key))
+        if read.op == "ResourceGather":
+            axis = read.attr("batch_dims")
+            return rw.op("GatherV2", value, read.inputs[1], rw.const(axis), batch_dims=axis)
+        if read.op == "ResourceGatherNd":
+            return rw.op("GatherNd", value, read.inputs[1])
+        return (
+            rw.op("Shape", value, **read.pick("out_type")) if read.op == "VariableShape" else value
+        )
 
     if apply_rules(context, [freeze_variable]):
-        context.refresh()
         with_norms = [graph for graph in context.graphs if graph.find("SquaredDifference")]
         apply_rules(context, [keep_epsilon_from_fusion], with_norms)
 

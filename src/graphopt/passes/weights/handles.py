@@ -1,10 +1,7 @@
-"""Passes a variable's handle down to the functions that read it, or stops passing it."""
-
-from collections.abc import Container
-from typing import Any
+"""Passes a variable's handle down to the functions that read it."""
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import Graph, Node, Program, Value, interface
+from graphopt.ir import Graph, Node, Value, interface
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
@@ -15,7 +12,6 @@ _STATEFUL = {
     "StatelessIf": "If",
     "StatelessCase": "Case",
 }
-_READ_ONLY = "_read_only_resource_inputs"
 
 
 def why_fixed_interface(context: PassContext, function: Graph) -> str | None:
@@ -76,75 +72,14 @@ class NewVariable:
         return [f for site in self._callers[function] for f in calls.bodies(self._program, site)]
 
     def _add_argument(self, function: Graph) -> Value:
-        assert function.header is not None
         argument = interface.add_argument(function, self._holder.name, "resource", ())
-        signature = function.header.signature
-        signature.is_stateful = True
-        signature.input_arg[-1].handle_data.add(
-            dtype=self._holder.attrs["dtype"].type, shape=self._holder.attrs["shape"].shape
-        )
+        interface.make_stateful(function)
+        interface.declare_variable(argument, **self._holder.pick("dtype", "shape"))
         exported = self._program.meta.object_graph_def.concrete_functions
         if function.name in exported:
             exported[function.name].bound_inputs.append(self.object_id)
         return argument.output()
 
     def _pass_to(self, site: Node) -> None:
-        slot, is_loop = len(site.inputs), site.op in op_kinds.LOOPS
-        site.graph.connect(self.handle(site.graph), site, slot)
         site.graph.change_op(site, _STATEFUL.get(site.op, site.op))
-        listed = "T" if is_loop else "Tin"
-        site.set_attr(listed, [*site.attr(listed), "resource"])
-        if site.attr(_READ_ONLY):
-            site.set_attr(_READ_ONLY, [*site.attr(_READ_ONLY), slot])
-        for name in ("output_shapes", "_output_shapes") if is_loop else ():
-            if site.attr(name):
-                site.set_attr(name, [*site.attr(name), ()], "list(shape)")
-
-
-def remove_arguments(
-    program: Program, function: Graph, sites: list[Node], gone: Container[int]
-) -> None:
-    """Remove the unread arguments at these positions from a function and its plain calls."""
-    header, count = function.header, len(function.arguments)
-    assert header is not None
-    kept = {old: new for new, old in enumerate(i for i in range(count) if i not in gone)}
-    exported = program.meta.object_graph_def.concrete_functions
-    if function.name in exported:
-        bound = exported[function.name].bound_inputs
-        _keep(bound, {old - count + len(bound) for old in kept})
-    _keep(header.signature.input_arg, kept)
-    if "_input_shapes" in header.attr:
-        _keep(header.attr["_input_shapes"].list.shape, kept)
-    before = type(header)(
-        arg_attr=header.arg_attr, resource_arg_unique_id=header.resource_arg_unique_id
-    )
-    header.ClearField("arg_attr")
-    header.ClearField("resource_arg_unique_id")
-    for old, new in kept.items():
-        if old in before.arg_attr:
-            header.arg_attr[new].CopyFrom(before.arg_attr[old])
-        if old in before.resource_arg_unique_id:
-            header.resource_arg_unique_id[new] = before.resource_arg_unique_id[old]
-    for index, argument in enumerate(function.arguments):
-        if index in gone:
-            function.remove(argument)
-    function.arguments = [function.arguments[index] for index in kept]
-    for site in sites:
-        keep_inputs(site, kept)
-        site.set_attr("Tin", [t for index, t in enumerate(site.attr("Tin")) if index in kept])
-        if _READ_ONLY in site.attrs:
-            site.set_attr(_READ_ONLY, [kept[i] for i in site.attr(_READ_ONLY) if i in kept])
-
-
-def keep_inputs(node: Node, slots: Container[int]) -> None:
-    graph, inputs = node.graph, node.inputs
-    for slot, value in enumerate(inputs):
-        graph.nx.remove_edge(value.node.name, node.name, slot)
-    for slot, value in enumerate(v for old, v in enumerate(inputs) if old in slots):
-        graph.connect(value, node, slot)
-
-
-def _keep(repeated: Any, indices: Container[int]) -> None:
-    for index in reversed(range(len(repeated))):
-        if index not in indices:
-            del repeated[index]
+        interface.add_operand(site, self.handle(site.graph), ())

@@ -8,11 +8,12 @@ from graphopt.limits import MIB
 from graphopt.passes.weights.checkpoint import Checkpoint
 from graphopt.passes.weights.drop_unread_weights import drop_unread_weights
 from graphopt.passes.weights.handles import NewVariable, why_unreachable
-from graphopt.rewriting import PassContext, register_pass
+from graphopt.rewriting import PassContext, Place, Try, register_pass
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import replace_node
 
 
-@register_pass("store-weights", use="inference")
+@register_pass("store-weights", use="inference", place=Place("store", [Try(0.012)], foreseen=False))
 def store_weights(
     context: PassContext,
     *,
@@ -27,18 +28,18 @@ def store_weights(
             context.declined(node, checkpoint)
         return
     variables: dict[bytes, NewVariable] = {}
-    for node in _large_constants(context, min_bytes):
-        if reason := why_unreachable(context, node.graph):
-            context.declined(node, reason)
-            continue
-        digest = hashlib.sha256(node.attrs["value"].SerializeToString()).digest()
-        if digest not in variables:
-            variables[digest] = checkpoint.add(node.attr("value"))
-        context.applied(node, "store constant as variable")
-        _read_instead(node, variables[digest])
-    checkpoint.commit()
+    with context.editing():
+        for node in _large_constants(context, min_bytes):
+            if reason := why_unreachable(context, node.graph):
+                context.declined(node, reason)
+                continue
+            digest = hashlib.sha256(node.attrs["value"].SerializeToString()).digest()
+            if digest not in variables:
+                variables[digest] = checkpoint.add(node.attr("value"))
+            context.applied(node, "store constant as variable")
+            replace_node(node, [variables[digest].read(Builder(node))])
+        checkpoint.commit()
     if drop_unread:
-        context.refresh()
         drop_unread_weights(context)
 
 
@@ -56,14 +57,3 @@ def _large_constants(context: PassContext, min_bytes: int) -> list[Node]:
         if node.output().dtype in types.FLOATS and node.name not in graph.pinned
         if attrs.tensor_bytes(node.attrs["value"].tensor) >= min_bytes
     ]
-
-
-def _read_instead(const: Node, variable: NewVariable) -> None:
-    graph = const.graph
-    read = variable.read(Builder(const))
-    graph.redirect(const.output(), read)
-    for before in const.control_inputs:
-        graph.add_control(before, read.node)
-    for after in graph.control_outputs(const):
-        graph.add_control(read.node, after)
-    graph.remove(const)

@@ -11,8 +11,8 @@ from string import Template
 from graphopt.formats.detect import parse
 from graphopt.formats.model import Model
 from graphopt.ir import Program, TensorRef, types
+from graphopt.porting.frozen import save_for_converter, signature_of
 from graphopt.porting.job import ConversionError, Job
-from graphopt.porting.serving import save_for_converter, signature_of
 from graphopt.runtimes.aot import symbols
 from graphopt.tfapi.aot import compile_ahead
 from graphopt.tfapi.lazy import tf

@@ -10,10 +10,10 @@ from onnx import helper, numpy_helper
 import graphopt
 from graphopt.ir import Graph, Program
 from graphopt.limits import MAX_EMBEDDED_ONNX_BYTES
+from graphopt.porting.frozen import signature_of
 from graphopt.porting.onnx.converter import OPSET
 from graphopt.porting.onnx.pieces import Piece
 from graphopt.porting.onnx.writer import Writer, declared, names_read, subgraphs
-from graphopt.porting.serving import signature_of
 
 _IR_VERSION = 8
 _ML_OPSET = ("ai.onnx.ml", 2)

@@ -7,11 +7,11 @@ from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Program, Value
 from graphopt.ir.protos import to_graph_def
 from graphopt.ir.traversal import reachable
+from graphopt.porting.frozen import signature_of
 from graphopt.porting.onnx import cuts, norms
 from graphopt.porting.onnx.converter import Task
 from graphopt.porting.onnx.cuts import Cut
 from graphopt.porting.onnx.recurrent import recurrent_cut
-from graphopt.porting.serving import signature_of
 
 _FINDERS = (recurrent_cut, cuts.loop_cut, cuts.branch_cut, norms.layer_norm_cut, norms.rms_norm_cut)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from graphopt.errors import RunError
 from graphopt.formats.model import Model
+from graphopt.porting.frozen import save_for_converter, signature_of
 from graphopt.porting.job import Job
-from graphopt.porting.serving import save_for_converter, signature_of
 from graphopt.tfapi.tflite import convert_to_builtins
 
 

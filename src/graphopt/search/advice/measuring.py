@@ -14,12 +14,13 @@ from graphopt.measure.safety import check_runnable, nodes_run
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.timing.paired import SpeedUp, interleave
 from graphopt.measure.worker import Worker, WorkerDiedError
+from graphopt.pipelines.catalogue import resolve
 from graphopt.runtimes import Arrays, Target
 from graphopt.search.advice import probes
 from graphopt.search.advice.contender import Contender
 from graphopt.search.advice.results import PLAIN, Advice, Setup
 from graphopt.search.advice.workload import workloads
-from graphopt.search.applying import apply_steps, resolve
+from graphopt.search.applying import apply_steps
 
 XLA, CLUSTERED, MIXED = "xla", "clustered", "mixed"
 

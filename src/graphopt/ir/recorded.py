@@ -1,10 +1,32 @@
 """The shapes that a file records beside the graph, which loaders check against the real ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
-from graphopt.ir import ARGUMENT, RESULT, Graph, Node, Program, Value
+from graphopt.ir import types
+from graphopt.ir.graph import Graph
+from graphopt.ir.interface import SHAPE_LISTS, declare_argument_shape
+from graphopt.ir.node import ARGUMENT, RESULT, Node, Value
 from graphopt.ir.object_graph import exported_specs
+from graphopt.ir.program import Program
+from graphopt.ir.types import Shape
 from graphopt.tfapi.lazy import Proto
+
+
+def record_shapes(program: Program, found: Mapping[Node, Sequence[Shape]]) -> None:
+    """Write the shapes of the nodes' outputs: on them, in their functions and in the signatures."""
+    for node, shapes in found.items():
+        if node.op == ARGUMENT and node.output().dtype not in types.HANDLES:
+            declare_argument_shape(node.graph, node.graph.arguments.index(node), shapes[0])
+        if not node.attrs.keys().isdisjoint(("body", "then_branch", "branches")):
+            node.set_attr("output_shapes", shapes)
+        if shapes and node.op != "Const":
+            node.set_attr("_output_shapes", shapes, "list(shape)")
+    for signature in program.meta.signature_def.values():
+        for info in (*signature.inputs.values(), *signature.outputs.values()):
+            for node in program.main_nodes(info.name):
+                if shapes := found.get(node, ()):
+                    shape = shapes[program.main.value(info.name).port]
+                    info.tensor_shape.CopyFrom(types.shape_to_proto(shape))
 
 
 def record_size(program: Program, value: Value, axis: int, size: int) -> None:
@@ -25,7 +47,7 @@ def forget_size(program: Program, function: Graph, size: int) -> None:
 def _shapes_of(program: Program, value: Value) -> Iterator[Proto]:
     """TensorShapeProtos that may be changed in place. A variable's are those of its value."""
     node, graph = value.node, value.node.graph
-    for name in ("_output_shapes", "output_shapes"):
+    for name in SHAPE_LISTS:
         if name in node.attrs:
             yield from _own_attr(node, name).list.shape[value.port : value.port + 1]
     if "shape" in node.attrs:
@@ -56,5 +78,5 @@ def _own_attr(node: Node, name: str) -> Proto:
     """Attributes are shared between copies of a model."""
     copy = type(node.attrs[name])()
     copy.CopyFrom(node.attrs[name])
-    node.attrs[name] = copy
+    node.set_attr(name, copy)
     return copy

@@ -18,14 +18,16 @@ from graphopt.formats.detect import SAVED_MODEL_FILES, Format
 from graphopt.formats.model import Model
 from graphopt.formats.writer import write_message
 from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Shape, Signature, Value, types
-from graphopt.ir.interface import declare_argument_shape
 from graphopt.ir.protos import write_program
+from graphopt.ir.recorded import record_shapes
 from graphopt.ir.traversal import ancestors
+from graphopt.passes.weights.freeze import freeze_reads
 from graphopt.porting.pruning import prune_interfaces
-from graphopt.porting.variables import freeze_variables
-from graphopt.rewriting.context import PassContext, Settings
+from graphopt.rewriting import Rewriter
+from graphopt.rewriting.building import Builder
+from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.inlining import inline_all_calls
-from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.rewriting.results import Caveat
 from graphopt.rewriting.specialising import specialise
 from graphopt.tfapi.lazy import saved_model_pb2
 
@@ -41,20 +43,24 @@ def serving_model(
     """The caveats say what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
-    context = analysing(program)
+    context = PassContext(program)
     written = context.weights.written
     if dropped := _drop_side_effects(program):
         context.caveat(
             "skipped-checks", f"{dropped} assertion or print op(s) are left out of the result."
         )
-    context.refresh()
-    for graph in context.facts.calls.bottom_up:
-        if graph in _served(program):
-            _inline(context, graph)
+    with context.editing():
+        for graph in context.facts.calls.bottom_up:
+            if graph in _served(program):
+                _inline(context, graph)
     _drop_unused(program)
-    context.refresh()
     specialise(context, _served(program).keys() - {program.main})
-    freeze_variables(context, written)
+
+    def admit(rw: Rewriter, key: str) -> None:
+        rw.require(written is not None and key not in written, "the model writes the variable")
+
+    _read_references_once(context, written)
+    freeze_reads(PassContext(program), admit)
     program.meta.ClearField("saver_def")
     program.main.pinned &= {node.name for node in _ends(program)}
     program.main.fed &= program.main.pinned
@@ -77,7 +83,7 @@ def tidy(program: Program) -> None:
         _drop_unused(program)
 
 
-def record_shapes(program: Program) -> None:
+def record_known_shapes(program: Program) -> None:
     """Write the known shapes where converters look for them."""
     facts = Facts(program)
 
@@ -86,18 +92,8 @@ def record_shapes(program: Program) -> None:
         shape = facts.of(value).shape
         return merged_shape(shape, recorded[value.port]) if value.port < len(recorded) else shape
 
-    found = {n: list(map(shape_of, n.outputs)) for graph in program.graphs for n in graph}
-    for node, shapes in found.items():
-        if node.op in op_kinds.LOOPS | op_kinds.BRANCHES:
-            node.set_attr("output_shapes", shapes)
-        if shapes and node.op != "Const":
-            node.set_attr("_output_shapes", shapes, "list(shape)")
-    for function in program.functions.values():
-        for index, argument in enumerate(function.arguments):
-            declare_argument_shape(function, index, found[argument][0])
-    for info in program.meta.signature_def[signature_of(program).name].outputs.values():
-        value = program.main.value(info.name)
-        info.tensor_shape.CopyFrom(types.shape_to_proto(found[value.node][value.port]))
+    nodes = (node for graph in program.graphs for node in graph)
+    record_shapes(program, {node: list(map(shape_of, node.outputs)) for node in nodes})
 
 
 def save_for_converter(program: Program, folder: Path) -> None:
@@ -105,12 +101,6 @@ def save_for_converter(program: Program, folder: Path) -> None:
     saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
     write_program(program, saved_model.meta_graphs.add())
     write_message(saved_model, False, folder / SAVED_MODEL_FILES[0])
-
-
-def analysing(program: Program) -> PassContext:
-    """The analyses that a pass has, outside any pass."""
-    report = PassReport("serving", {}, "exact", "inference")
-    return PassContext(program, Settings(records_regions=False), report)
 
 
 def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shape]) -> None:
@@ -164,7 +154,7 @@ def _drop_annotations(graph: Graph) -> None:
         node.device, node.extra = "", None
         node.attrs = {k: a for k, a in node.attrs.items() if k[0] != "_" or k in _KEPT_ATTRIBUTES}
     for node in graph.find("StopGradient", "PreventGradient", "Snapshot", "CheckNumerics"):
-        node.attrs.pop("message", None)
+        node.drop_attrs("message")
         graph.change_op(node, "Identity")
     for node in graph.find("PlaceholderWithDefault"):
         node.attrs = {"T": node.attrs["dtype"]}
@@ -204,6 +194,21 @@ def _inline(context: PassContext, graph: Graph) -> None:
                 if calls.callee(program, call):
                     call.set_attr("_noinline", True)
     inline_all_calls(context, graph)
+
+
+def _read_references_once(context: PassContext, written: set[str] | None) -> None:
+    """An op may take a v1 variable itself. Only a read of it can become a constant."""
+    main, served = context.program.main, context.served_nodes
+    for variable, key in context.facts.variables.keys.items():
+        if variable.op == "VarHandleOp" or written is None or key in written:
+            continue
+        read = Builder(variable).op("Identity", variable.output())
+        for reader, slot in main.uses(variable.output()):
+            if reader in served:
+                main.set_input(reader, slot, read)
+                if reader.op in ("RefSwitch", "RefEnter", "RefIdentity"):
+                    main.change_op(reader, reader.op.removeprefix("Ref"))
+                    reader.set_attr("T", read.dtype)
 
 
 def _ends(program: Program) -> list[Node]:

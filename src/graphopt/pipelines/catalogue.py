@@ -1,0 +1,65 @@
+"""Every pass that can be named: built in, a target's, a plug-in, or registered by hand."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, TypeAlias
+
+from graphopt import passes
+from graphopt.errors import InputError
+from graphopt.rewriting import registry
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.registry import Pass
+
+_ENTRY_POINT_GROUP = "graphopt.passes"
+
+
+PassList: TypeAlias = Iterable[str | PassSpec] | str | PassSpec
+
+
+@dataclass(frozen=True)
+class BoundPass:
+    """A pass with checked options."""
+
+    definition: Pass
+    options: dict[str, Any]
+
+    @property
+    def spec(self) -> PassSpec:
+        return PassSpec(self.definition.name, self.options)
+
+
+def resolve(listed: PassList) -> list[BoundPass]:
+    """Needs no TensorFlow, so a mistyped name is reported at once."""
+    steps = []
+    for given in [listed] if isinstance(listed, str | PassSpec) else listed:
+        spec = PassSpec.parse(given) if isinstance(given, str) else given
+        definition = find_pass(spec.name)
+        steps.append(BoundPass(definition, definition.bind(spec.options)))
+    return steps
+
+
+def catalogue() -> list[Pass]:
+    _import_all()
+    return [definition for _, definition in sorted(registry.REGISTERED.items())]
+
+
+def find_pass(name: str) -> Pass:
+    _import_all()
+    if name not in registry.REGISTERED:
+        close = get_close_matches(name, registry.REGISTERED, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise InputError(f"There is no pass named {name}. {hint}`graphopt passes` lists them all.")
+    return registry.REGISTERED[name]
+
+
+@cache
+def _import_all() -> None:
+    for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
+        importlib.import_module(module.name)
+    for plug_in in entry_points(group=_ENTRY_POINT_GROUP):
+        plug_in.load()

@@ -1,0 +1,51 @@
+"""What a pass declares about its place among the others. Every pipeline follows from that."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Stage: TypeAlias = Literal[
+    "open", "tidy", "port", "merge", "loops", "spell", "fold", "rewrite", "layout", "store",
+    "compile", "respell", "lower", "clean", "finish",
+]  # fmt: skip
+"""In the order in which they run."""
+
+
+@dataclass(frozen=True)
+class Try:
+    """One way to run a pass that is worth timing."""
+
+    gain: float
+    """The share of the time at stake that it typically saves. It only orders the trials."""
+    options: str = ""
+    """Such as `layout=transposed`."""
+    needs: Sequence[str] = ()
+    """Passes that run just before it, and are kept or dropped with it."""
+    usual: bool = False
+    """Whether it wins on most models, so that a search starts with it."""
+    by_site: bool = False
+    """Whether each kind of site is timed on its own, and kept only where it wins."""
+    alone: str = ""
+    """If set, it is tried only on the original, as a yardstick of this name."""
+
+
+@dataclass(frozen=True)
+class Place:
+    stage: Stage
+    tries: Sequence[Try] = ()
+    ops: Set[str] | None = None
+    """The op types whose time is at stake; None for all."""
+    serves: Literal["tensorflow", "any", "export"] = "tensorflow"
+    """Whose kernels gain. `export` is any runtime's, so surely that exports apply it untimed."""
+    after: Sequence[str] = ()
+    """Passes that come first wherever both run, whatever their stage."""
+    again: Stage | None = None
+    """A later stage in which an export runs it once more."""
+    doubt: float = 0.0
+    """What leaving out a usual pass may gain."""
+    foreseen: bool = True
+    """Whether the cost model sees what it gains, so that `cost` tries it for its advice."""
+
+
+UNDECLARED = Place("rewrite", [Try(0.2)], serves="any")
+"""Somebody has registered the pass to have it used, so it is tried early."""
