@@ -17,7 +17,7 @@ from benchmarks.zoo import focalnet, weights
 from graphopt.measure.timing.paired import SpeedUp, Timer, interleave
 from graphopt.measure.verification.gradients import compare_results
 from graphopt.report.benchmark import describe
-from graphopt.runtimes.training import GRADIENT
+from graphopt.targets.tensorflow.training import GRADIENT
 
 MODELS: dict[str, Callable[[], Any]] = {
     "focalnet-tiny": focalnet.build,

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import zoo
 from benchmarks.table import peers
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.measure.worker import Worker
+from graphopt.workers.worker import Worker
 
 _MAX_SLOWDOWN, _MIN_GAIN_SHARE = 2, 0.95
 _PASSES = ["-p", "simplify", "-p", "depthwise", "-p", "fold-affine"]

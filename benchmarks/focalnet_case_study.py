@@ -24,9 +24,9 @@ from benchmarks import zoo
 from graphopt.measure.request import Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.paired import SpeedUp, interleave
-from graphopt.runtimes import Target, load_runner
-from graphopt.runtimes.tf2 import Tf2Runner
-from graphopt.runtimes.training import TrainingRunner
+from graphopt.targets import find_target
+from graphopt.targets.tensorflow.tf2 import Tf2Runner
+from graphopt.targets.tensorflow.training import TrainingRunner
 
 Rows = list[dict[str, Any]]
 
@@ -68,7 +68,7 @@ def rewritten(passes: Sequence[str]) -> ModelSource:
 def calls_of(passes: Sequence[str]) -> tuple[Callable[[dict], Any], Callable[[dict], Any]]:
     """The forward pass and the training step of one loaded model."""
     with subject_of(rewritten(passes), Request()) as subject:
-        runner = TrainingRunner(subject.targets()[0], compiled=WHOLE in passes)
+        runner = TrainingRunner(subject.loaders()[0], compiled=WHOLE in passes)
         signature = subject.signature(None)
     return partial(Tf2Runner.run, runner, signature), partial(runner.run, signature)
 
@@ -145,7 +145,7 @@ def exports() -> Rows:
     feeds, source = images(), zoo.ensure(MODEL)
     with tempfile.TemporaryDirectory() as scratch:
         lite = graphopt.export(source, "tflite", Path(scratch, "model.tflite"), inputs=feeds)
-        interpreter = load_runner(Target(lite.output, "tflite"))
+        interpreter = find_target("tflite", "export").loader(lite.output).load()
         compiled = graphopt.export(source, "aot", Path(scratch, "aot"), inputs=feeds, verify=False)
         subprocess.run(["make", "-s", "-C", compiled.output, f"BUILD={scratch}"], check=True)
         feeds["images"].tofile(Path(scratch, "images.in"))

@@ -3,7 +3,6 @@
 import statistics
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +12,15 @@ import tensorflow as tf
 
 import graphopt
 from benchmarks import zoo
-from graphopt.measure import stopwatch
+from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
-from graphopt.measure.timing.paired import SpeedUp, interleave
+from graphopt.measure.timing.arena import Arena
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.workload import Workload
 from graphopt.measure.verification.compare import TOLERANCE
 from graphopt.report.benchmark import describe
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 _TIDY = "simplify tied-embedding"
 
@@ -98,12 +99,13 @@ def _prepare(case: Case, folder: Path) -> tuple[list[Path], Arrays]:
 
 def _time(case: Case, paths: list[Path], feeds: Arrays, seconds: float) -> bool:
     """Returns whether every variant agrees with the first, and reaches its target."""
-    outputs = []
-    for path in paths:
-        with subject_of(path, Request()) as subject:
-            stopwatch.load(str(path), subject.targets()[0], subject.signature(None))
-        outputs += stopwatch.first_call(str(path), feeds)[1].values()
-    rounds = interleave([partial(stopwatch.time_calls, str(path)) for path in paths], seconds, 4)
+    with Arena(Host()) as arena:
+        arena.workload = Workload([feeds])
+        for path in paths:
+            with subject_of(path, Request()) as subject:
+                arena.admit(subject, Request())
+        outputs = [array for each in arena.entrants for array in each.enter()[0].values()]
+        rounds = arena.race(arena.entrants, seconds)
     is_met = True
     for (passes, target), times, output in zip(case.variants.items(), rounds, outputs, strict=True):
         speed_up = SpeedUp.of(rounds[0], times)

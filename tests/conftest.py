@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ from hypothesis import HealthCheck, settings
 
 import graphopt
 from graphopt.cli.main import main
-from graphopt.rewriting import registry
+from graphopt.rewriting import Try, registry
+from graphopt.rewriting.options import PassSpec
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -61,3 +63,21 @@ def own_passes(monkeypatch):
     """The passes that the test registers go away with it."""
     graphopt.list_passes()
     monkeypatch.setattr(registry, "REGISTERED", dict(registry.REGISTERED))
+
+
+@pytest.fixture
+def offering(own_passes):
+    """Leaves a search only these passes, each behind those it needs. It opens with the first."""
+
+    def offer(*bundles):
+        known = registry.REGISTERED
+        for name, entry in known.items():
+            tries = [way for way in entry.place.tries if way.alone]
+            known[name] = replace(entry, place=replace(entry.place, tries=tries))
+        for index, (*needs, last) in enumerate(map(str.split, bundles)):
+            entry, options = known[PassSpec.parse(last).name], last.partition(":")[2]
+            tries = [*entry.place.tries, Try(1, options, needs, usual=not index)]
+            place = replace(entry.place, tries=tries, ops=None, serves="any")
+            known[entry.name] = replace(entry, place=place)
+
+    return offer

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.calls import CallGraph
-from graphopt.runtimes.training import with_gradients
+from graphopt.targets.tensorflow.training import with_gradients
 from tests.support import served_nodes
 
 COUNT = tf.TensorSpec([], tf.int32)

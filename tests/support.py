@@ -10,7 +10,6 @@ from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import select_signature
 from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
-from graphopt.runtimes import opened
 
 
 def weights(*shape, seed=0):
@@ -55,7 +54,7 @@ def op_counts(model):
 
 def run(model, **feeds):
     """The default signature's outputs, for a Model or a path."""
-    with subject_of(model, Request()) as subject, opened(subject.targets()[0]) as runner:
+    with subject_of(model, Request()) as subject, subject.loaders()[0].opened() as runner:
         return runner.run(subject.signature(None), feeds)
 
 

@@ -12,7 +12,6 @@ from benchmarks import zoo
 from benchmarks.cost_accuracy import catalog, exporting
 from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
-from graphopt.runtimes import opened
 
 GROUPS = {"zoo": zoo.ZOO, "tuned": catalog.TUNED, "held-out": catalog.HELD_OUT}
 _WARM_UP_CALLS = 3
@@ -22,7 +21,7 @@ _SECONDS = 0.8
 
 def latency(model: Path) -> float:
     request = Request.of({"inputs": f"{model}.npz"})
-    with subject_of(model, request) as subject, opened(subject.targets()[0]) as runner:
+    with subject_of(model, request) as subject, subject.loaders()[0].opened() as runner:
         signature, times = subject.signature(None), []
         while len(times) < _WARM_UP_CALLS + _MIN_CALLS or sum(times[_WARM_UP_CALLS:]) < _SECONDS:
             start = time.perf_counter()

@@ -12,8 +12,8 @@ import graphopt
 from benchmarks import zoo
 from benchmarks.table import artifacts, peers
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.measure.worker import Worker
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
+from graphopt.workers.worker import Worker
 
 _MIN_ROUNDS = 3
 _STOCK, _FLOOR = "Stock", "Compute floor"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graphopt.errors import RunError
-from graphopt.measure.worker import Worker
+from graphopt.workers.worker import Worker
 
 _CONVERSION_SECONDS = 900
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.errors import summarise
 from graphopt.measure.timing.paired import interleave
 from graphopt.measure.verification.compare import compare
-from graphopt.runtimes import Arrays
-from graphopt.runtimes.runner import summarise
+from graphopt.targets.runner import Arrays
 from graphopt.tfapi.lazy import tf
 
 Run = Callable[[Arrays], Arrays]

@@ -1,9 +1,8 @@
 """Rewrites TensorFlow graphs, proves that they still compute the same, and times them."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from graphopt.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphopt.api import *  # noqa: F403
@@ -11,7 +10,9 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     # The library loads on first use, so that `graphopt --help` is instant.
-    api = importlib.import_module("graphopt.api")
+    import graphopt.api as api
+    import graphopt.report.notebook  # noqa: F401 (it gives the results their looks)
+
     if name == "__all__" or name in getattr(api, "__all__", ()):
         return getattr(api, name)
     raise AttributeError(f"module 'graphopt' has no attribute {name!r}")

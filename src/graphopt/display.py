@@ -1,19 +1,16 @@
 """Lets a result show itself, in a notebook or through `print`, as its command shows it."""
 
-import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import ClassVar
 
 
 class Displayed:
-    """A mixin. `report/notebook.py` says how each kind of result looks."""
+    """A mixin. `report/notebook.py` lies above the results, and fills in how they look."""
+
+    views: ClassVar[dict[str, Callable[[object], str]]] = {}
 
     def __str__(self) -> str:
-        return str(_notebook().as_text(self))
+        return self.views.get("text", repr)(self)
 
-    def _repr_html_(self) -> str:
-        return str(_notebook().as_html(self))
-
-
-def _notebook() -> Any:
-    # Reports lie above the results that they show, and load only when somebody looks.
-    return importlib.import_module("graphopt.report.notebook")
+    def _repr_html_(self) -> str | None:
+        return self.views["html"](self) if self.views else None

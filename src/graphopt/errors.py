@@ -1,5 +1,14 @@
 """The errors that graphopt raises on purpose. Each message names a cause and a next step."""
 
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+_MAX_MESSAGE = 300
+
 
 class GraphoptError(Exception):
     """Base of every deliberate error."""
@@ -19,3 +28,35 @@ class PassError(GraphoptError):
 
 class CheckError(GraphoptError):
     """A result does not run, or does not compute what its original does."""
+
+
+@contextlib.contextmanager
+def reported(action: str) -> Iterator[None]:
+    """Runtimes raise errors of any type, with pages of text. Keep the line that explains."""
+    try:
+        yield
+    except GraphoptError:
+        raise
+    except Exception as error:
+        raise RunError(f"{action}: {summarise(error)}") from error
+
+
+def summarise(error: BaseException) -> str:
+    text = re.sub(r"\{\{function_node [^}]*\}\}", "", str(getattr(error, "message", "") or error))
+    noise = ("Graph execution error", "Detected at node", "[[", "File ", "<stack", "Node: ")
+    lines = [line.strip() for line in text.splitlines() if not line.startswith(("  ", "\t"))]
+    useful = [line for line in lines if line and not line.startswith(noise)]
+    line = next((u for u in useful if not u.endswith("root error(s) found.")), None)
+    line = line or " ".join(text.split()) or type(error).__name__
+    return line[:_MAX_MESSAGE].rstrip(". ")
+
+
+def first_working(options: Iterable[A], attempt: Callable[[A], B]) -> B:
+    """The result for the first option that runs. If none does, the first one's error."""
+    errors = []
+    for option in options:
+        try:
+            return attempt(option)
+        except RunError as error:
+            errors.append(error)
+    raise errors[0]

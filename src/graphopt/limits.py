@@ -16,6 +16,3 @@ MAX_INLINED_NODES = 1_000_000
 
 MAX_PROTO_BYTES = 2048 * MIB - 1
 """Size of a serialised graph; protobuf cannot go beyond it."""
-
-MAX_EMBEDDED_ONNX_BYTES = 1024 * MIB
-"""Size above which an ONNX model's weights go to a file of their own."""

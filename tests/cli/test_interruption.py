@@ -16,7 +16,7 @@ from tests.support import save_model
 
 CALLS_BACK_WHEN_LOADED = """
 import pathlib
-from graphopt.runtimes import tf2
+from graphopt.targets.tensorflow import tf2
 
 run = tf2.Tf2Runner.run
 def announced(*arguments):

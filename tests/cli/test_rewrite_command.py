@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from graphopt.rewriting import registry
-from graphopt.runtimes import extensions
+from graphopt.workers import extensions
 from tests.support import placeholder, save_graph, save_model, weights
 
 USER_PASS = '''

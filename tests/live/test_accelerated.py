@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.live import search
-from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.arena import Arena
 from graphopt.rewriting import Any, Op, apply_rules, registry, rule
 from tests.support import save_model, weights
 
@@ -180,16 +179,13 @@ def test_a_later_trace_is_checked_too(wrong_pass):
 
 
 @pytest.mark.parametrize(("ratio", "kept"), [(2.0, ["depthwise"]), (0.5, [])])
-def test_the_search_keeps_what_the_clock_prefers(kernel, monkeypatch, ratio, kept):
-    ratios = iter([ratio])
+def test_the_search_keeps_what_the_clock_prefers(kernel, offering, monkeypatch, ratio, kept):
+    def race(arena, entrants, *_, **__):
+        assert min(entrant.time(entrant.signature, [{}], None) for entrant in entrants) > 0
+        return [[ratio] * 6, [1.0] * 6]
 
-    def race(first, second):
-        assert first.time(1) > 0 < second.time(1)
-        found = next(ratios, 1.0)
-        return SpeedUp(found, found, found)
-
-    monkeypatch.setattr(search, "_race", race)
-    monkeypatch.setattr(search, "DECISIONS", search.DECISIONS[:3])
+    monkeypatch.setattr(Arena, "race", race)
+    offering("depthwise")
     fast = graphopt.accelerate(lambda x: tf.tanh(grouped(x, kernel)), (X,), train=True)
     assert [report.name for report in fast.passes] == kept
     np.testing.assert_allclose(fast(X), tf.tanh(grouped(X, kernel)), atol=1e-4)

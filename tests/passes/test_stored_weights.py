@@ -1,11 +1,9 @@
-import contextlib
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.runtimes import Target, session
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from tests.support import (
     decline_reasons,
     op_counts,
@@ -62,7 +60,7 @@ def test_a_session_restores_and_saves_the_new_variables(folded, tmp_path):
     path, expected = folded
     model = graphopt.load(path)
     saver = model.program.meta.saver_def
-    with contextlib.closing(session.load(Target(path, "session", ("serve",)))) as runner:
+    with tensorflow_loader(path, "session", ("serve",)).opened() as runner:
         found = runner.run(model.signatures["serving_default"], {"x": X})
         prefix = tmp_path / "variables" / "variables"
         prefix.with_name("variables_temp").mkdir(parents=True)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from graphopt.runtimes.training import with_gradients
+from graphopt.targets.tensorflow.training import with_gradients
 from tests.loops import repeat
 from tests.support import save_model, weights
 

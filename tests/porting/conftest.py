@@ -2,8 +2,7 @@ import contextlib
 
 import pytest
 
-from graphopt.errors import GraphoptError, RunError
-from graphopt.runtimes.runner import summarise
+from graphopt.errors import GraphoptError, RunError, summarise
 
 
 class InProcess(contextlib.nullcontext):
@@ -27,4 +26,4 @@ class InProcess(contextlib.nullcontext):
 @pytest.fixture
 def in_process(monkeypatch):
     monkeypatch.setattr("graphopt.porting.converting.Worker", InProcess)
-    monkeypatch.setattr("graphopt.measure.converted.Worker", InProcess)
+    monkeypatch.setattr("graphopt.measure.subject.Worker", InProcess)

@@ -12,9 +12,10 @@ from tensorflow.compiler.tf2xla.python import xla
 
 import graphopt
 from graphopt.measure.request import Request
-from graphopt.measure.worker import Worker
-from graphopt.porting import converting
-from graphopt.porting.job import ConversionError, Job
+from graphopt.porting import converting, frozen
+from graphopt.targets import find_target
+from graphopt.targets.job import ConversionError, Job
+from graphopt.workers.worker import Worker
 from tests.support import placeholder, run, save_graph, save_model, weights
 
 RUNTIMES = ["onnx", "tflite"]
@@ -207,7 +208,7 @@ def test_a_bare_graph_with_a_pinned_shape(target, tmp_path, in_process):
 
 
 def test_large_weights_go_to_external_data(block, tmp_path, in_process, monkeypatch):
-    monkeypatch.setattr("graphopt.porting.onnx.assembly.MAX_EMBEDDED_ONNX_BYTES", 1000)
+    monkeypatch.setattr("graphopt.targets.onnx.assembly.MAX_EMBEDDED_ONNX_BYTES", 1000)
     path = exported(block, "onnx", tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["result.onnx", "result.onnx.data"]
     assert graphopt.verify(path, block).ok
@@ -235,8 +236,8 @@ def test_a_model_that_keeps_state_is_refused(tmp_path, in_process):
 
 def test_a_result_that_disagrees_is_not_written(tmp_path, in_process, monkeypatch, cli):
     model, other = (save_model(tmp_path / str(n), lambda x, n=n: x * n, [2]) for n in (2, 3))
-    prepare = converting.prepare
-    monkeypatch.setattr(converting, "prepare", lambda _, *a: prepare(graphopt.load(other), *a))
+    freeze = frozen.frozen_model
+    monkeypatch.setattr(frozen, "frozen_model", lambda _, *a: freeze(graphopt.load(other), *a))
     outcome = cli("export", model, "--to", "onnx", "-o", tmp_path / "out", "--json")
     assert outcome.code == 1
     assert "differs" in json.loads(outcome.out)["error"]
@@ -253,7 +254,13 @@ def test_a_crash_of_the_converter_is_an_error():
 
 def test_a_converter_that_runs_out_of_time_is_stopped(block, tmp_path):
     with pytest.raises(ConversionError, match="did not finish"):
-        converting.convert(graphopt.load(block), "onnx", tmp_path / "o", Request(), timeout=0)
+        converting.convert(
+            graphopt.load(block),
+            find_target("onnx", "export"),
+            tmp_path / "o",
+            Request(),
+            timeout=0,
+        )
 
 
 @pytest.mark.parametrize("head", [b"\x08\x08\x12", b"\x1c\x00\x00\x00TFL3"])
@@ -266,7 +273,5 @@ def test_a_damaged_file_is_bad_input(head, block, tmp_path, cli):
 
 def test_bench_times_converted_files(block, tmp_path, in_process, monkeypatch):
     paths = [graphopt.export(block, t, tmp_path / t, verify=False).output for t in RUNTIMES]
-    monkeypatch.setattr(
-        "graphopt.measure.timing.bench.Worker", lambda: Worker(imports_tensorflow=False)
-    )
+    monkeypatch.setattr("graphopt.measure.hosts.Worker", lambda _: Worker(imports_tensorflow=False))
     assert [t.runtime for t in graphopt.bench(*paths, seconds=0.05).timings] == RUNTIMES

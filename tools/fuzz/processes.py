@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from graphopt.measure.worker import Worker, WorkerDiedError
+from graphopt.workers.worker import Worker, WorkerDiedError
 
 T = TypeVar("T")
 

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.measure.request import Request
-from graphopt.measure.worker import Worker
 from graphopt.porting.converting import convert
+from graphopt.targets import find_target
+from graphopt.workers.worker import Worker
 from tools.fuzz.focus import TENSORFLOW
 from tools.fuzz.models import Case
 
@@ -57,7 +58,9 @@ def _apply(case: Case, specs: list[graphopt.PassSpec], verify: bool, outcome: Re
         if not _converter().is_alive:
             _converter.cache_clear()
         model = graphopt.load(source, outputs=case.fetches)
-        convert(model, case.target, outcome.path, Request(), worker=_converter())
+        convert(
+            model, find_target(case.target, "export"), outcome.path, Request(), worker=_converter()
+        )
 
 
 @cache

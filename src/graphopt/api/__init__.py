@@ -12,15 +12,20 @@ from graphopt.api.sweeping import sweep
 from graphopt.cost import Device, Estimate
 from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
+from graphopt.ir import Signature
 from graphopt.live.accelerated import Accelerated
-from graphopt.measure.timing.bench import Benchmark
+from graphopt.measure.timing.bench import Benchmark, Timing
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.profiling import Profile
 from graphopt.measure.verification.results import Verification, VerificationError
+from graphopt.porting.blockers import Blocker
 from graphopt.porting.inspection import Inspection
 from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
-from graphopt.rewriting.results import PassReport
+from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.results import Caveat, PassReport, Site
 from graphopt.search.advice.results import Advice
+from graphopt.search.outcome import Trial
 from graphopt.search.recipes import Recipe
 from graphopt.search.sweeping import Sweep
 
@@ -28,6 +33,8 @@ __all__ = [
     "Accelerated",
     "Advice",
     "Benchmark",
+    "Blocker",
+    "Caveat",
     "CheckError",
     "Device",
     "Estimate",
@@ -37,13 +44,19 @@ __all__ = [
     "Inspection",
     "Model",
     "OptimizeResult",
+    "Pass",
     "PassError",
     "PassReport",
     "PassSpec",
     "Profile",
     "Recipe",
     "RewriteResult",
+    "Signature",
+    "Site",
+    "SpeedUp",
     "Sweep",
+    "Timing",
+    "Trial",
     "Verification",
     "VerificationError",
     "accelerate",

@@ -5,16 +5,20 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from graphopt.errors import InputError, RunError
+from graphopt.errors import InputError, RunError, summarise
 from graphopt.formats.exporting import first_sentence
-from graphopt.live.accelerated import Accelerated, arguments_of, verified
+from graphopt.live.accelerated import Accelerated, Attempt, arguments_of, verified
 from graphopt.live.keras_models import KerasSource
-from graphopt.live.search import search
+from graphopt.live.rehearsal import why_not_run
 from graphopt.live.sources import FunctionSource, Source
 from graphopt.live.trace import Trace
-from graphopt.live.trial import why_not_run
+from graphopt.measure.hosts import Host
+from graphopt.measure.timing.arena import Arena
 from graphopt.pipelines.catalogue import BoundPass, PassList, resolve
-from graphopt.runtimes.runner import summarise
+from graphopt.search.outcome import Goal
+from graphopt.search.running import LiveEvaluator
+from graphopt.search.schedule import Schedule
+from graphopt.search.search import Search
 from graphopt.tfapi.keras_state import keras_of
 
 
@@ -69,16 +73,22 @@ def accelerate(
                 f"The call cannot be timed, because {obstacle}. Name the passes, such as "
                 "passes=['depthwise']."
             )
-        found = search(trace, arguments, train, budget, tolerance)
+        with Arena(Host()) as arena:
+            schedule = Schedule(budget)
+            evaluator = LiveEvaluator(trace, arguments, train, tolerance, arena)
+            search = Search(evaluator, Goal(trainable_only=True), schedule)
+            found = search.run()
     except RunError as error:
         raise RunError(
             f"The original does not run on example_args. {error}. Give arguments that it accepts."
         ) from error
     evidence = found.verification if verify else None
+    draft = found.winner.draft
     fast = Accelerated(
-        model_or_function, source, found.steps, found.trial.trace, evidence, tolerance
+        model_or_function, source, resolve(draft.passes), draft.model, evidence, tolerance
     )
-    fast.speed_up, fast.attempts = found.speed_up, found.attempts
+    fast.speed_up = found.speed_up
+    fast.attempts = [Attempt([t.change], t.gain, t.reason or t.verdict) for t in search.trials]
     return fast
 
 

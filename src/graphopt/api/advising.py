@@ -6,12 +6,12 @@ from graphopt.errors import InputError
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.verification.randomness import random_source
-from graphopt.pipelines.catalogue import resolve
+from graphopt.rewriting.options import PassSpec
 from graphopt.search.advice.judging import judge
-from graphopt.search.advice.measuring import Comparison
+from graphopt.search.advice.measuring import measure_setups
 from graphopt.search.advice.reasons import reasons
 from graphopt.search.advice.results import Advice
-from graphopt.search.applying import apply_steps
+from graphopt.search.applying import applied_to_copy
 
 
 def advise(
@@ -33,11 +33,11 @@ def advise(
         raise InputError(f"--budget is {budget}. Give a number of seconds.")
     request = Request.of(options, several_shapes=True)
     with subject_of(model, request) as subject:
-        advice = Comparison(subject, request, budget).run(calls)
+        advice = measure_setups(subject, request, budget, calls)
         signature = subject.signature(request.signature)
         judge(advice, is_repeatable=random_source(subject.model.program, signature) is None)
-        (depthwise,) = apply_steps(
-            subject.model.copy(), resolve("depthwise"), Request(signature=request.signature), False
+        _, depthwise = applied_to_copy(
+            Request(signature=request.signature), subject.model, PassSpec("depthwise")
         )
     advice.reasons = list(reasons(advice, depthwise.applied))
     return advice

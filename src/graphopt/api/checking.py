@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from graphopt.errors import InputError
-from graphopt.measure import hosts
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.batches import batch_sizes
 from graphopt.measure.timing.bench import Benchmark, bench_subjects
+from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verdicts import Terms
 from graphopt.measure.verification.verify import verify_subjects
@@ -29,7 +29,7 @@ def verify(
     is computed in half precision. A mismatch is a result, not an error.
     """
     request = Request.of(options)
-    hosts.warm_up()
+    host_pairs.warm_up()
     with subject_of(reference, request) as first, subject_of(candidate, request) as second:
         result = verify_subjects(first, second, request, Terms(tolerance))
     result.caveats = caveats_of(second.model)

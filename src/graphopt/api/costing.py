@@ -14,9 +14,9 @@ from graphopt.formats import atomic
 from graphopt.ir.types import format_shape
 from graphopt.measure.calibration import fit, measure_machine
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, model_of, subject_of
 from graphopt.measure.timing.profiling import Profile, profile_subject
+from graphopt.measure.timing.workload import samplers_of
 from graphopt.progress import Progress, silent
 from graphopt.search import forecast
 
@@ -47,7 +47,7 @@ def estimate(
     signature = select_signature(loaded.program, request.signature)
     if not signature.outputs:
         raise InputError("The graph has no output to estimate. Name one with --outputs.")
-    outline = Sampler(loaded.program, signature, request).outline()
+    outline = samplers_of(loaded.program, signature, request)[0].outline()
     question = forecast.Question(
         loaded, request, outline.inputs, outline.batched, chosen, time_model, trips
     )
@@ -76,7 +76,7 @@ def profile(
         raise InputError(f"The number of calls is {calls}. Give at least 1.")
     request, chosen = Request.of(options), find_device(device)
     with subject_of(model, request) as subject:
-        if subject.runtime is not None:
+        if subject.target is not None:
             raise InputError(f"{subject.label} does not run in TensorFlow. Time it with `bench`.")
         return profile_subject(subject, request, chosen, calls)
 

@@ -13,17 +13,21 @@ from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
+from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
+from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting
 from graphopt.rewriting.results import Caveat
-from graphopt.search.arena import Arena
-from graphopt.search.finishing import Finding, find_fastest
-from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, EVERY_TARGET, TENSORFLOW, Goal, Trial
+from graphopt.search.finishing import Finding
+from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal, Trial
 from graphopt.search.recipes import Recipe
 from graphopt.search.schedule import Schedule
+from graphopt.search.search import Search
+from graphopt.search.stored import StoredEvaluator
+from graphopt.targets import Target, all_targets, find_target
 from graphopt.tfapi.lazy import tf
 
 _FASTEST = "fastest"
@@ -62,7 +66,7 @@ def optimize(
     *,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
-    target: Literal["tensorflow", "onnx", "tflite", "fastest"] = "tensorflow",
+    target: str = "tensorflow",
     budget: float = DEFAULT_BUDGET_SECONDS,
     calls: int | None = None,
     allow: Literal["exact", "approximate"] = "exact",
@@ -78,57 +82,33 @@ def optimize(
     _check(budget, calls, allow, tolerance)
     schedule, request = Schedule(budget), Request.of(options, several_shapes=True)
     outputs = _outputs(output, target, request.train)
-    stem = next(
-        (path.stem for name, path in outputs.items() if path and name != TENSORFLOW), "model"
-    )
-    goal = Goal(
-        budget, calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem
-    )
+    stem = next((path.stem for each, path in outputs.items() if path and each.converts), "model")
+    goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem)
     request.progress("Reading the model")
     # The worker imports TensorFlow while this process reads the model.
-    with contextlib.closing(Arena()) as arena, subject_of(model, request) as original:
+    with Arena(WorkerHost()) as arena, subject_of(model, request) as original:
         sources = [original.model.source, original.model.given_path]
-        if original.runtime is not None:
+        if original.target is not None:
             raise InputError(
                 f"{model} is already converted. Give the SavedModel that it came from."
             )
         for path in filter(None, outputs.values()):
             atomic.check_output(path, sources, force)
-        with find_fastest(original, request, goal, schedule, arena) as finding:
-            result = _result(finding, goal)
-            result.output = outputs[finding.winner.target]
+        with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
+            search = Search(evaluator, goal, schedule, request.progress)
+            evaluator.start(meanwhile=search.prepare)
+            finding = search.run()
+            result, winner = _result(finding, search, evaluator, goal), finding.winner
+            result.output = outputs[winner.target]
             request.progress("Writing the result")
-            if result.output is not None and finding.winner.target == TENSORFLOW:
+            if result.output is not None and not winner.target.converts:
                 result.model.save(result.output, force=force)
             elif result.output is not None:
                 with converting.staged(result.output, sources, force) as draft:
-                    for file in finding.winner.subject.path.parent.iterdir():
-                        shutil.copyfile(file, draft.with_name(file.name))
+                    for file in evaluator.subjects[winner].path.parent.iterdir():
+                        shutil.move(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed
     return result
-
-
-def _outputs(
-    output: str | os.PathLike[str] | None, target: str, train: bool
-) -> dict[str, Path | None]:
-    """Where the result goes, for each runtime that may win."""
-    if target not in (*EVERY_TARGET, _FASTEST):
-        raise InputError(
-            f"There is no target {target}. Choose from: {', '.join(EVERY_TARGET)}, {_FASTEST}."
-        )
-    if target == TENSORFLOW:
-        return {TENSORFLOW: None if output is None else Path(output)}
-    if train:
-        raise InputError("Only TensorFlow trains. Leave out --target or --train.")
-    if output is None:
-        raise InputError(f"The result for the target {target} may be a file. Give an output path.")
-    suffixes = {
-        name: converting.EXPORTERS[name].suffix for name in EVERY_TARGET if name != TENSORFLOW
-    }
-    path = Path(output)
-    stem = path.with_suffix("") if path.suffix in suffixes.values() else path
-    paths = {TENSORFLOW: stem, **{n: Path(f"{stem}{suffix}") for n, suffix in suffixes.items()}}
-    return {name: path for name, path in paths.items() if target in (name, _FASTEST)}
 
 
 def _check(budget: float, calls: int | None, allow: str, tolerance: float | None) -> None:
@@ -142,29 +122,46 @@ def _check(budget: float, calls: int | None, allow: str, tolerance: float | None
         raise InputError("Approximate passes need a limit. Add, for example, --tolerance 0.01.")
 
 
-def _result(finding: Finding, goal: Goal) -> OptimizeResult:
-    search, winner = finding.search, finding.winner
-    shapes = [{k: array.shape for k, array in s.feeds.items()} for s in search.baseline.samples]
+def _outputs(
+    output: str | os.PathLike[str] | None, name: str, train: bool
+) -> dict[Target, Path | None]:
+    """Where the result goes, for each runtime that may win."""
+    every = all_targets("optimize")
+    chosen = every if name == _FASTEST else [find_target(name, "optimize", _FASTEST)]
+    if not any(target.converts for target in chosen):
+        return dict.fromkeys(chosen, None if output is None else Path(output))
+    if train:
+        raise InputError("Only TensorFlow trains. Leave out --target or --train.")
+    if output is None:
+        raise InputError(f"The result for the target {name} may be a file. Give an output path.")
+    path = Path(output)
+    stem = path.with_suffix("") if path.suffix in [target.suffix for target in every] else path
+    return {target: Path(f"{stem}{target.suffix}") for target in chosen}
+
+
+def _result(
+    finding: Finding[Model], search: Search[Model], evaluator: StoredEvaluator, goal: Goal
+) -> OptimizeResult:
+    winner, workload = finding.winner, evaluator.arena.workload
+    shapes, caveats = workload.shapes[: len(workload.timed)], evaluator.caveats(winner)
     measured = {
         "speed_up": round(finding.speed_up.ratio, 3),
         "shapes": shapes,
         "machine": f"{os.cpu_count()} x {platform.machine()}",
         "tensorflow": tf.__version__,
     }
-    passes, model = winner.variant.passes, winner.variant.model
-    caveats = winner.caveats
     return OptimizeResult(
-        model,
-        Recipe(passes, winner.target, goal.tolerance, measured),
+        winner.draft.model,
+        Recipe(winner.draft.passes, winner.target.name, goal.tolerance, measured),
         finding.speed_up,
-        search.stock.entrant.latency_seconds,
-        winner.entrant.latency_seconds,
+        evaluator.entrants[evaluator.stock].latency_seconds,
+        evaluator.entrants[winner].latency_seconds,
         finding.verification,
         search.trials,
         search.untried,
         shapes,
-        any(sample.assumed for sample in search.baseline.samples),
-        search.workload.calls,
+        workload.generated,
+        workload.calls,
         elapsed_seconds=0.0,
         warnings=[caveat.text for caveat in caveats],
         caveats=caveats,

@@ -2,27 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack
 
 from graphopt.analysis.entry_points import select_signature
-from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
 from graphopt.ir import Signature
-from graphopt.measure import hosts
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
+from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
-from graphopt.porting import converting, support
-from graphopt.porting.aot import HEADER
-from graphopt.porting.exporting import export_checked
-from graphopt.porting.frozen import signature_of
+from graphopt.porting import converting
+from graphopt.porting.conversion import Conversion
 from graphopt.porting.inspection import Inspection, inspect_model
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.runtimes import aot, tflite
+from graphopt.targets import find_target
 
 
 @dataclass(frozen=True)
@@ -41,20 +37,19 @@ class ExportResult:
 
 def inspect(
     model: ModelSource,
-    target: Literal["cpu", "no-xla", "onnx", "tflite", "aot"] | None = None,
+    target: str | None = None,
     **options: Unpack[CallOptions],
 ) -> Inspection:
     """Signatures, sizes and op counts, and for a `target`, the ops that stand in its way."""
-    if target is not None:
-        _check_choice(target, support.TARGETS)
+    found = None if target is None else find_target(target, "inspect")
     request = Request.of(options)
     request.progress("Reading the model")
-    return inspect_model(model_of(model, request), target, request)
+    return inspect_model(model_of(model, request), found, request)
 
 
 def export(
     model: ModelSource,
-    to: Literal["onnx", "tflite", "graphdef", "aot"],
+    to: str,
     output: str | os.PathLike[str],
     *,
     force: bool = False,
@@ -67,36 +62,31 @@ def export(
     If the model cannot be converted, CheckError is raised. If the result does not run or agree,
     that is a VerificationError. Either way nothing is written. `shapes` pin the inputs' shapes.
     """
-    _check_choice(to, list(converting.EXPORTERS))
-    request, path = Request.of(options), Path(output)
-    if verify and to == "tflite":
-        tflite.check_installed()
-    if verify and to == "aot":
-        aot.check_tools()
+    target, request, path = find_target(to, "export"), Request.of(options), Path(output)
     if verify:
-        hosts.warm_up()
+        target.check_installed()
+        host_pairs.warm_up()
     request.progress("Reading the model")
     original = model_of(model, request)
-    select_signature(original.program, request.signature)
+    request = replace(
+        request, signature=select_signature(original.program, request.signature).name or None
+    )
     sources = [original.source, original.given_path]
-    atomic.check_output(path, sources, force, [HEADER] if to == "aot" else [])
+    atomic.check_output(path, sources, force, target.own_files)
     verification = None
     with contextlib.ExitStack() as stack:
         draft = stack.enter_context(converting.staged(path, sources, force))
         if not verify:
-            prepared = converting.convert(original, to, draft, request, pinned=to == "aot")
+            prepared = converting.convert(original, target, draft, request)
         else:
             reference = Subject(original.source, str(model), original)
             if isinstance(model, Model):
                 reference = stack.enter_context(stored(model))
-            prepared, verification = export_checked(reference, to, draft, request, tolerance)
-    signature = signature_of(prepared.model.program)
+            conversion = Conversion(original, target, draft, request)
+            verification = conversion.verified(reference, [], tolerance)
+            prepared = conversion.prepared
+    signature = select_signature(prepared.model.program)
     warnings = [*prepared.notes, *(caveat.text for caveat in prepared.caveats)]
     return ExportResult(
         path, to, signature, prepared.passes, verification, warnings, prepared.caveats
     )
-
-
-def _check_choice(target: str, choices: Sequence[str]) -> None:
-    if target not in choices:
-        raise InputError(f"There is no target {target}. Choose from: {', '.join(choices)}.")

@@ -11,19 +11,19 @@ from graphopt.display import Displayed
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
-from graphopt.measure import hosts
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import ModelSource, Subject, model_of, stored
+from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.catalogue import BoundPass, PassList, catalogue, resolve
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.applying import apply_steps
-from graphopt.search.outcome import TENSORFLOW
 from graphopt.search.recipes import Recipe
+from graphopt.targets.tensorflow import TENSORFLOW
 
 
 @dataclass
@@ -61,13 +61,13 @@ def rewrite(
     The result is compared with the original, on its outputs and on each rewritten region. If
     that fails, VerificationError is raised and nothing is written to `output`.
     """
-    target = passes.target if isinstance(passes, Recipe) else TENSORFLOW
+    target = passes.target if isinstance(passes, Recipe) else TENSORFLOW.name
     if isinstance(passes, Recipe):
         tolerance = passes.tolerance if tolerance is None else tolerance
         passes = passes.passes
     steps, request = resolve(passes), Request.of(options)
     if verify:
-        hosts.warm_up()
+        host_pairs.warm_up()
     request.progress("Reading the model")
     original = model_of(model, request)
     _check_request(original, steps, request)
@@ -77,7 +77,7 @@ def rewrite(
     result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
     result.caveats = caveats_of(edited, result.passes)
     result.warnings += [caveat.text for caveat in result.caveats]
-    if target != TENSORFLOW:
+    if target != TENSORFLOW.name:
         result.warnings.append(
             f"The recipe is for {target}. Convert the result with `graphopt export --to {target}`."
         )

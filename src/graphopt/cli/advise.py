@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -29,7 +24,9 @@ if TYPE_CHECKING:
 @common.train_option
 @common.handled
 @common.calling
-def advise(ui: Terminal, call: CallOptions, model: Path, calls: int | None, budget: float) -> None:
+def advise(
+    ui: common.Terminal, call: common.CallOptions, model: Path, calls: int | None, budget: float
+) -> None:
     """Measure whether XLA or mixed precision helps MODEL here.
 
     Repeat --shape for each shape that an input will have.

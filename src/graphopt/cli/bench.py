@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -28,7 +23,11 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def bench(
-    ui: Terminal, call: CallOptions, models: list[Path], seconds: float | None, batch: str | None
+    ui: common.Terminal,
+    call: common.CallOptions,
+    models: list[Path],
+    seconds: float | None,
+    batch: str | None,
 ) -> None:
     """Time MODELS in turns, and compare each with the first."""
     from graphopt.report.benchmark import benchmark_json, benchmark_text

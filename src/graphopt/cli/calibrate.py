@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
 
 
 @click.command()
@@ -25,7 +21,7 @@ if TYPE_CHECKING:
     help="Stop after about this long.",
 )
 @common.handled
-def calibrate(ui: Terminal, name: str | None, output: Path | None, seconds: float) -> None:
+def calibrate(ui: common.Terminal, name: str | None, output: Path | None, seconds: float) -> None:
     """Measure this machine on synthetic ops, so that `cost` predicts its times."""
     from graphopt.api.costing import profile_path
     from graphopt.report import text

@@ -12,8 +12,9 @@ import click
 from graphopt.errors import CheckError, GraphoptError, InputError
 
 if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
+    from graphopt.cli.terminal import Terminal as Terminal
+    from graphopt.measure.request import CallOptions as CallOptions
+    from graphopt.targets.target import Command
 
 Body: TypeAlias = Callable[..., int | None]
 
@@ -21,6 +22,20 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 PATH = click.Path(path_type=Path, readable=False)
+
+
+class TargetName(click.ParamType):
+    """The library checks it, since --import may yet add a target."""
+
+    name = "target"
+
+    def __init__(self, command: Command, *others: str) -> None:
+        self._command, self._others = command, others
+
+    def get_metavar(self, *_: Any, **__: Any) -> str:
+        from graphopt.targets import all_targets
+
+        return f"[{'|'.join([*(t.name for t in all_targets(self._command)), *self._others])}]"
 
 
 def options(*decorators: Callable[[Body], Body]) -> Callable[[Body], Body]:
@@ -54,7 +69,7 @@ def handled(body: Body) -> Body:
         with terminal(as_json, verbose) as ui:
             try:
                 if libraries or modules:
-                    from graphopt.runtimes.extensions import load_extensions
+                    from graphopt.workers.extensions import load_extensions
 
                     load_extensions(libraries, modules)
                 return body(ui, **given) or 0

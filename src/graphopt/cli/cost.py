@@ -13,9 +13,7 @@ from graphopt.cli import common, pages
 from graphopt.errors import InputError
 
 if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
     from graphopt.cost.results import TimeModel
-    from graphopt.measure.request import CallOptions
 
 device_option = click.option(
     "--device",
@@ -56,8 +54,8 @@ listing_options = common.options(
 @common.handled
 @common.calling
 def cost(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
     other: Path | None,
     time_model: TimeModel,

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 import graphopt
 from graphopt.cli import common
 
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
-
-_ENDINGS = {"onnx": ".onnx", "tflite": ".tflite", "graphdef": "-frozen.pb", "aot": "-aot"}
-
 
 @click.command()
 @click.argument("model", type=common.PATH)
-@click.option("--to", required=True, type=click.Choice(list(_ENDINGS)), help="The format to write.")
+@click.option("--to", required=True, type=common.TargetName("export"), help="The format to write.")
 @common.writing
 @click.option("--no-verify", is_flag=True, help="Write the result without running it.")
 @common.tolerance_option
 @common.handled
 @common.calling
 def export(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
-    to: Any,
+    to: str,
     output: Path | None,
     force: bool,
     no_verify: bool,
@@ -38,13 +31,15 @@ def export(
     """Convert MODEL, run the result in its real runtime, compare it, and write it.
 
     Dynamic dimensions stay dynamic unless --shape pins them. Where the target cannot keep them,
-    as with aot, they take the shapes of --inputs.
+    they take the shapes of --inputs.
     """
     from graphopt.report import porting, text
     from graphopt.report.passes import caveats_json, pass_json
     from graphopt.report.verification import verification_json, verification_text
+    from graphopt.targets import find_target
 
-    output = output or _beside(model, _ENDINGS[to])
+    target = find_target(to, "export")
+    output = output or _beside(model, target.default_ending or target.suffix)
     try:
         result = graphopt.export(
             model, to, output, force=force, verify=not no_verify, tolerance=tolerance, **call

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 import graphopt
 from graphopt.cli import common
 
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
-
 
 @click.command()
 @click.argument("model", type=common.PATH)
 @click.option(
     "--target",
-    type=click.Choice(["cpu", "no-xla", "onnx", "tflite", "aot"]),
+    type=common.TargetName("inspect"),
     help="Name the ops that stand in its way, and the pass that removes each.",
 )
 @click.option("--explain", is_flag=True, help="List every place of each blocking op.")
 @common.handled
 @common.calling
-def inspect(ui: Terminal, call: CallOptions, model: Path, target: Any, explain: bool) -> None:
+def inspect(
+    ui: common.Terminal, call: common.CallOptions, model: Path, target: str | None, explain: bool
+) -> None:
     """Show MODEL's signatures, sizes and ops, without running it."""
     from graphopt.report.porting import inspection_json, inspection_text
 

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import graphopt
 from graphopt.cli import common
 from graphopt.errors import InputError
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -27,7 +23,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--target",
-    type=click.Choice(["tensorflow", "onnx", "tflite", "fastest"]),
+    type=common.TargetName("optimize", "fastest"),
     default="tensorflow",
     show_default=True,
     help="The runtime to tune for. `fastest` picks one too.",
@@ -53,8 +49,8 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def optimize(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
     output: Path | None,
     force: bool,

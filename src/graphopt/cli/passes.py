@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
 import graphopt
 from graphopt.cli import common
 
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-
 
 @click.command()
 @common.handled
-def passes(ui: Terminal) -> None:
+def passes(ui: common.Terminal) -> None:
     """List the passes, with their options and contracts."""
     from graphopt.report.passes import catalogue_json, catalogue_text
 

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common, pages
 from graphopt.cli.cost import device_option, listing_options
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -28,8 +23,8 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def profile(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
     calls: int,
     device: str | None,

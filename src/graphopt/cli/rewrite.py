@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common, pages
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -41,8 +36,8 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def rewrite(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
     passes: list[str],
     recipe: Path | None,
@@ -118,7 +113,7 @@ def _write_page(
     reports: list[graphopt.PassReport],
     verification: graphopt.Verification | None,
     warnings: list[str],
-    call: CallOptions,
+    call: common.CallOptions,
 ) -> None:
     """`models` has the original, and the result if it was written."""
     from graphopt.report.html import rewrite_page

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -46,8 +41,8 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def sweep(
-    ui: Terminal,
-    call: CallOptions,
+    ui: common.Terminal,
+    call: common.CallOptions,
     model: Path,
     passes: list[str],
     values: list[str],

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import graphopt
 from graphopt.cli import common
-
-if TYPE_CHECKING:
-    from graphopt.cli.terminal import Terminal
-    from graphopt.measure.request import CallOptions
 
 
 @click.command()
@@ -23,7 +18,11 @@ if TYPE_CHECKING:
 @common.handled
 @common.calling
 def verify(
-    ui: Terminal, call: CallOptions, reference: Path, candidate: Path, tolerance: float | None
+    ui: common.Terminal,
+    call: common.CallOptions,
+    reference: Path,
+    candidate: Path,
+    tolerance: float | None,
 ) -> int:
     """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients."""
     from graphopt.report.passes import caveats_json

@@ -1,15 +1,15 @@
 """The callable that `accelerate` returns."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.live.keras_models import Loops
-from graphopt.live.search import Attempt
+from graphopt.live.rehearsal import Rehearsal, check_regions, check_rehearsal, why_not_run
 from graphopt.live.sources import Call, Source
 from graphopt.live.trace import Trace
-from graphopt.live.trial import Trial, check_regions, check_trial, why_not_run
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification, VerificationError
@@ -17,6 +17,15 @@ from graphopt.pipelines.catalogue import BoundPass
 from graphopt.rewriting.results import PassReport
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import tf
+
+
+@dataclass(frozen=True)
+class Attempt:
+    passes: list[str]
+    """The change that was tried."""
+    speed_up: SpeedUp | None
+    """Over the best before it. None when it was not timed."""
+    outcome: str
 
 
 class Accelerated(Displayed):
@@ -108,9 +117,9 @@ def verified(
         verification = check_regions(after, tolerance)
         verification.warnings.append(f"The whole call was not compared, because {obstacle}.")
     else:
-        reference = Trial(before, arguments, train)
-        candidate = Trial(after, arguments, train) if after.is_rewritten else reference
-        verification = check_trial(reference, candidate, tolerance)
+        reference = Rehearsal(before, arguments, train)
+        candidate = Rehearsal(after, arguments, train) if after.is_rewritten else reference
+        verification = check_rehearsal(reference, candidate, tolerance)
     if not verification.ok:
         raise VerificationError(verification, after.reports)
     return verification

@@ -6,7 +6,7 @@ A TF1 signature names the parts of a sparse `s`. A TF2 signature flattens any co
 
 import numpy as np
 
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 
 def align_sparse(arrays: Arrays) -> None:

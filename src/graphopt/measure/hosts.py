@@ -1,36 +1,27 @@
-"""Runs models in two worker processes, one with oneDNN on and one with it off.
+"""Where a model is loaded and called: in this process, or in a worker."""
 
-TensorFlow reads that setting once, and a bad graph can abort the process that runs it.
-"""
-
-import atexit
 import contextlib
 import itertools
 import os
-import threading
+import re
+import resource
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from graphopt.ir import Signature
-from graphopt.limits import MIB
-from graphopt.measure.stopwatch import peak_memory_bytes
-from graphopt.measure.worker import Worker, WorkerDiedError
-from graphopt.runtimes import Arrays, Runner, Target, extensions, load_runner
-from graphopt.runtimes import opened as opened_here
-from graphopt.tfapi import onednn
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.tfapi import profiler
+from graphopt.workers.worker import Worker, WorkerDiedError
 
-A = TypeVar("A")
-B = TypeVar("B")
+T = TypeVar("T")
 
-# Importing TensorFlow takes seconds, so the workers wait this long for another check.
-_IDLE_SECONDS = 60
-# TensorFlow never frees all of an unloaded model.
-_REUSED_UP_TO_BYTES = 2048 * MIB
 # A later call counts as hung after this many seconds, and that many times the first call.
 _PATIENCE = 30
 _keys = itertools.count()
@@ -42,179 +33,152 @@ class Host:
     onednn: bool | None = None
     """None when the setting is not graphopt's choice."""
 
-    def opened(self, target: Target) -> contextlib.AbstractContextManager[Runner]:
-        return opened_here(target)
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+        return function(*arguments)
+
+    def opened(self, loader: Loader) -> contextlib.AbstractContextManager[Runner]:
+        loaded = Loaded(self, loader)
+        loaded.load()
+        return contextlib.closing(loaded)
+
+    @property
+    def process(self) -> object:
+        """What holds the loaded models. None while it cannot answer."""
+        return self
+
+    def renew_beyond(self, peak_bytes: float) -> None:
+        """TensorFlow never frees all of an unloaded model, so a worker is replaced in time."""
+
+    def close(self) -> None:
+        pass
 
 
 class WorkerHost(Host):
     """A worker, and another one when that dies."""
 
-    def __init__(self, with_onednn: bool) -> None:
-        self.onednn = with_onednn
-        self._is_closed = False
+    def __init__(self, onednn: bool | None = None) -> None:
+        self.onednn = onednn
+        self._is_closed = self._is_used = False
         self._worker = self._started()
-        self._is_used = False
 
-    @property
-    def worker(self) -> Worker:
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         if not self._worker.is_alive and not self._is_closed:
             self._worker.close()
             self._worker = self._started()
         self._is_used = True
-        return self._worker
+        return self._worker.call(function, *arguments, timeout=timeout)
 
-    def opened(self, target: Target) -> contextlib.AbstractContextManager[Runner]:
-        return contextlib.closing(_Remote(self, target))
+    @property
+    def process(self) -> object:
+        return self._worker if self._worker.is_idle else None
 
-    def is_reusable(self) -> bool:
+    def is_reusable(self, peak_bytes: float) -> bool:
         if self._is_closed or not self._is_used:
             return not self._is_closed
-        return self._worker.is_idle and self._worker.call(peak_memory_bytes) < _REUSED_UP_TO_BYTES
+        return self._worker.is_idle and self.call(peak_memory_bytes) < peak_bytes
+
+    def renew_beyond(self, peak_bytes: float) -> None:
+        if not self.is_reusable(peak_bytes):
+            self._worker.close()
 
     def close(self) -> None:
         self._is_closed = True
         self._worker.close()
 
     def _started(self) -> Worker:
-        setting = "1" if self.onednn else "0"
-        return Worker({"TF_ENABLE_ONEDNN_OPTS": setting, "TF_FORCE_GPU_ALLOW_GROWTH": "true"})
+        setting = {"TF_ENABLE_ONEDNN_OPTS": "1" if self.onednn else "0"}
+        return Worker(
+            {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} | setting if self.onednn is not None else {}
+        )
 
 
-class Hosts:
-    def __init__(self) -> None:
-        self.surroundings = _surroundings()
-        self._off, self._on = WorkerHost(False), WorkerHost(True)
+class Ran(NamedTuple):
+    seconds: float
+    outputs: Arrays
+    compilations: int = 0
+
+
+class Loaded:
+    """A Runner in a host. After a crash, the next call loads the model afresh."""
+
+    def __init__(self, host: Host, loader: Loader) -> None:
+        self.host, self.loader = host, replace(loader, path=loader.path.absolute())
+        self.load_seconds = 0.0
+        self._key = next(_keys)
+        self._process: object = None
+        self._first_seconds: dict[str, float] = {}
 
     @property
-    def pair(self) -> tuple[WorkerHost, WorkerHost]:
-        """The one with this process's own setting comes first."""
-        return (self._on, self._off) if onednn.is_enabled() else (self._off, self._on)
+    def is_loaded(self) -> bool:
+        return self._process is not None and self._process is self.host.process
 
-    def lack(self, ops: Iterable[str]) -> list[str]:
-        """The ops that this process has registered by itself, and a worker has not."""
-        return self._off.worker.call(_unregistered, [op for op in ops if registered_op(op)])
-
-    def both(self, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
-        """Each of the two should use another host."""
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(second)
-            try:
-                return first(), other.result()
-            except (KeyboardInterrupt, SystemExit):
-                self.close()  # The thread waits for its worker, which may never answer.
-                raise
-
-    def is_reusable(self) -> bool:
-        return self._off.is_reusable() and self._on.is_reusable()
-
-    def close(self) -> None:
-        self._off.close()
-        self._on.close()
-
-
-_idle: dict[Hosts, threading.Timer] = {}
-_idle_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
-
-
-@contextlib.contextmanager
-def borrowed() -> Iterator[Hosts]:
-    with _idle_lock:
-        hosts = next((each for each in _idle if each.surroundings == _surroundings()), None)
-        if hosts is not None:
-            _idle.pop(hosts).cancel()
-    hosts = hosts or Hosts()
-    try:
-        yield hosts
-    except (KeyboardInterrupt, SystemExit):
-        hosts.close()
-        raise
-    finally:
-        _give_back(hosts)
-
-
-def warm_up() -> None:
-    """Lets the workers import TensorFlow while this process does the same."""
-    with borrowed():
-        pass
-
-
-def _give_back(hosts: Hosts) -> None:
-    if not hosts.is_reusable():
-        hosts.close()
-        return
-    with _idle_lock:
-        _idle[hosts] = timer = threading.Timer(_IDLE_SECONDS, _dismiss, [hosts])
-        timer.daemon = True
-        timer.start()
-
-
-def _dismiss(hosts: Hosts) -> None:
-    with _idle_lock:
-        if _idle.pop(hosts, None) is not None:
-            hosts.close()
-
-
-@atexit.register
-def _dismiss_all() -> None:
-    for hosts in list(_idle):
-        _dismiss(hosts)
-
-
-def _surroundings() -> object:
-    """What a worker takes over when it starts."""
-    settings = {k: v for k, v in os.environ.items() if k.startswith(("TF_", "XLA_", "CUDA_"))}
-    loaded = [*extensions.LOADED_LIBRARIES, *extensions.LOADED_MODULES]
-    return settings, loaded
-
-
-class _Remote:
-    """A Runner in a worker. After a crash, the next call loads the model afresh."""
-
-    def __init__(self, host: WorkerHost, target: Target) -> None:
-        self._host, self._key = host, next(_keys)
-        self._target = Target(target.path.absolute(), target.runtime, target.tags)
-        self._worker: Worker | None = None
-        self._first_seconds: dict[str, float] = {}
-        self._loaded()
+    def load(self, timeout: float | None = None) -> None:
+        if not self.is_loaded:
+            arguments = self._key, self.loader, os.getcwd()
+            self.load_seconds = self.host.call(_load, *arguments, timeout=timeout)
+            self._process = self.host.process
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        worker, first = self._loaded(), self._first_seconds.get(signature.name)
-        timeout = None if first is None else _PATIENCE * (1 + first)
-        start = time.monotonic()
-        outputs = worker.call(_run, self._key, signature, dict(feeds), timeout=timeout)
-        self._first_seconds.setdefault(signature.name, time.monotonic() - start)
-        return outputs
+        self.load()
+        first = self._first_seconds.get(signature.name)
+        ran = self.ran(signature, dict(feeds), None if first is None else _PATIENCE * (1 + first))
+        self._first_seconds.setdefault(signature.name, ran.seconds)
+        return ran.outputs
+
+    def ran(
+        self, signature: Signature, feeds: Arrays, timeout: float | None, profiled: bool = False
+    ) -> Ran:
+        """Only a `profiled` call counts the programs that XLA compiles."""
+        self.load(timeout)
+        return self.host.call(_run, self._key, signature, feeds, profiled, timeout=timeout)
+
+    def time(self, signature: Signature, calls: Sequence[Arrays], timeout: float | None) -> float:
+        """Their mean seconds."""
+        self.load(timeout)
+        return self.host.call(_time, self._key, signature, calls, timeout=timeout)
 
     def close(self) -> None:
-        if self._worker is not None and self._worker.is_idle:
+        if self.is_loaded:
+            self._process = None
             with contextlib.suppress(WorkerDiedError):
-                self._worker.call(_close, self._key)
-
-    def _loaded(self) -> Worker:
-        if self._worker is None or not self._worker.is_alive:
-            worker = self._host.worker
-            worker.call(_load, self._key, self._target, os.getcwd())
-            self._worker = worker
-        return self._worker
+                self.host.call(_close, self._key)
 
 
+def peak_memory_bytes() -> int:
+    # Linux's getrusage starts from the parent's peak, so the process's own record comes first.
+    status = Path("/proc/self/status")
+    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return int(peak[1]) * 1024
+    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return usage if sys.platform == "darwin" else usage * 1024
+
+
+# The rest runs in the host.
 _runners: dict[int, Runner] = {}
 
 
-def _load(key: int, target: Target, folder: str) -> None:
+def _load(key: int, loader: Loader, folder: str) -> float:
     os.chdir(folder)  # A graph may name a vocabulary by a relative path.
-    _runners[key] = load_runner(target)
+    start = time.perf_counter()
+    _runners[key] = loader.load()
+    return time.perf_counter() - start
 
 
-def _run(key: int, signature: Signature, feeds: Arrays) -> Arrays:
-    return _runners[key].run(signature, feeds)
+def _run(key: int, signature: Signature, feeds: Arrays, profiled: bool) -> Ran:
+    if profiled:
+        ran, count = profiler.count_compilations(partial(_run, key, signature, feeds, False))
+        return ran._replace(compilations=count)
+    start = time.perf_counter()
+    outputs = _runners[key].run(signature, feeds)
+    return Ran(time.perf_counter() - start, outputs)
+
+
+def _time(key: int, signature: Signature, calls: Sequence[Arrays]) -> float:
+    runner, start = _runners[key], time.perf_counter()
+    for feeds in calls:
+        runner.run(signature, feeds)
+    return (time.perf_counter() - start) / len(calls)
 
 
 def _close(key: int) -> None:
     _runners.pop(key).close()
-
-
-def _unregistered(ops: list[str]) -> list[str]:
-    return [op for op in ops if registered_op(op) is None]

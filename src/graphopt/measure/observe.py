@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from graphopt.analysis import calls
 from graphopt.analysis.entry_points import select_signature, v1_nesting
 from graphopt.analysis.facts import Facts
-from graphopt.errors import RunError
+from graphopt.errors import RunError, reported
 from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import topological_order
@@ -19,9 +19,9 @@ from graphopt.measure.subject import stored
 from graphopt.measure.verification.compare import Difference, compare
 from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen
 from graphopt.rewriting.inlining import inline_nested
-from graphopt.runtimes import Arrays, Target, plain_session
-from graphopt.runtimes.runner import reported
-from graphopt.runtimes.session import SessionRunner
+from graphopt.targets.runner import Arrays, Loader
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
+from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import tf
 
 _BYTES_PER_RUN = 512 << 20
@@ -51,9 +51,9 @@ class Flattened:
         return main[name].inputs[probe.slot] if name in main else None
 
     @contextlib.contextmanager
-    def stored(self, model: Model) -> Iterator[Target]:
+    def stored(self, model: Model) -> Iterator[Loader]:
         with stored(dataclasses.replace(model, programs=[self.program], selected=0)) as subject:
-            yield Target(subject.path, "plain_session", self.program.tags)
+            yield tensorflow_loader(subject.path, "plain_session", self.program.tags)
 
     def fetching(self, tensors: Sequence[str]) -> Signature:
         outputs = {name: TensorRef(name, "", None) for name in tensors}
@@ -82,8 +82,8 @@ def observer(model: Model, request: Request) -> Observer | None:
         ]
         if tensors := list(filter(None, names)):
             with (
-                flat.stored(model) as target,
-                contextlib.closing(plain_session.load(target)) as runner,
+                flat.stored(model) as loader,
+                contextlib.closing(SessionRunner(optimised=False).load(loader)) as runner,
             ):
                 gradients = _gradients(runner, flat, tensors, feeds)
                 fetches = flat.fetching([*tensors, *gradients.values()])
@@ -164,10 +164,10 @@ def first_difference(
     first, second = (Flattened(m.program, s) for m, s in zip(models, signatures, strict=True))
     try:
         with (
-            first.stored(models[0]) as first_target,
-            second.stored(models[1]) as second_target,
-            host.opened(first_target) as reference,
-            host.opened(second_target) as candidate,
+            first.stored(models[0]) as first_loader,
+            second.stored(models[1]) as second_loader,
+            host.opened(first_loader) as reference,
+            host.opened(second_loader) as candidate,
         ):
             for tensors in _batches(first, second):
                 expected = reference.run(first.fetching(tensors), feeds)

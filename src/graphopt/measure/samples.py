@@ -17,7 +17,7 @@ from graphopt.limits import MAX_CONSTANT_BYTES, MIB
 from graphopt.measure.composite import align_ragged, align_sparse
 from graphopt.measure.encoded import encoder_for
 from graphopt.measure.request import Request
-from graphopt.runtimes import Arrays, Runner
+from graphopt.targets.runner import Arrays, Runner
 
 _T = TypeVar("_T")
 _WORDS = [b"the quick brown fox", b"hello", b"a", b"graphs run fast", b"1"]
@@ -67,8 +67,11 @@ class Sampler:
         self._signature = signature
         self._given = checked_feeds(signature, request.inputs or {})
         self._shapes = {name: self._declared(ref) for name, ref in signature.inputs.items()}
-        for name, shape in request.shapes.items():
-            key = find_input(signature, name)
+        asked = {find_input(signature, name): shape for name, shape in request.shapes.items()}
+        # An input that is declared like a given one follows it, as a mask follows its tokens.
+        leaders = {self._shapes[key]: shape for key, shape in asked.items() if self._shapes[key]}
+        alike = {key: leaders[shape] for key, shape in self._shapes.items() if shape in leaders}
+        for key, shape in (alike | asked).items():
             check_shape(key, self._shapes[key], shape)
             self._shapes[key] = merged_shape(shape, self._shapes[key])
         if request.inputs is not None and (missing := self._shapes.keys() - self._given.keys()):
@@ -113,6 +116,11 @@ class Sampler:
         """Other feeds of the kind of a generated sample."""
         return self._arrays(shapes, sample.guess, seed)
 
+    def alike(self, sample: Sample) -> Arrays:
+        """This sampler's shapes, with the guesses that made another's sample work."""
+        shapes = {name: _filled(self._shapes[name], 1, sample.guess) for name in self._generated}
+        return {**self._given, **self._arrays(shapes, sample.guess, 0)}
+
     def is_free(self, name: str, axis: int) -> bool:
         """Whether the model leaves the size open, whatever the request says."""
         ref = self._signature.inputs[name]
@@ -120,14 +128,18 @@ class Sampler:
         return shape is None or axis >= len(shape) or shape[axis] is None
 
     def first_accepted(
-        self, runner: Runner, batch: int = 1, seed: int = 0
+        self,
+        runner: Runner,
+        batch: int = 1,
+        seed: int = 0,
+        altered: Callable[[Arrays], Arrays] = dict,
     ) -> tuple[Sample, Arrays]:
         """A sample that the model runs on, with finite outputs if there is one."""
         errors: list[RunError] = []
         accepted = []
         for sample in self.candidates(batch, seed):
             try:
-                outputs = runner.run(self._signature, sample.feeds)
+                outputs = runner.run(self._signature, altered(sample.feeds))
             except RunError as error:
                 errors.append(error)
                 continue

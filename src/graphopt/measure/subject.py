@@ -1,6 +1,7 @@
 """A model as something to run: stored on disk, with its graph at hand."""
 
 import contextlib
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,16 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from graphopt.analysis.entry_points import select_signature
-from graphopt.errors import InputError
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
+from graphopt.errors import InputError, RunError
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model, write_model
 from graphopt.formats.reader import read_model, reselected
-from graphopt.ir import Program, Signature
-from graphopt.measure.converted import outline
+from graphopt.ir import Program, Signature, Weights, types
 from graphopt.measure.request import Request
-from graphopt.runtimes import Target
-from graphopt.runtimes.converted import converted_runtime
+from graphopt.targets import Target, all_targets
+from graphopt.targets.runner import Loader
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
+from graphopt.tfapi.lazy import meta_graph_pb2
+from graphopt.workers.worker import Worker
 
 ModelSource: TypeAlias = Model | str | os.PathLike[str]
 
@@ -29,16 +32,16 @@ class Subject:
     model: Model
     train: bool = False
     """Whether running it means a training step."""
-    runtime: str | None = None
+    target: Target | None = None
     """Set for a converted file, whose `model` only outlines its inputs and outputs."""
 
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
 
-    def targets(self, program: Program | None = None) -> list[Target]:
+    def loaders(self, program: Program | None = None) -> list[Loader]:
         """Each runtime that users may load it in, the usual one first."""
-        if self.runtime is not None and not self.train:
-            return [Target(self.path, self.runtime)]
+        if self.target is not None and not self.train:
+            return [self.target.loader(self.path)]
         program = program or self.model.program
         runtimes = ["session"]
         if self.model.format is Format.SAVED_MODEL and program.signatures:
@@ -49,7 +52,7 @@ class Subject:
                 "or a Keras model; give one, or leave out --train."
             )
         runtimes = ["training"] if self.train else runtimes
-        return [Target(self.path, runtime, program.tags) for runtime in runtimes]
+        return [tensorflow_loader(self.path, runtime, program.tags) for runtime in runtimes]
 
 
 def model_of(source: ModelSource, request: Request) -> Model:
@@ -65,9 +68,9 @@ def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     if isinstance(source, Model):
         with stored(model_of(source, request), request.train) as subject:
             yield subject
-    elif runtime := converted_runtime(Path(source)):
-        model = outline(Target(Path(source), runtime), request.signature)
-        yield Subject(model.source, os.fspath(source), model, request.train, runtime)
+    elif target := _target_of(Path(source)):
+        subject = converted_subject(target, Path(source), request.signature or DEFAULT_SIGNATURE)
+        yield dataclasses.replace(subject, label=os.fspath(source), train=request.train)
     else:
         model = model_of(source, request)
         yield Subject(model.source, os.fspath(source), model, request.train)
@@ -85,3 +88,38 @@ def stored(model: Model, train: bool = False) -> Iterator[Subject]:
                 "space, or set TMPDIR."
             ) from error
         yield Subject(path, str(model.source), model, train)
+
+
+def converted_subject(
+    target: Target, path: Path, name: str, known: Signature | None = None
+) -> Subject:
+    """`known` serves where the file does not tell its inputs and outputs."""
+    try:
+        with Worker(imports_tensorflow=False) as worker:
+            signature = worker.call(target.describe, target.loader(path), name) or known
+    except RunError as error:
+        raise RunError(f"Cannot use {path.name}. {error}. Export it again.") from error
+    assert signature is not None
+    return Subject(path.resolve(), path.name, outline(signature, name, path), target=target)
+
+
+def outline(signature: Signature, name: str, path: Path) -> Model:
+    """A stand-in for a converted file, which has its inputs and outputs and nothing else."""
+    program = Program(meta_graph_pb2.MetaGraphDef(), Weights())
+    proto = program.meta.signature_def[name or DEFAULT_SIGNATURE]
+    for infos, refs in ((proto.inputs, signature.inputs), (proto.outputs, signature.outputs)):
+        for key, ref in refs.items():
+            attrs = {"dtype": ref.dtype, "shape": ref.shape}
+            infos[key].name = program.main.add("Placeholder", "tensor", attrs=attrs).output().name
+            infos[key].dtype = types.dtype_enum(ref.dtype)
+            infos[key].tensor_shape.CopyFrom(types.shape_to_proto(ref.shape))
+    return Model(Format.GRAPH_DEF, False, path.resolve(), path.resolve(), [program])
+
+
+def _target_of(path: Path) -> Target | None:
+    try:
+        with path.open("rb") as file:
+            head = file.read(16)
+    except OSError:
+        return None
+    return next((target for target in all_targets() if target.recognises(head)), None)

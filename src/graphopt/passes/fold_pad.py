@@ -62,7 +62,7 @@ def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
 def _require_explicit_kernel(rw: Rewriter, node: Node, layout: ConvLayout) -> None:
     rw.require(node.op != DEPTHWISE, "oneDNN cannot run a depthwise layer with EXPLICIT padding")
     if node.op == "Conv2D":
-        is_plain = layout.dilations == (1, 1) and group_count(rw.context, node) in (1, None)
+        is_plain = layout.dilations == (1, 1) and group_count(rw.context.facts, node) in (1, None)
         rw.require(is_plain, "with EXPLICIT padding, groups and dilation have no gradient kernel")
 
 

@@ -1,5 +1,6 @@
 """A grouped convolution as one ordinary convolution for each group."""
 
+from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Value
 from graphopt.rewriting import (
     Any,
@@ -26,7 +27,7 @@ def split_groups(context: PassContext) -> None:
 
 @rule(Op(CONVOLUTIONS, Any("x"), Any("kernel"), name="conv"))
 def split_grouped_convolution(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> Value | None:
-    groups = group_count(rw.context, conv)
+    groups = group_count(rw.context.facts, conv)
     if groups is None:
         rw.decline("the number of channels is not known")
     if groups == 1:
@@ -42,8 +43,8 @@ def channel_axis(conv: Node) -> int:
     return str(conv.attr("data_format")).index("C")
 
 
-def group_count(context: PassContext, conv: Node) -> int | None:
-    x, kernel = (context.facts.of(value).shape for value in conv.inputs)
+def group_count(facts: Facts, conv: Node) -> int | None:
+    x, kernel = (facts.of(value).shape for value in conv.inputs)
     if not x or not kernel or len(x) != len(kernel) or len(x) < 4:
         return None
     channels, per_group = x[channel_axis(conv)], kernel[-2]
@@ -51,4 +52,4 @@ def group_count(context: PassContext, conv: Node) -> int | None:
 
 
 def _needs_caller(context: PassContext, function: Graph) -> bool:
-    return any(group_count(context, conv) is None for conv in function.find(*CONVOLUTIONS))
+    return any(group_count(context.facts, conv) is None for conv in function.find(*CONVOLUTIONS))

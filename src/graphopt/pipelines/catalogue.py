@@ -9,11 +9,12 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeAlias
 
-from graphopt import passes
+import graphopt.passes
 from graphopt.errors import InputError
 from graphopt.rewriting import registry
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import Pass
+from graphopt.targets import all_targets
 
 _ENTRY_POINT_GROUP = "graphopt.passes"
 
@@ -59,7 +60,8 @@ def find_pass(name: str) -> Pass:
 
 @cache
 def _import_all() -> None:
-    for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
+    for module in pkgutil.walk_packages(graphopt.passes.__path__, "graphopt.passes."):
         importlib.import_module(module.name)
+    all_targets()
     for plug_in in entry_points(group=_ENTRY_POINT_GROUP):
         plug_in.load()

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphopt.analysis import calls
+from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.pipelines.catalogue import find_pass
-from graphopt.porting.support import Support
-from graphopt.rewriting import PassContext
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
+from graphopt.targets import Target
+from graphopt.targets import obstacles as common
+from graphopt.targets.target import Obstacle
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Blocker:
         return f"{self.op} ({self.layer or self.node}): {self.reason}"
 
 
-def find_blockers(program: Program, signature: Signature, target: str) -> list[Blocker]:
+def find_blockers(program: Program, signature: Signature, target: Target) -> list[Blocker]:
     """A remedy is named only if it did remove the op from a copy."""
     found = list(obstacles(program, signature, target))
     remedies = {b.remedy for b in found if b.remedy and not find_pass(b.remedy).changes_signature}
@@ -52,20 +54,43 @@ def find_blockers(program: Program, signature: Signature, target: str) -> list[B
     ]
 
 
-def obstacles(program: Program, signature: Signature, target: str) -> Iterator[Blocker]:
+def obstacles(program: Program, signature: Signature, target: Target) -> Iterator[Blocker]:
     """In the order of the graph, once for each place that calls the node's function."""
-    context = PassContext(program)
-    support, call_graph = Support(context, target), context.facts.calls
+    facts, lowered = Facts(program), _lowered(program, target)
+    call_graph = facts.calls
+
+    def objections(node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
+        yield from (common.unregistered(program, node), common.cudnn(node))
+        yield common.changes_state(node) if target.converts else None
+        yield from target.obstacles(facts, node, is_compiled)
+        if (node.graph.name, node.name) in lowered:
+            yield lowered[node.graph.name, node.name]
+        elif not common.is_dissolved(program, node):
+            yield target.lacks(facts, node)
+
     live = call_graph.signature_nodes(signature)
     pending = [(node, "", False) for node in reversed(list(program.main)) if node in live]
     entered: set[Node] = set()
     while pending:
         node, outer_layer, is_compiled = pending.pop()
         layer = node.name.rpartition("/")[0] or outer_layer
-        if (found := support.obstacle(node, is_compiled)) is not None:
+        if found := next(filter(None, objections(node, is_compiled)), None):
             yield Blocker(node.op, found.reason, node.name, node.graph.name, layer, found.remedy)
         if node not in entered:
             entered.add(node)
             is_compiled = is_compiled or calls.must_compile(program, node)
             inner = [n for function in call_graph.referenced(node) for n in function]
             pending += [(n, layer, is_compiled) for n in reversed(inner)]
+
+
+def _lowered(program: Program, target: Target) -> dict[tuple[str, str], Obstacle | None]:
+    """An op that the target's own pass spells out needs nothing of the converter."""
+    if target.lowering is None:
+        return {}
+    report = run_pass(
+        program.copy(), find_pass(target.lowering), {}, Settings(records_regions=False)
+    )
+    return {(site.function, site.node): None for site in report.applied_sites} | {
+        (site.function, site.node): Obstacle(f"it has no faithful conversion: {site.detail}")
+        for site in report.declined_sites
+    }

@@ -1,8 +1,8 @@
-"""Writes a model in another runtime's format. Checking the result is the caller's part."""
+"""Writes a model in a target's format. Checking the result is the caller's part."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphopt.analysis import op_kinds
@@ -10,53 +10,43 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.errors import InputError
 from graphopt.formats import atomic
-from graphopt.formats.detect import Format
 from graphopt.formats.model import Model
-from graphopt.formats.writer import write_graph_file
 from graphopt.ir import Program, Shape, Signature, types
 from graphopt.ir.signature import find_input
+from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.measure.samples import check_shape, checked_feeds
-from graphopt.measure.worker import Worker
-from graphopt.porting.aot import write_aot
+from graphopt.pipelines.catalogue import resolve
+from graphopt.pipelines.plans import export_passes
+from graphopt.porting import frozen
 from graphopt.porting.blockers import obstacles
-from graphopt.porting.frozen import signature_of
-from graphopt.porting.job import ConversionError, Job
-from graphopt.porting.onnx import write_onnx
-from graphopt.porting.preparing import Prepared, prepare
-from graphopt.porting.tflite import write_tflite
-from graphopt.rewriting.options import PassSpec
-
-
-@dataclass(frozen=True)
-class Exporter:
-    suffix: str
-    converter: str
-    write: Callable[[Model, Path, Job], None]
+from graphopt.rewriting.context import Settings
+from graphopt.rewriting.pipeline import run_pass
+from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.targets import Target
+from graphopt.targets.job import ConversionError, Job
+from graphopt.workers.worker import Worker
 
 
 class BlockedError(ConversionError):
     """The model holds an op that the target lacks, so another attempt would not help."""
 
 
-def _write_graph_def(model: Model, path: Path, _: Job) -> None:
-    write_graph_file(model.program, Format.GRAPH_DEF, path.suffix == ".pbtxt", path)
+@dataclass
+class Prepared:
+    """What the converter is given."""
 
-
-EXPORTERS = {
-    "onnx": Exporter(".onnx", "tf2onnx", write_onnx),
-    "tflite": Exporter(".tflite", "The TFLite converter", write_tflite),
-    "graphdef": Exporter(".pb", "", _write_graph_def),
-    "aot": Exporter("", "XLA's compiler", write_aot),
-}
+    model: Model
+    passes: list[PassReport]
+    caveats: list[Caveat]
+    notes: list[str] = field(default_factory=list)
 
 
 def convert(
     model: Model,
-    target: str,
+    target: Target,
     path: Path,
     request: Request,
-    passes: Sequence[PassSpec] = (),
     *,
     timeout: float | None = None,
     pinned: bool = False,
@@ -64,33 +54,42 @@ def convert(
     checked: bool = False,
     worker: Worker | None = None,
 ) -> Prepared:
-    """Write to a fresh `path`, or raise ConversionError. A large ONNX model adds `path`.data.
+    """Write to a fresh `path`, or raise ConversionError. `model` stays as it is.
 
     `pinned` gives each input the shape of the request's array for it. Without `tuned`, only the
     passes that the target needs are applied. If the result is to be `checked`, they record their
     regions. The converter runs in `worker`, or in a new one.
     """
-    exporter = EXPORTERS[target]
     signature = select_signature(model.program, request.signature)
-    shapes = input_shapes(signature, request, pinned)
-    _check_shapes(signature, shapes, target)
+    shapes = input_shapes(signature, request, pinned or target.shapes == "fixed")
+    if target.shapes == "fixed":
+        _check_fixed(signature, shapes)
     with contextlib.ExitStack() as stack:
         # The worker imports TensorFlow while the passes run here.
-        worker = worker or stack.enter_context(Worker(imports_tensorflow=target != "graphdef"))
-        job = Job(exporter.converter, worker, timeout)
-        prepared = prepare(model, target, request, shapes, passes, tuned, checked)
-        _check_stateless(prepared.model.program, target)
-        _check_lowered(prepared, target)
-        request.progress(f"Converting to {target}")
+        worker = worker or stack.enter_context(Worker(imports_tensorflow=bool(target.converter)))
+        job = Job(target.converter, worker, timeout)
+        request.progress("Freezing the signature")
+        model, caveats = frozen.frozen_model(model, signature, shapes)
+        program, reports = model.program, []
+        for step in resolve(export_passes(target, tuned)):
+            request.progress(f"Applying {step.definition.name}")
+            settings = Settings(records_regions=checked)
+            reports.append(run_pass(program, step.definition, step.options, settings))
+            if reports[-1].applied_sites:
+                frozen.tidy(program)
+        frozen.record_known_shapes(program)
+        _check_stateless(program, target)
+        request.progress(f"Converting to {target.name}")
         try:
-            exporter.write(prepared.model, path, job)
+            _check_lowered(program, [r for r in reports if r.name == target.lowering])
+            target.write(program, path, job)
         except ConversionError as error:
-            raise _explained(error, prepared.model.program, target) from error
-    return prepared
+            raise _explained(error, program, target) from error
+    return Prepared(model, reports, [*caveats, *recorded_caveats(reports)])
 
 
 def companion(path: Path) -> Path:
-    """Where a large ONNX model keeps its weights."""
+    """Where a large model keeps its weights."""
     return path.with_name(f"{path.name}.data")
 
 
@@ -104,55 +103,6 @@ def staged(output: Path, inputs: Iterable[Path] = (), force: bool = False) -> It
             companion(draft).replace(companion(output.resolve()))
 
 
-def _check_shapes(signature: Signature, shapes: dict[str, Shape], target: str) -> None:
-    for key, ref in signature.inputs.items():
-        shape = merged_shape(shapes.get(key), ref.shape)
-        if target == "aot" and types.element_count(shape) is None:
-            example = ",".join(str(size or 1) for size in shape or (1, 8))
-            raise InputError(
-                f"Compiled code needs fixed shapes, and the input {key} has "
-                f"{types.format_shape(shape)}. Give --inputs FILE.npz or --shape {key}={example}."
-            )
-
-
-def _check_stateless(program: Program, target: str) -> None:
-    for node in (node for graph in program.graphs for node in graph):
-        if node.op in op_kinds.VARIABLES:
-            what = f"the variable {node.name}, which the model changes or no checkpoint holds"
-        elif "HashTable" in node.op:
-            what = f"the lookup table {node.name} ({node.op})"
-        else:
-            continue
-        raise BlockedError(
-            f"An export to {target} keeps no state, and the outputs depend on {what}. Export a "
-            "signature that takes it as an input, or keep the SavedModel."
-        )
-
-
-def _check_lowered(prepared: Prepared, target: str) -> None:
-    """The converter would take an op whose lowering was declined, and write something else."""
-    program = prepared.model.program
-    graphs = {graph.name: graph for graph in program.graphs}
-    for report in prepared.passes:
-        for site in report.declined_sites if report.name == f"{target}-forms" else ():
-            op = graphs[site.function][site.node].op
-            error = ConversionError(f"{op} ({site.node}) cannot be lowered: {site.detail}.")
-            raise _explained(error, program, target)
-
-
-def _explained(error: ConversionError, program: Program, target: str) -> ConversionError:
-    found = {
-        b.op: b for b in obstacles(program, signature_of(program), target) if b.op in str(error)
-    }
-    if not found:
-        return error
-    listed = "; ".join(map(str, found.values()))
-    return BlockedError(
-        f"The model cannot be exported to {target}. {listed}. `graphopt inspect --target {target}` "
-        "shows each place."
-    )
-
-
 def input_shapes(signature: Signature, request: Request, pinned: bool) -> dict[str, Shape]:
     """What the request tells of each input. Its arrays tell only their rank, unless `pinned`."""
     shapes: dict[str, Shape] = {
@@ -164,3 +114,48 @@ def input_shapes(signature: Signature, request: Request, pinned: bool) -> dict[s
         check_shape(key, signature.inputs[key].shape, shape)
         shapes[key] = merged_shape(shape, shapes.get(key))
     return shapes
+
+
+def _check_fixed(signature: Signature, shapes: dict[str, Shape]) -> None:
+    for key, ref in signature.inputs.items():
+        shape = merged_shape(shapes.get(key), ref.shape)
+        if types.element_count(shape) is None:
+            example = ",".join(str(size or 1) for size in shape or (1, 8))
+            raise InputError(
+                f"Compiled code needs fixed shapes, and the input {key} has "
+                f"{types.format_shape(shape)}. Give --inputs FILE.npz or --shape {key}={example}."
+            )
+
+
+def _check_lowered(program: Program, lowerings: list[PassReport]) -> None:
+    """The converter would take an op whose lowering was declined, and write something else."""
+    for site in (site for report in lowerings for site in report.declined_sites):
+        op = program.functions.get(site.function, program.main)[site.node].op
+        raise ConversionError(f"{op} ({site.node}) cannot be lowered: {site.detail}.")
+
+
+def _check_stateless(program: Program, target: Target) -> None:
+    for node in (node for graph in program.graphs for node in graph):
+        if node.op in op_kinds.VARIABLES:
+            what = f"the variable {node.name}, which the model changes or no checkpoint holds"
+        elif "HashTable" in node.op:
+            what = f"the lookup table {node.name} ({node.op})"
+        else:
+            continue
+        raise BlockedError(
+            f"An export to {target.name} keeps no state, and the outputs depend on {what}. "
+            "Export a signature that takes it as an input, or keep the SavedModel."
+        )
+
+
+def _explained(error: ConversionError, program: Program, target: Target) -> ConversionError:
+    found = {
+        b.op: b for b in obstacles(program, select_signature(program), target) if b.op in str(error)
+    }
+    if not found:
+        return error
+    listed = "; ".join(map(str, found.values()))
+    return BlockedError(
+        f"The model cannot be exported to {target.name}. {listed}. "
+        f"`graphopt inspect --target {target.name}` shows each place."
+    )

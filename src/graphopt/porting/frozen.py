@@ -7,18 +7,15 @@ with a single caller. Its inputs and outputs are nodes named after the signature
 import dataclasses
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
-from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
-from graphopt.formats.detect import SAVED_MODEL_FILES, Format
+from graphopt.formats.detect import Format
 from graphopt.formats.model import Model
-from graphopt.formats.writer import write_message
 from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Shape, Signature, Value, types
-from graphopt.ir.protos import write_program
 from graphopt.ir.recorded import record_shapes
 from graphopt.ir.traversal import ancestors
 from graphopt.passes.weights.freeze import freeze_reads
@@ -29,7 +26,6 @@ from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.inlining import inline_all_calls
 from graphopt.rewriting.results import Caveat
 from graphopt.rewriting.specialising import specialise
-from graphopt.tfapi.lazy import saved_model_pb2
 
 _KEPT_ATTRIBUTES = ("_output_shapes",)
 _CHECKS = ("Assert", "PrintV2")
@@ -37,7 +33,7 @@ _SCALARS_HAVE_SHAPES = 22
 """The first GraphDef version in which a placeholder's empty shape means a scalar."""
 
 
-def serving_model(
+def frozen_model(
     model: Model, signature: Signature, shapes: Mapping[str, Shape]
 ) -> tuple[Model, list[Caveat]]:
     """The caveats say what was left out. `shapes` narrow the inputs, by key."""
@@ -65,15 +61,10 @@ def serving_model(
     program.main.pinned &= {node.name for node in _ends(program)}
     program.main.fed &= program.main.pinned
     tidy(program)
-    serving = dataclasses.replace(
+    frozen = dataclasses.replace(
         model, format=Format.GRAPH_DEF, is_text=False, programs=[program], selected=0
     )
-    return serving, context.report.caveats
-
-
-def signature_of(program: Program) -> Signature:
-    (signature,) = program.signatures.values()
-    return signature
+    return frozen, context.report.caveats
 
 
 def tidy(program: Program) -> None:
@@ -94,13 +85,6 @@ def record_known_shapes(program: Program) -> None:
 
     nodes = (node for graph in program.graphs for node in graph)
     record_shapes(program, {node: list(map(shape_of, node.outputs)) for node in nodes})
-
-
-def save_for_converter(program: Program, folder: Path) -> None:
-    """As a SavedModel, the one input format in which converters take a signature."""
-    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
-    write_program(program, saved_model.meta_graphs.add())
-    write_message(saved_model, False, folder / SAVED_MODEL_FILES[0])
 
 
 def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shape]) -> None:
@@ -212,7 +196,7 @@ def _read_references_once(context: PassContext, written: set[str] | None) -> Non
 
 
 def _ends(program: Program) -> list[Node]:
-    signature = signature_of(program)
+    signature = select_signature(program)
     refs = [*signature.inputs.values(), *signature.outputs.values()]
     return program.main_nodes(*(ref.tensor for ref in refs))
 

@@ -18,6 +18,7 @@ from graphopt.porting.blockers import Blocker, find_blockers
 from graphopt.porting.converting import input_shapes
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
+from graphopt.targets import Target
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Inspection:
     blockers: list[Blocker]
 
 
-def inspect_model(model: Model, target: str | None, request: Request) -> Inspection:
+def inspect_model(model: Model, target: Target | None, request: Request) -> Inspection:
     program = model.program
     signature = select_signature(program, request.signature)
     variables = {
@@ -53,7 +54,7 @@ def inspect_model(model: Model, target: str | None, request: Request) -> Inspect
     files = model.source.rglob("*") if model.source.is_dir() else [model.source]
     blockers = []
     if target is not None:
-        request.progress(f"Looking for what blocks {target}")
+        request.progress(f"Looking for what blocks {target.name}")
         blockers = find_blockers(_shaped(program, signature, target, request), signature, target)
     return Inspection(
         format=model.format.value,
@@ -67,16 +68,16 @@ def inspect_model(model: Model, target: str | None, request: Request) -> Inspect
         constant_bytes=sum(attrs.tensor_bytes(node.attrs["value"].tensor) for node in constants),
         functions=len(program.functions) + len(program.opaque_functions),
         ops=_op_counts(program, signature),
-        target=target,
+        target=target.name if target else None,
         blockers=blockers,
     )
 
 
-def _shaped(program: Program, signature: Signature, target: str, request: Request) -> Program:
+def _shaped(program: Program, signature: Signature, target: Target, request: Request) -> Program:
     """With the shapes that an export would pin."""
-    shapes = input_shapes(signature, request, pinned=target == "aot")
+    shapes = input_shapes(signature, request, pinned=target.shapes == "fixed")
     given = {key: shape for key, shape in shapes.items() if shape and set(shape) != {None}}
-    if not given or not (request.shapes or target == "aot"):
+    if not given or not (request.shapes or target.shapes == "fixed"):
         return program
     shaped = program.copy()
     run_pass(shaped, find_pass("fix-shapes"), {}, Settings(request.signature, given))

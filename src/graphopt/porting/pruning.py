@@ -1,6 +1,6 @@
 """Removes the loop variables and branch operands that nothing needs.
 
-This suits a serving graph only: each function has one caller and no side effects.
+This suits a frozen graph only: each function has one caller and no side effects.
 """
 
 from graphopt.analysis import calls, op_kinds

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from graphopt.measure.timing.bench import Benchmark
-from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.paired import ROUNDS_FOR_INTERVAL, SpeedUp
 from graphopt.report import text
 
 
@@ -46,7 +46,8 @@ def _one_batch(result: Benchmark) -> Iterator[RenderableType]:
 
 
 def describe(speed_up: SpeedUp) -> str:
-    figures = f"{speed_up.ratio:.2f}x (95% interval {speed_up.low:.2f} to {speed_up.high:.2f})"
+    spread = "95% interval" if speed_up.rounds >= ROUNDS_FOR_INTERVAL else "too few rounds; range"
+    figures = f"{speed_up.ratio:.2f}x ({spread} {speed_up.low:.2f} to {speed_up.high:.2f})"
     if speed_up.within_noise:
         return f"{figures}, within the noise"
     return f"{figures}, {'faster' if speed_up.ratio > 1 else 'slower'}"

@@ -9,6 +9,7 @@ from rich.console import Console, RenderableType
 from graphopt.api.optimizing import OptimizeResult
 from graphopt.api.rewriting import RewriteResult
 from graphopt.cost import Estimate
+from graphopt.display import Displayed
 from graphopt.live.accelerated import Accelerated
 from graphopt.measure.timing.bench import Benchmark
 from graphopt.measure.timing.profiling import Profile
@@ -67,3 +68,6 @@ def _printed(result: object) -> Console:
     for part in view(result):
         console.print(part)
     return console
+
+
+Displayed.views.update(text=as_text, html=as_html)

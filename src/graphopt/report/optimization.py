@@ -11,7 +11,8 @@ from graphopt.report import text
 from graphopt.report.benchmark import describe, speed_up_json
 from graphopt.report.passes import caveats_json
 from graphopt.report.verification import verification_json, verification_text
-from graphopt.search.outcome import TENSORFLOW, Trial
+from graphopt.search.outcome import Trial
+from graphopt.targets.tensorflow import TENSORFLOW
 
 
 def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
@@ -26,7 +27,7 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
     yield from map(text.warning, result.warnings)
     yield from verification_text(result.verification)
     recipe = result.recipe
-    if not recipe.passes and recipe.target == TENSORFLOW:
+    if not recipe.passes and recipe.target == TENSORFLOW.name:
         within = " within this budget" if result.untried else ""
         yield text.line(f"The model is already as fast as it gets{within}.", "bold")
         return
@@ -38,7 +39,7 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
 
 def _row(trial: Trial) -> list[str]:
     return [
-        trial.change if trial.target == TENSORFLOW else f"{trial.target}: {trial.change}",
+        trial.change if trial.target == TENSORFLOW.name else f"{trial.target}: {trial.change}",
         f"{trial.verdict}: {trial.reason}" if trial.reason else trial.verdict,
         f"{trial.gain.ratio:.2f}x" if trial.gain else "",
         f"{trial.speed_up:.2f}x" if trial.speed_up else "",

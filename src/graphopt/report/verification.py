@@ -10,7 +10,7 @@ from graphopt.measure.verification.compare import Difference
 from graphopt.measure.verification.probes import SIZE_KINDS
 from graphopt.measure.verification.results import Verification
 from graphopt.report import text
-from graphopt.runtimes.training import GRADIENT
+from graphopt.targets.tensorflow.training import GRADIENT
 
 _MAX_FAILURES = 8
 

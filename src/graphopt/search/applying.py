@@ -1,13 +1,16 @@
 """Applies a sequence of passes to a model."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
 from graphopt.measure.observe import observer
 from graphopt.measure.request import Request
-from graphopt.pipelines.catalogue import BoundPass
+from graphopt.pipelines.catalogue import BoundPass, resolve
+from graphopt.progress import silent
 from graphopt.rewriting.context import Settings
+from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
@@ -45,3 +48,12 @@ def _suits_every_meta_graph(definition: Pass) -> bool:
     """Another MetaGraph may be the one that trains, and has inputs of its own."""
     is_neutral = (definition.fidelity, definition.use) == ("exact", "trainable")
     return is_neutral and not definition.changes_signature
+
+
+def applied_to_copy(
+    request: Request, model: Model, spec: PassSpec, example: Mapping[str, Fact] | None = None
+) -> tuple[Model, PassReport]:
+    """With an `example`, the pass's regions know their sizes."""
+    copy = model.copy()
+    (report,) = apply_steps(copy, resolve(spec), replace(request, progress=silent), True, example)
+    return copy, report

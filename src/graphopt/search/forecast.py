@@ -1,10 +1,8 @@
 """What-if questions that the cost model answers without running anything."""
 
 import contextlib
-import gc
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +13,14 @@ from graphopt.cost import Device, Estimate, estimate_program
 from graphopt.cost.results import Advice, TimeModel
 from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
+from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import ancestors
 from graphopt.measure.request import Request
-from graphopt.pipelines.catalogue import catalogue, resolve
+from graphopt.pipelines.catalogue import find_pass, resolve
+from graphopt.pipelines.plans import Move, moves_for
 from graphopt.progress import silent
 from graphopt.search.applying import apply_steps
-from graphopt.search.decisions import DECISIONS
+from graphopt.targets.tensorflow import TENSORFLOW
 
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
 
@@ -29,17 +29,6 @@ _MIN_STAKE = 0.004
 _BUDGET_SECONDS = 4.0
 _LARGER_BATCH = 8
 _MAX_BATCH = 1 << 24
-# Where these apply they gain the most. Each needs the op beside it.
-_FIRST = {"depthwise": "Conv2D", "tied-embedding": "ResourceGather", "hoist-slices": "Merge"}
-# They are slow to try, and what they gain is not of a kind that the cost model sees.
-_NOT_TRIED = (
-    "simplify",
-    "freeze",
-    "store-weights",
-    "drop-unread-weights",
-    "unroll-depthwise",
-    "weight-layout",
-)
 
 
 @dataclass(frozen=True)
@@ -108,19 +97,7 @@ def _last_that_fits(needed: Callable[[int], int], limit: int) -> int:
     return fits
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Graphs are many small objects, and looking through them again and again doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@collected_rarely()
 def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[str]]:
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
@@ -147,29 +124,18 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[s
 
 
 def _candidates(estimate: Estimate) -> list[str]:
-    """The exact passes that `optimize` knows, the most promising first, then the user's own."""
-    seconds = {group.name: group.predicted_seconds for group in estimate.by_type()}
-    specs = {spec: math.inf for spec, op in _FIRST.items() if op in seconds}
-    for decision in DECISIONS:
-        option = next(
-            (o for o in decision.options if o.passes and o.is_allowed(estimate.train, False)), None
-        )
-        if option is None:
-            continue
-        stake = _MIN_STAKE
-        if decision.ops is not None:
-            concerned = sum(seconds.get(op, 0.0) for op in decision.ops)
-            stake = option.gain * concerned / estimate.work_seconds
-        for spec in option.choice:
-            if stake >= _MIN_STAKE and spec.name not in _NOT_TRIED:
-                specs.setdefault(str(spec), stake)
-    for definition in catalogue():
-        is_own = not definition.run.__module__.startswith("graphopt.")
-        is_usable = definition.use == "trainable" or not estimate.train
-        needs_options = any(option.required for option in definition.options.values())
-        if is_own and is_usable and definition.fidelity == "exact" and not needs_options:
-            specs[definition.name] = _MIN_STAKE
-    return sorted(specs, key=lambda spec: -specs[spec])
+    """The first way to run each exact pass that `optimize` knows, the most promising first."""
+    shares = {g.name: g.predicted_seconds / estimate.work_seconds for g in estimate.by_type()}
+    firsts: dict[str, Move] = {}
+    for move in moves_for(TENSORFLOW, estimate.train, approximate=False):
+        firsts.setdefault(move.name, move)
+    stakes: dict[str, float] = {}
+    for move in firsts.values():
+        stake = move.stake(shares) if move.definition.place.ops else _MIN_STAKE
+        for spec in move.choice:
+            if stake >= _MIN_STAKE and find_pass(spec.name).place.foreseen:
+                stakes.setdefault(str(spec), stake)
+    return sorted(stakes, key=lambda spec: -stakes[spec])
 
 
 def _other_advice(question: Question, estimate: Estimate) -> list[Advice]:

@@ -4,25 +4,24 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from graphopt.measure.timing.paired import SpeedUp
+from graphopt.targets import Target
+from graphopt.targets.tensorflow import TENSORFLOW
 
 Verdict: TypeAlias = Literal["kept", "rejected", "dropped"]
 
 DEFAULT_BUDGET_SECONDS = 300.0
-TENSORFLOW = "tensorflow"
-EVERY_TARGET = (TENSORFLOW, "onnx", "tflite")
 
 
 @dataclass(frozen=True)
 class Goal:
-    budget_seconds: float = DEFAULT_BUDGET_SECONDS
     calls: int | None = None
     """How many calls share the cost of compiling."""
     tolerance: float | None = None
     allow_approximate: bool = False
     trainable_only: bool = False
-    targets: tuple[str, ...] = (TENSORFLOW,)
+    targets: tuple[Target, ...] = (TENSORFLOW,)
     file_stem: str = "model"
-    """A large ONNX file refers to its weights' file by name, so candidates bear the final one."""
+    """A large file refers to its weights' file by name, so candidates bear the final one."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Trial:
 
     change: str
     verdict: Verdict
-    target: str = TENSORFLOW
+    target: str = TENSORFLOW.name
     gain: SpeedUp | None = None
     """Over the candidate that it was meant to replace."""
     speed_up: float | None = None

@@ -10,7 +10,8 @@ from typing import Any
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.rewriting.options import PassSpec
-from graphopt.search.outcome import EVERY_TARGET, TENSORFLOW
+from graphopt.targets import all_targets
+from graphopt.targets.tensorflow import TENSORFLOW
 
 _FORMAT = "graphopt-recipe"
 VERSION = 1
@@ -23,7 +24,7 @@ class Recipe:
     """Passes in order, and the runtime that they were chosen for."""
 
     passes: tuple[PassSpec, ...]
-    target: str = TENSORFLOW
+    target: str = TENSORFLOW.name
     tolerance: float | None = None
     """The error that its approximate passes were allowed."""
     measured: Mapping[str, Any] = field(default_factory=dict)
@@ -59,7 +60,7 @@ class Recipe:
         checks = {
             "passes": isinstance(passes, list) and all(map(_is_pass, passes)),
             "tolerance": tolerance is None or (type(tolerance) in (int, float) and tolerance >= 0),
-            "target": target in EVERY_TARGET,
+            "target": target in [each.name for each in all_targets("optimize")],
             "measured": isinstance(measured, dict),
         }
         for key, is_valid in checks.items():

@@ -3,12 +3,9 @@
 import statistics
 import time
 
-from graphopt.search.candidates import Candidate
-
 _OVERRUN = 0.1
 """The share of the budget that finishing a better candidate may add."""
 _CONFIRM_SECONDS = 5.0
-_FIXED_SECONDS = 8.0
 _LONGEST_CONVERSION_SECONDS = 900.0
 
 
@@ -17,9 +14,8 @@ class Schedule:
         self._budget = budget_seconds
         self._start = time.monotonic()
         self._end = self._start + budget_seconds
-        self._reserve = 0.0
-        self.batch_sizes = 1
-        """How many the verification will run."""
+        self.reserve = 0.0
+        """What finishing the best candidate so far would take."""
         self._trial_seconds: list[float] = []
 
     @property
@@ -30,23 +26,19 @@ class Schedule:
     def left(self) -> float:
         return self._end - time.monotonic()
 
-    def expect(self, stock: Candidate, winner: Candidate) -> None:
-        self._reserve = self._finishing_seconds(stock, winner)
-
-    def can_finish(self, stock: Candidate, winner: Candidate) -> bool:
-        needed = self._finishing_seconds(stock, winner)
-        return needed <= max(self.left + _OVERRUN * self._budget, self._reserve)
+    def can_finish(self, needed: float) -> bool:
+        return needed <= max(self.left + _OVERRUN * self._budget, self.reserve)
 
     def record_trial(self, seconds: float) -> None:
         self._trial_seconds.append(seconds)
 
     def has_time_for_trial(self, count: int = 1) -> bool:
-        return self.left - self._reserve > count * statistics.median(self._trial_seconds or [0])
+        return self.left - self.reserve > count * statistics.median(self._trial_seconds or [0])
 
     def trial_deadline(self) -> float:
         """When a candidate counts as hung. No single one may take half of the budget."""
         return min(
-            self._end - self._reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
+            self._end - self.reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
         )
 
     def required_deadline(self) -> float:
@@ -58,7 +50,7 @@ class Schedule:
         return time.monotonic() + max(self.left, _LONGEST_CONVERSION_SECONDS)
 
     def site_deadline(self) -> float:
-        spare = self.left - self._reserve - statistics.median(self._trial_seconds or [0])
+        spare = self.left - self.reserve - statistics.median(self._trial_seconds or [0])
         return time.monotonic() + min(spare, self._budget / 10)
 
     def duel_seconds(self) -> float:
@@ -66,10 +58,3 @@ class Schedule:
 
     def confirm_seconds(self) -> float:
         return max(min(self.left - 1, _CONFIRM_SECONDS), 0.3)
-
-    def _finishing_seconds(self, stock: Candidate, winner: Candidate) -> float:
-        """Verifying starts the original once and the winner in two loaders. Confirming starts
-        both again, but mostly alongside."""
-        old, new = (each.entrant.start_seconds(self.batch_sizes) for each in (stock, winner))
-        calls = 5 * (stock.entrant.latency_seconds + winner.entrant.latency_seconds)
-        return 1.3 * old + 2.3 * new + calls + winner.write_seconds + _FIXED_SECONDS

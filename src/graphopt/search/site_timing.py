@@ -1,10 +1,9 @@
 """Times one rewritten region against its original, apart from the model."""
 
 import contextlib
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -24,11 +23,14 @@ from graphopt.ir import (
     types,
 )
 from graphopt.ir.protos import write_program
+from graphopt.measure.hosts import Host
 from graphopt.measure.samples import random_array
-from graphopt.measure.timing.paired import SpeedUp, interleave
+from graphopt.measure.timing.arena import Arena
+from graphopt.measure.timing.paired import SpeedUp
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM
 from graphopt.rewriting.results import Region
-from graphopt.runtimes.session import SessionRunner
+from graphopt.targets.runner import Loader
+from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import meta_graph_pb2
 
 _SECONDS = 0.06
@@ -146,16 +148,8 @@ class _Bench:
 
 def time_site(trial: SiteTrial) -> SpeedUp:
     """Runs in a worker."""
-    with contextlib.closing(SessionRunner()) as runner:
+    with contextlib.closing(SessionRunner()) as runner, Arena(Host()) as arena:
         runner.load_graph(meta_graph_pb2.MetaGraphDef.FromString(trial.meta_graph).graph_def)
-        timers = [partial(_time, runner, signature) for signature in (trial.before, trial.after)]
-        for timer in timers:
-            timer(2)
-        return SpeedUp.of(*interleave(timers, _SECONDS, _ROUNDS, _TURN_SECONDS))
-
-
-def _time(runner: SessionRunner, signature: Signature, count: int) -> float:
-    start = time.perf_counter()
-    for _ in range(count):
-        runner.run(signature, {})
-    return (time.perf_counter() - start) / count
+        loader = Loader(Path(), "site", lambda _: runner)
+        entrants = [arena.entrant(loader, signature) for signature in (trial.before, trial.after)]
+        return SpeedUp.of(*arena.race(entrants, _SECONDS, _ROUNDS, _TURN_SECONDS))

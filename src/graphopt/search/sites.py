@@ -2,17 +2,18 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from graphopt.analysis.fact import Fact
 from graphopt.errors import RunError
+from graphopt.formats.model import Model
+from graphopt.measure.request import Request
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.measure.worker import WorkerDiedError
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import SKIP_SITES
-from graphopt.search.arena import Arena
+from graphopt.search.applying import applied_to_copy
 from graphopt.search.site_timing import SiteTrial, cluster_trials, time_site
-from graphopt.search.variants import Variant, VariantBuilder
+from graphopt.workers.worker import WorkerDiedError
 
 _CLUSTERING = "jit-cluster"
 # Alone, a region has the caches to itself, so a narrow win there may be none in the model.
@@ -20,21 +21,22 @@ _MARGIN = 1.05
 
 
 class SiteSelector:
-    def __init__(self, arena: Arena, variants: VariantBuilder, example: Mapping[str, Fact]) -> None:
-        self._arena = arena
-        self._variants = variants
-        self._example = example
+    def __init__(
+        self, call: Callable[..., SpeedUp], request: Request, example: Mapping[str, Fact]
+    ) -> None:
+        """`call` runs a function in a worker."""
+        self._call, self._request, self._example = call, request, example
         self._measured: dict[str, SpeedUp | None] = {}
 
-    def narrowed(self, spec: PassSpec, before: Variant, deadline: float) -> PassSpec | None:
+    def narrowed(self, spec: PassSpec, before: Model, deadline: float) -> PassSpec | None:
         """`spec` for the sites of `before` that gain. None when no site does."""
-        everywhere = self._variants.applied(before, spec, self._example)
-        if everywhere is before:
+        everywhere, report = applied_to_copy(self._request, before, spec, self._example)
+        if not report.applied_sites:
             return None
         if spec.name == _CLUSTERING:
-            trials = cluster_trials(everywhere.model.program, self._example)
+            trials = cluster_trials(everywhere.program, self._example)
         else:
-            trials = {r.kind: SiteTrial.of(r) for r in everywhere.reports[-1].regions}
+            trials = {r.kind: SiteTrial.of(r) for r in report.regions}
         wins = {kind: self._wins(kind, trial, deadline) for kind, trial in trials.items()}
         if not any(wins.values()):
             return None
@@ -50,7 +52,7 @@ class SiteSelector:
             if trial is None or time.monotonic() > deadline:
                 return True
             try:
-                self._measured[kind] = self._arena.call(time_site, trial)
+                self._measured[kind] = self._call(time_site, trial)
             except WorkerDiedError:
                 self._measured[kind] = SpeedUp(0.0, 0.0, 0.0)
             except RunError:

@@ -23,9 +23,9 @@ from graphopt.measure.verification.compare import compare
 from graphopt.measure.verification.verdicts import Terms
 from graphopt.measure.verification.verify import verify_subjects
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.runtimes import Arrays, opened
 from graphopt.search.applying import apply_steps
 from graphopt.search.grid import GridPoint
+from graphopt.targets.runner import Arrays
 
 # Each model that is being timed holds a process with TensorFlow in it.
 _TIMED_TOGETHER = 4
@@ -102,7 +102,7 @@ def sweep_subject(
 def _one_example(original: Subject, request: Request) -> Request:
     """A calibration set is no typical call. `shapes` says what is; without it, one example."""
     if request.inputs is None or request.shapes:
-        return dataclasses.replace(request, inputs=None)
+        return request
     signature = original.signature(request.signature)
     feeds = checked_feeds(signature, request.inputs)
     if example_count(signature, feeds) is None:
@@ -132,11 +132,11 @@ class _Drift:
     def of(self, subject: Subject) -> float:
         request = self._request
         sampler = Sampler(subject.model.program, subject.signature(request.signature), request)
-        with opened(subject.targets()[0]) as runner:
+        with subject.loaders()[0].opened() as runner:
             sample, actual = sampler.first_accepted(runner, _GENERATED_BATCH)
         key = tuple(sample.feeds[name].tobytes() for name in sample.assumed)
         if key not in self._expected:
-            with opened(self.original.targets()[0]) as runner:
+            with self.original.loaders()[0].opened() as runner:
                 signature = self.original.signature(request.signature)
                 self._expected[key] = runner.run(signature, sample.feeds)
         expected = self._expected[key]

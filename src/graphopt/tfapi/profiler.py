@@ -3,15 +3,18 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from graphopt.tfapi.lazy import LazyModule, Proto, tf
+
+T = TypeVar("T")
 
 _xplane_pb2 = LazyModule("tensorflow.tsl.profiler.protobuf.xplane_pb2")
 # The level at which cheap kernels are recorded too.
 _EVERY_KERNEL = 3
 # A compiled function starts as an asynchronous kernel, whose event has another form.
 _ASYNCHRONOUS = "ExecutorState::ProcessAsync::Start"
+_COMPILES = "Compiler::RunBackend"
 _NOT_KERNELS = ("_Arg", "_Retval", "NoOp", "_Recv", "_Send", "_HostRecv", "_HostSend", "_SOURCE")
 
 
@@ -25,18 +28,27 @@ class KernelEvent(NamedTuple):
 
 def record(run: Callable[[], object]) -> list[KernelEvent]:
     """The kernels that ran on the host, in order. The first starts at 0."""
-    options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=_EVERY_KERNEL)
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
-        with tf.profiler.experimental.Profile(folder, options):
-            run()
-        spaces = [
-            _xplane_pb2.XSpace.FromString(file.read_bytes())
-            for file in Path(folder).rglob("*.xplane.pb")
-        ]
-    events = [event for space in spaces for plane in space.planes for event in _kernels(plane)]
+    _, planes = _profiled(run, host_tracer_level=_EVERY_KERNEL)
+    events = [event for plane in planes for event in _kernels(plane)]
     origin = min((event.start_seconds for event in events), default=0)
     events.sort(key=lambda event: event.start_seconds)
     return [event._replace(start_seconds=event.start_seconds - origin) for event in events]
+
+
+def count_compilations(run: Callable[[], T]) -> tuple[T, int]:
+    """The result, and how many programs XLA compiled on the way."""
+    result, planes = _profiled(run, host_tracer_level=1, device_tracer_level=0)
+    events = ((plane, event) for plane in planes for line in plane.lines for event in line.events)
+    return result, sum(p.event_metadata[e.metadata_id].name.endswith(_COMPILES) for p, e in events)
+
+
+def _profiled(run: Callable[[], T], **levels: int) -> tuple[T, list[Proto]]:
+    options = tf.profiler.experimental.ProfilerOptions(**levels)
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
+        with tf.profiler.experimental.Profile(folder, options):
+            result = run()
+        traces = [file.read_bytes() for file in Path(folder).rglob("*.xplane.pb")]
+    return result, [p for trace in traces for p in _xplane_pb2.XSpace.FromString(trace).planes]
 
 
 def _kernels(plane: Proto) -> Iterator[KernelEvent]:

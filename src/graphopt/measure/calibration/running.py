@@ -19,10 +19,10 @@ from graphopt.ir import Signature
 from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import Probe, catalogue
 from graphopt.measure.calibration.timing import in_turns, prepared, work_of_probe
-from graphopt.measure.worker import Worker
 from graphopt.progress import Progress
-from graphopt.runtimes import Target, opened
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.tfapi.lazy import tf
+from graphopt.workers.worker import Worker
 
 _WORKING_SETS = (MIB // 2, 2 * MIB, 8 * MIB, 16 * MIB, 48 * MIB, 192 * MIB)
 # A Session call should last this long, so that its own cost and sleeping threads do not count.
@@ -180,6 +180,6 @@ def _saved_model(variables: int) -> Iterator[Callable[[], object]]:
     signature, feeds = Signature("serving_default", {}, {}), {"x": np.ones(2, np.float32)}
     with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
         tf.saved_model.save(module, folder, signatures=module.serve)
-        with opened(Target(Path(folder), "tf2", ("serve",))) as runner:
+        with tensorflow_loader(Path(folder), "tf2", ("serve",)).opened() as runner:
             runner.run(signature, feeds)
             yield partial(runner.run, signature, feeds)

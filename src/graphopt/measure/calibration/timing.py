@@ -13,7 +13,7 @@ from graphopt.cost.kernels import plan
 from graphopt.ir import Signature, TensorRef, Weights
 from graphopt.ir.protos import read_program
 from graphopt.measure.calibration.probes import Probe
-from graphopt.runtimes.session import SessionRunner
+from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import meta_graph_pb2, tf
 
 _ROUNDS = 3

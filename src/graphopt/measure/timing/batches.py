@@ -6,7 +6,7 @@ import numpy as np
 
 from graphopt.errors import InputError
 from graphopt.ir import Signature, types
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 
 def batch_sizes(given: Iterable[int] | int | str | None) -> tuple[int, ...]:

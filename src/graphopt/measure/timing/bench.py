@@ -2,30 +2,22 @@
 
 import contextlib
 import dataclasses
-import math
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from graphopt.analysis.fact import merged_shape
 from graphopt.display import Displayed
 from graphopt.errors import InputError, RunError
 from graphopt.ir import Signature
-from graphopt.measure import stopwatch
 from graphopt.measure.request import Request
-from graphopt.measure.safety import check_runnable
-from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing import batches
-from graphopt.measure.timing.paired import SpeedUp, interleave
-from graphopt.measure.worker import Worker, WorkerDiedError
-from graphopt.runtimes import Arrays
+from graphopt.measure.timing.arena import Arena, Entrant, blaming
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.workload import find_workload, samplers_of
 
 SECONDS_PER_MODEL = 4.0
-# An XLA cluster compiles on its second call.
-_WARM_UP_CALLS = 2
+_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -61,65 +53,6 @@ class Benchmark(Displayed):
     """One result for each batch size that was asked for. The other fields repeat the first."""
 
 
-class Contestant:
-    """One model, loaded in a worker. It is a Runner whose calls are timed."""
-
-    def __init__(self, worker: Worker, subject: Subject, signature: Signature) -> None:
-        self.worker, self.key = worker, str(subject.path)
-        self.first_call_seconds = 0.0
-        self.early_seconds: list[float] = []
-        errors = []
-        for target in subject.targets():
-            try:
-                self.load_seconds = worker.call(stopwatch.load, self.key, target, signature)
-            except WorkerDiedError:
-                raise
-            except RunError as error:
-                errors.append(error)
-            else:
-                self.runtime = target.runtime
-                return
-        raise errors[0]
-
-    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        self.first_call_seconds, outputs = self.worker.call(stopwatch.first_call, self.key, feeds)
-        return outputs
-
-    def warm_up(self) -> None:
-        """Follows `run`."""
-        later = [self.time(1) for _ in range(_WARM_UP_CALLS)]
-        self.early_seconds = [self.first_call_seconds, *later]
-
-    def compile_seconds(self, latency: float) -> float:
-        first, second, *_ = self.early_seconds
-        # A second call that is merely a little slow is noise.
-        return max(first - latency, 0) + (second - latency if second > 2 * latency else 0)
-
-    def time(self, count: int) -> float:
-        return self.worker.call(stopwatch.time_calls, self.key, count)
-
-    def close(self) -> None:
-        self.worker.call(stopwatch.unload, self.key)
-
-
-class _AtBatch:
-    """A Runner that gives whatever it is fed one batch size."""
-
-    def __init__(self, contestant: Contestant, size: int | None) -> None:
-        self._contestant, self._size = contestant, size
-
-    def resized(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        return (
-            dict(feeds) if self._size is None else batches.with_batch(signature, feeds, self._size)
-        )
-
-    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        return self._contestant.run(signature, self.resized(signature, feeds))
-
-    def close(self) -> None:
-        self._contestant.close()
-
-
 def bench_subjects(
     subjects: Sequence[Subject],
     request: Request,
@@ -127,115 +60,66 @@ def bench_subjects(
     batch_sizes: Sequence[int] = (),
     tries_new_shape: bool = False,
 ) -> Benchmark:
-    signatures = [subject.signature(request.signature) for subject in subjects]
-    for subject, signature in zip(subjects, signatures, strict=True):
-        check_runnable(subject.model.program, signature, request.allow_side_effects)
-    common = _common(subjects, signatures)
+    common = _common(subjects, [subject.signature(request.signature) for subject in subjects])
     if batch_sizes:
         batches.check_free_batch(common)
-    sampler = Sampler(subjects[0].model.program, common, request)
+    samplers = samplers_of(subjects[0].model.program, common, request)
     budget = SECONDS_PER_MODEL * len(subjects) if seconds is None else seconds
-    with contextlib.ExitStack() as stack:
-        contestants = _load(stack, subjects, signatures, request)
+    request.progress("Starting the workers")
+    with Arena(workers=len(subjects)) as arena:
+        request.progress("Loading")
+        entrants = {arena.admit(subject, request): subject.label for subject in subjects}
         results: list[Benchmark] = []
         sizes: list[int | None] = [*batch_sizes] or [None]
         for size in sizes:
             request.progress("Timing" if size is None else f"Timing batch {size}")
-            leader = _AtBatch(contestants[0], size)
-            for subject, contestant in zip(subjects, contestants, strict=True):
-                with _blaming(subject):
-                    if contestant is contestants[0]:
-                        sample, _ = sampler.first_accepted(leader, size or 1)
-                        feeds = leader.resized(common, sample.feeds)
-                    else:
-                        contestant.run(common, feeds)
-                    contestant.warm_up()
-            rounds = interleave([contestant.time for contestant in contestants], budget)
-            timings = _timings(subjects, contestants, rounds)
-            shapes = {name: array.shape for name, array in feeds.items()}
-            results.append(Benchmark(timings, shapes, bool(sample.assumed), len(rounds[0]), size))
-        if len(results) > 1:
-            # Each later batch size was a new shape.
-            costs = [[t.compile_seconds for t in result.timings] for result in results[1:]]
-            results = list(map(_with_shape_costs, results, [costs[0], *costs]))
-        elif tries_new_shape and (other := batches.with_new_shape(common, feeds)):
+            for index, (entrant, label) in enumerate(entrants.items()):
+                with blaming(label):
+                    if not index:
+                        arena.workload = find_workload(entrant, common, samplers, size)
+                    entrant.enter()
+            workload, rounds = arena.workload, arena.race(list(entrants), budget, _ROUNDS)
+            timings = _timings(entrants, rounds)
+            results.append(
+                Benchmark(timings, workload.shapes[0], workload.generated, len(rounds[0]), size)
+            )
+        other = batches.with_new_shape(common, workload.feeds[0])
+        if tries_new_shape and other and len(results) == 1:
             request.progress("Timing a new input shape")
-            results = [
-                _with_shape_costs(results[0], [_shape_cost(c, common, other) for c in contestants])
-            ]
+            for entrant in entrants:
+                # The signature may promise more freedom than the graph has.
+                with contextlib.suppress(RunError):
+                    entrant.meet(other)
+    for result in results:
+        result.timings[:] = [
+            dataclasses.replace(timing, new_shape_seconds=entrant.new_shape_seconds)
+            for timing, entrant in zip(result.timings, entrants, strict=True)
+        ]
     return dataclasses.replace(results[0], batches=results if batch_sizes else [])
 
 
-def _load(
-    stack: contextlib.ExitStack,
-    subjects: Sequence[Subject],
-    signatures: Sequence[Signature],
-    request: Request,
-) -> list[Contestant]:
-    request.progress("Starting the workers")
-    workers = [stack.enter_context(Worker()) for _ in subjects]
-    for worker in workers:
-        worker.wait()
-    contestants = []
-    for worker, subject, signature in zip(workers, subjects, signatures, strict=True):
-        request.progress(f"Loading {subject.label}")
-        with _blaming(subject):
-            contestants.append(Contestant(worker, subject, signature))
-    return contestants
-
-
-@contextlib.contextmanager
-def _blaming(subject: Subject) -> Iterator[None]:
-    try:
-        yield
-    except RunError as error:
-        raise RunError(f"{subject.label} cannot be timed. {error}.") from error
-
-
-def _timings(
-    subjects: Sequence[Subject], contestants: Sequence[Contestant], rounds: list[list[float]]
-) -> list[Timing]:
+def _timings(entrants: Mapping[Entrant, str], rounds: list[list[float]]) -> list[Timing]:
     timings: list[Timing] = []
-    for subject, contestant, times in zip(subjects, contestants, rounds, strict=True):
-        latency = statistics.median(times)
-        timing = Timing(
-            subject.label,
-            contestant.runtime,
-            contestant.load_seconds,
-            contestant.first_call_seconds,
-            latency,
-            contestant.worker.call(stopwatch.peak_memory_bytes),
-            SpeedUp.of(rounds[0], times) if timings else None,
-            contestant.compile_seconds(latency),
+    for (entrant, label), times in zip(entrants.items(), rounds, strict=True):
+        *_, start = entrant.starts.values()
+        speed_up, repaid = SpeedUp.of(rounds[0], times) if timings else None, None
+        if speed_up is not None and not speed_up.within_noise:
+            debt = start.compile_seconds - timings[0].compile_seconds
+            repaid = speed_up.break_even(timings[0].latency_seconds, debt)
+        timings.append(
+            Timing(
+                label,
+                entrant.loader.runtime,
+                entrant.load_seconds,
+                start.first_seconds,
+                entrant.latency_seconds,
+                entrant.peak_memory_bytes(),
+                speed_up,
+                start.compile_seconds,
+                calls_to_repay=repaid,
+            )
         )
-        repaid = calls_to_repay(timings[0], timing) if timings else None
-        timings.append(dataclasses.replace(timing, calls_to_repay=repaid))
     return timings
-
-
-def calls_to_repay(baseline: Timing, timing: Timing) -> int | None:
-    speed_up = timing.speed_up
-    if speed_up is None or speed_up.ratio <= 1 or speed_up.within_noise:
-        return None
-    saved = baseline.latency_seconds * (1 - 1 / speed_up.ratio)
-    return math.ceil(max(timing.compile_seconds - baseline.compile_seconds, 0) / saved)
-
-
-def _shape_cost(contestant: Contestant, signature: Signature, feeds: Arrays) -> float | None:
-    try:
-        contestant.run(signature, feeds)
-        contestant.warm_up()
-    except RunError:
-        return None  # The signature may promise more freedom than the graph has.
-    return contestant.compile_seconds(min(contestant.early_seconds))
-
-
-def _with_shape_costs(result: Benchmark, costs: Sequence[float | None]) -> Benchmark:
-    timings = [
-        dataclasses.replace(timing, new_shape_seconds=cost)
-        for timing, cost in zip(result.timings, costs, strict=True)
-    ]
-    return dataclasses.replace(result, timings=timings)
 
 
 def _common(subjects: Sequence[Subject], signatures: Sequence[Signature]) -> Signature:

@@ -10,21 +10,30 @@ Timer = Callable[[int], float]
 """Makes that many calls, and returns their mean seconds."""
 
 _MAX_ROUNDS = 200
-# Two processes that run the same model differ by this much, through memory layout alone.
-_PROCESS_NOISE = 0.03
+ROUNDS_FOR_INTERVAL = 6
+"""With fewer, the true median lies outside even the extremes more than one time in twenty."""
+WORTHWHILE = 1.03
+"""Two processes that run the same model differ by this much, through memory layout alone."""
 
 
 @dataclass(frozen=True)
 class SpeedUp:
-    """The median of the paired ratios, with a 95% interval."""
+    """The median of the paired ratios, with a 95% interval where the rounds allow one."""
 
     ratio: float
     low: float
     high: float
+    rounds: int = 0
 
     @property
     def within_noise(self) -> bool:
-        return self.low <= 1 + _PROCESS_NOISE and self.high >= 1 - _PROCESS_NOISE
+        return self.low <= WORTHWHILE and self.high >= 2 - WORTHWHILE
+
+    def break_even(self, baseline_seconds: float, extra_compile_seconds: float) -> int | None:
+        """After how many calls the longer compilation has paid off. None without a gain."""
+        if self.ratio <= WORTHWHILE:
+            return None
+        return math.ceil(max(extra_compile_seconds, 0) / (baseline_seconds * (1 - 1 / self.ratio)))
 
     @classmethod
     def of(cls, baseline: Sequence[float], candidate: Sequence[float]) -> "SpeedUp":
@@ -32,7 +41,10 @@ class SpeedUp:
         # The sign test's interval, which assumes nothing about the noise.
         count = len(ratios)
         rank = max(math.floor((count - 1.96 * math.sqrt(count)) / 2) - 1, 0)
-        return cls(statistics.median(ratios), ratios[rank], ratios[-1 - rank])
+        return cls(statistics.median(ratios), ratios[rank], ratios[-1 - rank], count)
+
+
+SAME = SpeedUp(1.0, 1.0, 1.0)
 
 
 def interleave(

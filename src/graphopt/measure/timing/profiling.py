@@ -1,9 +1,6 @@
 """Measures where a model's time goes, and pairs each kernel with its prediction."""
 
-import contextlib
 import re
-import statistics
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,18 +8,14 @@ from dataclasses import dataclass, field
 from graphopt.cost import Device, Estimate, estimate_program
 from graphopt.cost.scopes import scope_of, without_calls
 from graphopt.display import Displayed
-from graphopt.errors import RunError
+from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
-from graphopt.measure.safety import check_runnable
-from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import Subject
-from graphopt.runtimes import Runner, load_runner
+from graphopt.measure.timing.arena import Arena
 from graphopt.tfapi import profiler
 from graphopt.tfapi.profiler import KernelEvent
 
 COMPILED = "(XLA cluster)"
-# An XLA cluster compiles on its second call.
-_WARM_UP_CALLS = 2
 _MIN_TIMED_CALLS = 3
 _TIMED_SECONDS = 0.5
 # TensorFlow puts this in front of the names of the nodes of a loop or a branch that it lowers.
@@ -63,40 +56,21 @@ class Profile(Displayed):
 
 
 def profile_subject(subject: Subject, request: Request, device: Device, calls: int) -> Profile:
-    program, signature = subject.model.program, subject.signature(request.signature)
-    check_runnable(program, signature, request.allow_side_effects)
-    sampler = Sampler(program, signature, request)
     request.progress("Loading the model")
-    runtime, runner = _loaded(subject)
-    with contextlib.closing(runner):
-        feeds = sampler.first_accepted(runner)[0].feeds
-
-        def run(count: int) -> float:
-            start = time.perf_counter()
-            for _ in range(count):
-                runner.run(signature, feeds)
-            return time.perf_counter() - start
-
+    with Arena(Host()) as arena:  # The profiler sees only this process.
+        entrant, _ = arena.lead(subject, request)
+        signature, (feeds,) = entrant.signature, arena.workload.feeds
         request.progress("Timing")
-        run(_WARM_UP_CALLS)
-        times: list[float] = []
-        while len(times) < _MIN_TIMED_CALLS or sum(times) < _TIMED_SECONDS:
-            times.append(run(1))
+        arena.race([entrant], _TIMED_SECONDS, _MIN_TIMED_CALLS)
         request.progress("Profiling")
-        events = profiler.record(lambda: run(calls))
-    estimate = estimate_program(program, signature, feeds, device, train=request.train)
+        events = profiler.record(lambda: entrant.time(signature, [feeds] * calls, None))
+    estimate = estimate_program(
+        subject.model.program, signature, feeds, device, train=request.train
+    )
     kernels = _paired(events, estimate, calls)
-    return Profile(statistics.median(times), runtime, calls, kernels, estimate, events)
-
-
-def _loaded(subject: Subject) -> tuple[str, Runner]:
-    errors = []
-    for target in subject.targets():
-        try:
-            return target.runtime, load_runner(target)
-        except RunError as error:
-            errors.append(error)
-    raise RunError(f"{subject.label} cannot be profiled. {errors[0]}.") from errors[0]
+    return Profile(
+        entrant.latency_seconds, entrant.loader.runtime, calls, kernels, estimate, events
+    )
 
 
 def _plain(name: str) -> str:

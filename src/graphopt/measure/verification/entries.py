@@ -14,7 +14,7 @@ from graphopt.measure.verification.pairing import SignaturePair
 from graphopt.measure.verification.probes import Prober
 from graphopt.measure.verification.recording import Entry
 from graphopt.passes.training_flags import selects_training
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 _MAX_FLAGS = 6
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from graphopt.measure import hosts
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
+from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.regions import check_regions
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verdicts import Terms
@@ -27,7 +27,7 @@ def verify_rewrite(
     terms = Terms.after(reports, tolerance, caveats)
     result = verify_subjects(reference, candidate, request, terms)
     request.progress("Comparing the rewritten regions")
-    with hosts.borrowed() as workers:
+    with host_pairs.borrowed() as workers:
         result.regions, result.unchecked_sites = check_regions(reports, tolerance, workers)
     if not result.ok:
         raise VerificationError(result, reports)

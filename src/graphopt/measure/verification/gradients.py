@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.measure.verification.compare import Difference, Yardstick, compare
-from graphopt.runtimes import Arrays
-from graphopt.runtimes.training import GRADIENT
+from graphopt.targets.runner import Arrays
+from graphopt.targets.tensorflow.training import GRADIENT
 
 # Rounding switches the odd ReLU or maximum over, which moves a gradient far more than an output.
 _SLACK = 100

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphopt.measure.verification.compare import compare
-from graphopt.runtimes import Arrays
-from graphopt.runtimes.training import GRADIENT
+from graphopt.targets.runner import Arrays
+from graphopt.targets.tensorflow.training import GRADIENT
 
 _ROUNDING = 1e-7
 

@@ -7,7 +7,7 @@ from graphopt.measure.verification import noise
 from graphopt.measure.verification.compare import Difference, Yardstick
 from graphopt.measure.verification.gradients import compare_results
 from graphopt.measure.verification.order import reordered
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 # Far from the user's inputs, a model may be badly conditioned without anybody minding.
 _GENEROUS_MARGIN = 8

@@ -18,7 +18,7 @@ from graphopt.measure.verification.compare import (
     magnitudes,
     overall_scale,
 )
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 AMPLITUDE = 4e-6
 """Relative: about what float32's rounding adds up to over a few dozen layers."""

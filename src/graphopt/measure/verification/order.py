@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.measure.verification.compare import TOLERANCE, compare, is_float, magnitudes, widened
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 _MAX_PAIRS = 1 << 26
 

@@ -1,5 +1,6 @@
 """The original model as a witness: what it does in another lane, and under noise."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -12,7 +13,7 @@ from graphopt.measure.subject import Subject, stored
 from graphopt.measure.verification import noise
 from graphopt.measure.verification.randomness import random_source
 from graphopt.measure.verification.recording import Call, Lane, Outcome, Recording, replay
-from graphopt.runtimes import Arrays, Runner, Target
+from graphopt.targets.runner import Arrays, Runner
 
 _WEIGHT_TURNS = 2
 
@@ -24,7 +25,7 @@ class Original:
         """`runner` made the recording."""
         self._subject, self._recording, self._runner = subject, recording, runner
         self._program = next(
-            (p for p in subject.model.programs if p.tags == recording.lane.target.tags),
+            (p for p in subject.model.programs if p.tags == recording.lane.loader.tags),
             subject.model.program,
         )
         signatures = {call.pair.reference.name: call.pair.reference for call in recording.calls}
@@ -50,7 +51,7 @@ class Original:
         runs: list[Callable[[], Outcome | None]] = []
         if not _are_equal(noise.shaken_feeds(call.feeds, 0), call.feeds):
             runs += [partial(self._with_feeds, call, turn) for turn in range(noise.TURNS)]
-        if thorough and self._subject.runtime is None:
+        if thorough and self._subject.target is None:
             runs += [partial(self._with_weights, call, turn) for turn in range(_WEIGHT_TURNS)]
         yield from (outcome for run in runs if isinstance(outcome := run(), dict))
 
@@ -84,9 +85,9 @@ class Original:
         return self._replay_with_weights(turn).get(call)
 
     def _replayed_with_shaken_weights(self, turn: int) -> dict[Call, Outcome]:
-        host, target = self._recording.lane
+        host, loader = self._recording.lane
         with stored(noise.shaken_model(self._subject.model, turn)) as copy:
-            lane = Lane(host, Target(copy.path, target.runtime, target.tags))
+            lane = Lane(host, dataclasses.replace(loader, path=copy.path))
             return replay(lane, self._accepted)
 
     @property

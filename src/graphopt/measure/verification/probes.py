@@ -15,7 +15,7 @@ from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.verification.compare import is_float, magnitudes
 from graphopt.measure.verification.sizes import Axis, Shapes, try_sizes
 from graphopt.measure.verification.vocabulary import Vocabulary
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 MAGNITUDES = (300, 20)
 """The second is for a model that overflows on the first."""

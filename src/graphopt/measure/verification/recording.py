@@ -13,8 +13,8 @@ from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.verification.compare import is_float
 from graphopt.measure.verification.pairing import SignaturePair
 from graphopt.measure.verification.probes import SIZE_KINDS, Kind, Probe, Prober
-from graphopt.measure.worker import WorkerDiedError
-from graphopt.runtimes import Arrays, Runner, Target
+from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.workers.worker import WorkerDiedError
 
 Outcome: TypeAlias = Arrays | RunError
 
@@ -25,7 +25,7 @@ class Lane(NamedTuple):
     """A model in one loader, under one setting of oneDNN."""
 
     host: Host
-    target: Target
+    loader: Loader
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def replay(
 ) -> dict[Call, Outcome]:
     """From a fresh load. It stops early where the model is plainly broken."""
     try:
-        with lane.host.opened(lane.target) as runner:
+        with lane.host.opened(lane.loader) as runner:
             return dict(_outcomes(runner, calls, of_candidate, altered))
     except RunError as error:
         return {calls[0]: error}

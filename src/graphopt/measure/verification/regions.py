@@ -16,7 +16,7 @@ from graphopt.errors import RunError
 from graphopt.ir import Program, Signature, TensorRef, Value, Weights, types
 from graphopt.ir.protos import to_graph_def
 from graphopt.ir.traversal import ancestors
-from graphopt.measure.hosts import Host, Hosts
+from graphopt.measure.hosts import Host
 from graphopt.measure.samples import random_array
 from graphopt.measure.verification import noise
 from graphopt.measure.verification.compare import (
@@ -27,9 +27,11 @@ from graphopt.measure.verification.compare import (
     is_float,
     magnitudes,
 )
+from graphopt.measure.verification.host_pairs import Hosts
 from graphopt.measure.verification.judging import Judge
 from graphopt.rewriting.results import PassReport, Region, Site, Size
-from graphopt.runtimes import Arrays, Runner, Target
+from graphopt.targets.runner import Arrays, Runner
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.tfapi.lazy import meta_graph_pb2
 
 # For the region's dynamic sizes in turn. Of each list, the first that the original takes is used.
@@ -96,7 +98,7 @@ def check_region(region: Region, tolerance: float, host: Host) -> RegionCheck:
         path = Path(scratch, "region.pb")
         path.write_bytes(to_graph_def(region.graph).SerializeToString())
         try:
-            with host.opened(Target(path, "plain_session")) as runner:
+            with host.opened(tensorflow_loader(path, "plain_session")) as runner:
                 found = list(_Trials(region, runner, tolerance).differences())
         except RunError as error:
             found = [Difference(region.site.node, math.inf, tolerance, str(error))]

@@ -19,9 +19,9 @@ from graphopt.measure.verification.probes import MAGNITUDES, SIZE_KINDS, Kind
 from graphopt.measure.verification.recording import Call, Lane, Outcome, answered
 from graphopt.measure.verification.results import Comparison, Verification, describe_call
 from graphopt.measure.verification.yardsticks import Yardsticks
-from graphopt.measure.worker import WorkerDiedError
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
+from graphopt.workers.worker import WorkerDiedError
 
 _ANSWERS = "The result answers a call that the original rejects"
 _MEANINGLESS = 0.05
@@ -155,7 +155,7 @@ class Verdicts:
             elif each.error > _MEANINGLESS:
                 gap = f"{each.name} with {call.kind}, where rounding alone moves the original far"
                 _add_once(self._result.unchecked, gap)
-        name, runtime = call.pair.reference.name, lane.target.runtime
+        name, runtime = call.pair.reference.name, lane.loader.runtime
         self._result.comparisons.append(
             Comparison(name, runtime, call.shapes, call.generated, found, call.kind, _onednn(lane))
         )
@@ -193,7 +193,7 @@ def _add_once(lines: list[str], line: str) -> None:
 
 
 def _onednn(lane: Lane) -> bool | None:
-    return None if lane.target.runtime in ("onnx", "tflite", "aot") else lane.host.onednn
+    return lane.host.onednn if lane.loader.uses_tensorflow else None
 
 
 def _place(call: Call, lane: Lane) -> str:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from functools import partial
 
 from graphopt.analysis.entry_points import select_signature
-from graphopt.errors import InputError, RunError
+from graphopt.errors import InputError, RunError, first_working
 from graphopt.ir import Program, Signature
 from graphopt.measure.caveats import needs_xla
-from graphopt.measure.converted import outline_as
-from graphopt.measure.hosts import Host, Hosts, borrowed
+from graphopt.measure.hosts import Host
 from graphopt.measure.observe import first_difference
 from graphopt.measure.request import Request
 from graphopt.measure.safety import acts_outside, check_runnable, nodes_run
-from graphopt.measure.subject import Subject, stored
+from graphopt.measure.subject import Subject, outline, stored
 from graphopt.measure.verification import entries, randomness
 from graphopt.measure.verification.compare import TOLERANCE
+from graphopt.measure.verification.host_pairs import Hosts, borrowed
 from graphopt.measure.verification.informative import uninformative_outputs
 from graphopt.measure.verification.original import Original
 from graphopt.measure.verification.pairing import MismatchError, SignaturePair, takes_same_inputs
@@ -33,7 +33,7 @@ from graphopt.measure.verification.recording import (
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verdicts import Terms, Verdicts
 from graphopt.measure.verification.yardsticks import LOOSE
-from graphopt.runtimes import Target
+from graphopt.targets.runner import Loader, Runner
 
 # From about this many nodes, XLA takes seconds to compile each new shape.
 _SLOW_TO_COMPILE = 500
@@ -45,7 +45,7 @@ def verify_subjects(
 ) -> Verification:
     """Raises InputError when the reference itself cannot run."""
     with borrowed() as hosts:
-        if reference.runtime or candidate.runtime:
+        if reference.target or candidate.target:
             return _verify_converted(reference, candidate, request, terms, hosts)
         return _verify_graphs(reference, candidate, request, terms, hosts)
 
@@ -82,11 +82,13 @@ def _verify_converted(
     reference: Subject, candidate: Subject, request: Request, terms: Terms, hosts: Hosts
 ) -> Verification:
     """A converted file holds one signature, and no graph to look into or to seed."""
-    source = candidate if reference.runtime else reference
+    source = candidate if reference.target else reference
     signature = source.signature(request.signature)
     first, second = (
-        dataclasses.replace(subject, model=outline_as(subject.model, signature.name))
-        if subject.runtime
+        dataclasses.replace(
+            subject, model=outline(subject.signature(None), signature.name, subject.path)
+        )
+        if subject.target
         else subject
         for subject in (reference, candidate)
     )
@@ -158,7 +160,7 @@ class _Verifier:
             self.result.problems.append(str(error))
             return None
         hosts = self._hosts_for(first, second, chosen)
-        own = {target.runtime: target for target in self.reference.targets(first)}
+        own = {loader.runtime: loader for loader in self.reference.loaders(first)}
         with self._recorded(hosts, list(own.values()), planned) as (recording, original):
             for what, refusal in recording.skipped:
                 self._skipped(what, refusal)
@@ -166,17 +168,17 @@ class _Verifier:
             verdicts = Verdicts(first, original, self.terms, self.result)
 
             def judged(lane: Lane, outcomes: dict[Call, Outcome]) -> bool:
-                twin = Lane(lane.host, own.get(lane.target.runtime, recording.lane.target))
+                twin = Lane(lane.host, own.get(lane.loader.runtime, recording.lane.loader))
                 return verdicts.add(lane, twin, outcomes)
 
             self.request.progress("Running the result")
-            lanes = self._lanes(hosts, self.candidate.targets(second))
+            lanes = self._lanes(hosts, self.candidate.loaders(second))
             outcomes = self._replayed(lanes, recording.calls, second, original)
             unusable = [lane for lane in lanes if not judged(lane, outcomes[lane])]
             # Where the original does not run either, another loader may serve for that setting.
             for lane in list(unusable):
-                for target in self.candidate.targets(second):
-                    if (other := Lane(lane.host, target)) not in lanes:
+                for loader in self.candidate.loaders(second):
+                    if (other := Lane(lane.host, loader)) not in lanes:
                         lanes.append(other)
                         if not judged(other, replay(other, recording.calls, of_candidate=True)):
                             unusable.append(other)
@@ -194,12 +196,12 @@ class _Verifier:
         self.result.unchecked.append(f"the other oneDNN setting, since {local[0]} runs only here")
         return [Host()]
 
-    def _lanes(self, hosts: list[Host], targets: list[Target]) -> list[Lane]:
+    def _lanes(self, hosts: list[Host], loaders: list[Loader]) -> list[Lane]:
         """Each loader and each setting once. Both loaders have the same optimiser and kernels."""
-        if self.candidate.runtime:
-            return [Lane(hosts[-1], targets[0])]
-        count = max(len(hosts), len(targets))
-        return [Lane(hosts[i % len(hosts)], targets[i % len(targets)]) for i in range(count)]
+        if self.candidate.target:
+            return [Lane(hosts[-1], loaders[0])]
+        count = max(len(hosts), len(loaders))
+        return [Lane(hosts[i % len(hosts)], loaders[i % len(loaders)]) for i in range(count)]
 
     def _replayed(
         self, lanes: list[Lane], calls: list[Call], program: Program, original: Original
@@ -247,7 +249,7 @@ class _Verifier:
 
     def _probing(self, entry: Entry, first: Program, second: Program) -> Entry:
         signature, terms = entry.pair.reference, self.terms
-        if self.reference.runtime:
+        if self.reference.target:
             self.result.unchecked.append("other inputs, since the first model has no graph to read")
             return entry
         if any(map(acts_outside, nodes_run(first, signature))):
@@ -267,25 +269,26 @@ class _Verifier:
 
     @contextlib.contextmanager
     def _recorded(
-        self, hosts: list[Host], targets: list[Target], planned: list[Entry]
+        self, hosts: list[Host], loaders: list[Loader], planned: list[Entry]
     ) -> Iterator[tuple[Recording, Original]]:
         """In the first lane that runs the original. It stays loaded for later questions."""
-        errors = []
-        for lane in (Lane(host, target) for host in hosts for target in targets):
-            self.request.progress(f"Running the original ({lane.target.runtime} loader)")
+
+        def attempt(lane: Lane) -> tuple[Recording, Runner, contextlib.ExitStack]:
+            self.request.progress(f"Running the original ({lane.loader.runtime} loader)")
             with contextlib.ExitStack() as stack:
-                try:
-                    runner = stack.enter_context(lane.host.opened(lane.target))
-                    recording = record(lane, runner, planned)
-                except RunError as error:
-                    errors.append(error)
-                    continue
-                yield recording, Original(self.reference, recording, runner)
-                return
-        raise RunError(
-            f"{self.reference.label} does not run here, so nothing can be compared. {errors[0]}. "
-            "To rewrite without a check, use --no-verify."
-        ) from errors[0]
+                runner = stack.enter_context(lane.host.opened(lane.loader))
+                return record(lane, runner, planned), runner, stack.pop_all()
+
+        lanes = [Lane(host, loader) for host in hosts for loader in loaders]
+        try:
+            recording, runner, closing = first_working(lanes, attempt)
+        except RunError as error:
+            raise RunError(
+                f"{self.reference.label} does not run here, so nothing can be compared. {error}. "
+                "To rewrite without a check, use --no-verify."
+            ) from error
+        with closing:
+            yield recording, Original(self.reference, recording, runner)
 
     def _warn_if_uninformative(self, calls: list[Call]) -> None:
         first = calls[0]

@@ -16,7 +16,7 @@ from graphopt.measure.verification.compare import (
     magnitudes,
     overall_scale,
 )
-from graphopt.runtimes import Arrays
+from graphopt.targets.runner import Arrays
 
 LOOSE = 1e-3
 """A tolerance above this is no longer about rounding, and holds for a tensor as a whole."""

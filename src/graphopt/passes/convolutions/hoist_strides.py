@@ -68,7 +68,7 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
 
 
 def _is_grouped(rw: Rewriter, node: Node) -> bool:
-    return node.op == "Conv2D" and group_count(rw.context, node) not in (1, None)
+    return node.op == "Conv2D" and group_count(rw.context.facts, node) not in (1, None)
 
 
 def _window(rw: Rewriter, node: Node) -> Pair | None:

@@ -1,13 +1,10 @@
 """Picks the best of the measured setups."""
 
-import math
-
+from graphopt.measure.timing.paired import WORTHWHILE
 from graphopt.search.advice.results import PLAIN, Advice, Measurement
 
 MAX_ERROR = 0.1
 """Of the outputs' scale. Sixteen bits explain this much, and no more."""
-WORTHWHILE = 1.03
-"""Two processes that run the same model differ by this much."""
 
 
 def judge(advice: Advice, is_repeatable: bool) -> None:
@@ -39,11 +36,10 @@ def break_even(
     plain: Measurement, other: Measurement, shapes: int, padded_to: int | None = None
 ) -> int | None:
     """How many calls repay the other's compile time, when they have `padded_to` of the shapes."""
-    if other.speed_up.ratio <= WORTHWHILE:
-        return None
     met = padded_to or shapes
     debt = _compile_seconds(other, met, shapes) - _compile_seconds(plain, met, shapes)
-    return max(math.ceil(debt / (plain.step_seconds - other.step_seconds)), 1)
+    calls = other.speed_up.break_even(plain.step_seconds, debt)
+    return None if calls is None else max(calls, 1)
 
 
 def _compile_seconds(found: Measurement, met: int, shapes: int) -> float:

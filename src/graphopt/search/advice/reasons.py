@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from graphopt.search.advice.judging import WORTHWHILE, break_even
+from graphopt.measure.timing.paired import WORTHWHILE
+from graphopt.search.advice.judging import break_even
 from graphopt.search.advice.measuring import CLUSTERED, MIXED, XLA
 from graphopt.search.advice.results import PLAIN, Advice, Measurement, Setup
 

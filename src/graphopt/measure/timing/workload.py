@@ -1,0 +1,70 @@
+"""The calls that are timed or priced: what --shape and --inputs mean together."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphopt.ir import Program, Signature, types
+from graphopt.ir.signature import find_input
+from graphopt.measure.request import Request, Shapes
+from graphopt.measure.samples import Sampler, checked_feeds
+from graphopt.measure.timing.batches import with_batch
+from graphopt.targets.runner import Arrays, Runner
+
+TIMED_SHAPES = 3
+"""Compiling for each of many shapes would eat any budget."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    feeds: list[Arrays]
+    """One for each shape. The middle, the smallest and the largest come first."""
+    generated: bool = False
+    calls: int | None = None
+    """How many calls share the cost of compiling; None when that does not count."""
+
+    @property
+    def timed(self) -> list[Arrays]:
+        return self.feeds[:TIMED_SHAPES]
+
+    @property
+    def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        return [{name: array.shape for name, array in feeds.items()} for feeds in self.feeds]
+
+
+def samplers_of(program: Program, signature: Signature, request: Request) -> list[Sampler]:
+    """One for each distinct --shape. It uses the arrays of --inputs if they have that shape."""
+    given = checked_feeds(signature, request.inputs or {})
+
+    def at(shapes: Shapes) -> Sampler:
+        arrays = ((given.get(find_input(signature, name)), shape) for name, shape in shapes.items())
+        fits = all(a is None or types.shapes_compatible(a.shape, shape) for a, shape in arrays)
+        inputs = request.inputs if fits else None
+        return Sampler(program, signature, replace(request, inputs=inputs, shapes=shapes))
+
+    found = map(at, request.shape_sets)
+    distinct = list({tuple(_shapes(sampler)): sampler for sampler in found}.values())
+    if len(distinct) <= TIMED_SHAPES:
+        return distinct
+    by_size = sorted(distinct, key=lambda sampler: sum(map(math.prod, _shapes(sampler))))
+    return list(dict.fromkeys([by_size[len(by_size) // 2], by_size[0], by_size[-1], *by_size]))
+
+
+def find_workload(
+    runner: Runner, signature: Signature, samplers: list[Sampler], batch: int | None = None
+) -> Workload:
+    """With the first guess at what was not given that the model runs on."""
+
+    def resized(feeds: Arrays) -> Arrays:
+        return feeds if batch is None else with_batch(signature, feeds, batch)
+
+    first, *others = samplers
+    sample, _ = first.first_accepted(runner, batch or 1, altered=resized)
+    feeds = [sample.feeds, *(sampler.alike(sample) for sampler in others)]
+    return Workload(list(map(resized, feeds)), generated=bool(sample.assumed or others))
+
+
+def _shapes(sampler: Sampler) -> list[tuple[int, ...]]:
+    inputs = sorted(sampler.outline().inputs.items())
+    return [given.shape if isinstance(given, np.ndarray) else given for _, given in inputs]

@@ -1,0 +1,100 @@
+"""Which passes a search or an export considers, and their order, from what each declares."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, get_args
+
+import networkx as nx
+
+from graphopt.errors import PassError
+from graphopt.pipelines.catalogue import catalogue, find_pass
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.place import Stage, Try
+from graphopt.rewriting.registry import Pass
+from graphopt.targets import Target
+
+Choice: TypeAlias = tuple[PassSpec, ...]
+"""A pass with its options, behind those that it needs. Empty where it is left out."""
+Plan: TypeAlias = Mapping[str, Choice]
+"""By the name of the pass."""
+
+_STAGES = get_args(Stage)
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    definition: Pass
+    way: Try
+    choice: Choice
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def __str__(self) -> str:
+        passes = " ".join(map(str, self.choice)) or f"without {self.name}"
+        return self.way.alone or passes + (" where it wins" if self.way.by_site else "")
+
+    def stake(self, shares: Mapping[str, float]) -> float:
+        """The share of a call that it may save, given that of each op type, if any is known."""
+        ops = self.definition.place.ops
+        return self.way.gain * (sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1)
+
+
+def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterator[Move]:
+    """Each allowed way to run each pass, in the order of the passes."""
+    fidelities = ("exact", "approximate") if approximate else ("exact",)
+
+    def is_allowed(spec: PassSpec) -> bool:
+        entry = find_pass(spec.name)
+        return (
+            entry.fidelity in fidelities
+            and (entry.use == "trainable" or not trainable_only)
+            and not entry.changes_signature
+            and all(o.name in spec.options for o in entry.options.values() if o.required)
+        )
+
+    serving = [p for p in catalogue() if not target.converts or p.place.serves != "tensorflow"]
+    for definition in map(find_pass, _ordered(p.name for p in serving)):
+        for way in definition.place.tries:
+            choice = tuple(map(PassSpec.parse, [*way.needs, f"{definition.name}:{way.options}"]))
+            if all(map(is_allowed, choice)):
+                yield Move(definition, way, choice)
+
+
+def passes_of(plan: Plan, before: str | None = None) -> list[PassSpec]:
+    names = _ordered({*plan, before} if before else plan)
+    return [
+        spec for name in names[: names.index(before) if before else None] for spec in plan[name]
+    ]
+
+
+def export_passes(target: Target, tuned: bool) -> list[PassSpec]:
+    """Without `tuned`, only what the target needs."""
+    plan: dict[str, Choice] = {}
+    for move in moves_for(target, False, False) if tuned else ():
+        if move.way.usual and move.definition.place.serves == "export":
+            plan.setdefault(move.name, move.choice)
+    own = [*target.needs, *(target.prefers if tuned else ()), target.lowering]
+    plan |= {spec.name: (spec,) for spec in map(PassSpec.parse, filter(None, own))}
+    specs = passes_of(plan)
+    for name, choice in plan.items():
+        if again := find_pass(name).place.again:
+            position = sum(_stage(spec.name) <= _STAGES.index(again) for spec in specs)
+            specs[position:position] = choice
+    return specs
+
+
+def _ordered(names: Iterable[str]) -> list[str]:
+    waits = nx.DiGraph()
+    waits.add_nodes_from(names)
+    for name in list(waits):
+        waits.add_edges_from((p, name) for p in find_pass(name).place.after if p in waits)
+    if not nx.is_directed_acyclic_graph(waits):
+        first, second = nx.find_cycle(waits)[0]
+        raise PassError(f"The passes {first} and {second} wait for each other. Change an `after`.")
+    return list(nx.lexicographical_topological_sort(waits, key=lambda name: (_stage(name), name)))
+
+
+def _stage(name: str) -> int:
+    return _STAGES.index(find_pass(name).place.stage)

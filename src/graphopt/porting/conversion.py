@@ -1,0 +1,126 @@
+"""The checked conversion of `export` and `optimize`: it tries again more plainly if need be."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.errors import CheckError, RunError
+from graphopt.formats.model import Model
+from graphopt.ir import types
+from graphopt.measure.request import Request
+from graphopt.measure.subject import Subject, converted_subject
+from graphopt.measure.verification.evidence import verify_rewrite
+from graphopt.measure.verification.results import Verification, VerificationError
+from graphopt.porting.converting import BlockedError, Prepared, companion, convert
+from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.targets import Target
+from graphopt.targets.job import ConversionError
+
+T = TypeVar("T")
+
+_UNTUNED = "The result did not work with the passes for speed, so it has only those that it needs."
+
+
+class Conversion:
+    """One file, written again without the passes for speed, and then with pinned shapes."""
+
+    prepared: Prepared
+
+    def __init__(
+        self,
+        model: Model,
+        target: Target,
+        path: Path,
+        request: Request,
+        *,
+        may_pin: bool = True,
+        keeps_sizes_free: bool = False,
+        failures: Iterable[CheckError] = (),
+    ) -> None:
+        """With `keeps_sizes_free`, the request's shapes tell only ranks until an attempt pins.
+
+        `failures` are those of a like model's first attempts, which this one then skips.
+        """
+        self._model, self._target, self._path, self._request = model, target, path, request
+        self._keeps_sizes_free, self.failures = keeps_sizes_free, list(failures)
+        self._subject: Subject | None = None
+        inputs = select_signature(model.program, request.signature).inputs.values()
+        is_dynamic = any(types.element_count(ref.shape) is None for ref in inputs)
+        has_sizes = request.inputs is not None or (keeps_sizes_free and bool(request.shapes))
+        pins = may_pin and is_dynamic and has_sizes and target.shapes == "either"
+        self._attempts = 4 if pins and not request.more_shapes else 2
+
+    def passing(self, check: Callable[[Subject], T], deadline: float | None = None) -> T:
+        """What `check` gives for the first file on which it raises no CheckError.
+
+        The present file counts, if there is one. If none passes, the first failure is raised.
+        """
+        while len(self.failures) < self._attempts:
+            try:
+                self._subject = self._subject or self._written(deadline)
+                return check(self._subject)
+            except BlockedError:
+                raise
+            except CheckError as error:
+                self.failures.append(error)
+                self._subject = None
+                shutil.rmtree(self._path, ignore_errors=True)
+                for file in (self._path, companion(self._path)):
+                    file.unlink(missing_ok=True)
+                if deadline is not None and time.monotonic() > deadline:
+                    break
+        raise self.failures[0]
+
+    def verified(
+        self, original: Subject, earlier: Sequence[PassReport], tolerance: float | None
+    ) -> Verification:
+        """`earlier` are the passes that made the model out of the original."""
+
+        def verify(result: Subject) -> Verification:
+            reports, caveats = [*earlier, *self.prepared.passes], self.prepared.caveats
+            return verify_rewrite(original, result, reports, self._request, tolerance, caveats)
+
+        return self.passing(verify)
+
+    def _written(self, deadline: float | None) -> Subject:
+        pinned, untuned = map(bool, divmod(len(self.failures), 2))
+        request, target, path = self._request, self._target, self._path
+        if self._keeps_sizes_free and not pinned:
+            ranks = {name: (None,) * len(shape) for name, shape in request.shapes.items()}
+            request = replace(request, shapes=ranks)
+        timeout = None if deadline is None else max(deadline - time.monotonic(), 0.5)
+        self.prepared = prepared = convert(
+            self._model,
+            target,
+            path,
+            request,
+            timeout=timeout,
+            pinned=pinned,
+            tuned=not untuned,
+            checked=True,
+        )
+        prepared.notes += [_UNTUNED] if untuned else []
+        prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
+        if target.runs_in_tensorflow:
+            return Subject(path, path.name, prepared.model)
+        try:
+            known = select_signature(prepared.model.program)
+            return converted_subject(target, path, known.name, known)
+        except RunError as error:
+            raise ConversionError(
+                f"The converted file does not load. {error.__cause__}. If the model computes in "
+                "half precision, run `graphopt rewrite --pass precision:dtype=float32` first."
+            ) from error
+
+
+def _pinned_shapes(failure: CheckError) -> Caveat:
+    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
+    return Caveat(
+        "pinned-shapes",
+        "The result did not work with dynamic shapes, so it has those of the inputs. "
+        f"{str(cause).rstrip('.')}.",
+    )

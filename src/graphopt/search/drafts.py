@@ -1,0 +1,58 @@
+"""Applies the passes of a search's candidates, sharing the work of their common first ones."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from graphopt.errors import PassError, summarise
+from graphopt.ir.traversal import reachable
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.results import PassReport
+
+M = TypeVar("M")
+"""A stored model, or a trace of a live one."""
+
+
+@dataclass(eq=False)
+class Draft(Generic[M]):
+    """The original after some passes. Passes that changed nothing are left out."""
+
+    model: M
+    passes: tuple[PassSpec, ...] = ()
+    reports: tuple[PassReport, ...] = ()
+    successors: dict[str, "Draft[M]"] = field(default_factory=dict, repr=False)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return tuple(map(str, self.passes))
+
+
+class FailedPassError(PassError):
+    def __init__(self, spec: PassSpec, error: Exception) -> None:
+        super().__init__(summarise(error))
+        self.spec = spec
+
+
+class Drafts(Generic[M]):
+    def __init__(self, model: M, apply: Callable[[M, PassSpec], tuple[M, PassReport]]) -> None:
+        """`apply` leaves its model as it is."""
+        self.original, self._apply = Draft(model), apply
+
+    def build(self, passes: Iterable[PassSpec]) -> Draft[M]:
+        draft = self.original
+        for spec in passes:
+            if str(spec) not in draft.successors:
+                try:
+                    model, report = self._apply(draft.model, spec)
+                except Exception as error:
+                    raise FailedPassError(spec, error) from error
+                longer = Draft(model, (*draft.passes, spec), (*draft.reports, report))
+                draft.successors[str(spec)] = longer if report.applied_sites else draft
+            draft = draft.successors[str(spec)]
+        return draft
+
+    def keep_only(self, kept: Iterable[Draft[M]]) -> None:
+        """Free the drafts that lead to none of `kept`; each may hold a copy of the weights."""
+        wanted = {draft.key[:length] for draft in kept for length in range(len(draft.key) + 1)}
+        for draft in reachable([self.original], lambda each: each.successors.values()):
+            draft.successors = {s: d for s, d in draft.successors.items() if d.key in wanted}

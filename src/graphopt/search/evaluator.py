@@ -1,0 +1,87 @@
+"""What a search asks of the kind of model that it tunes."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic
+
+from graphopt.errors import GraphoptError
+from graphopt.measure.timing.arena import Arena, Entrant
+from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.verification.results import Verification
+from graphopt.rewriting.options import PassSpec
+from graphopt.search.drafts import Draft, Drafts, M
+from graphopt.targets import Target
+
+
+@dataclass(eq=False)
+class Candidate(Generic[M]):
+    draft: Draft[M]
+    target: Target
+    speed_up: float = 1.0
+    """Over the original."""
+
+
+class Evaluator(ABC, Generic[M]):
+    """A method raises whatever keeps a candidate from working."""
+
+    arena: Arena
+    drafts: Drafts[M]
+    stock: Candidate[M]
+    entrants: dict[Candidate[M], Entrant]
+    tries_yardsticks = False
+
+    @abstractmethod
+    def enter(self, candidate: Candidate[M], meanwhile: Callable[[], None]) -> None:
+        """Load it, check its outputs quickly, and give it an entrant."""
+
+    @abstractmethod
+    def verify(self, candidate: Candidate[M]) -> Verification: ...
+
+    @abstractmethod
+    def confirm(self, winner: Candidate[M], seconds: float) -> tuple[Verification, SpeedUp]:
+        """Verify it, and race it afresh, since the races that chose it flatter it."""
+
+    def discard(self, candidate: Candidate[M]) -> None:
+        if (entrant := self.entrants.pop(candidate, None)) is not None:
+            entrant.leave()
+
+    def culprit(
+        self,
+        failed: Draft[M],
+        sound: Draft[M] | None,
+        target: Target,
+        check: Callable[[Candidate[M]], object],
+    ) -> PassSpec | None:
+        """The first pass of `failed` after which `check` raises, if a pass is to blame.
+
+        The passes of `sound` are above suspicion. Without it, even the original may fail.
+        """
+
+        def fails(count: int) -> bool:
+            candidate = Candidate(self.drafts.build(failed.passes[:count]), target)
+            try:
+                check(candidate)
+            except GraphoptError:
+                return True
+            finally:
+                self.discard(candidate)
+            return False
+
+        known = sound.passes if sound else ()
+        counts = [n for n, spec in enumerate(failed.passes, 1) if spec not in known]
+        if not counts or (sound is None and fails(0)):
+            return None
+        return failed.passes[counts[bisect_left(counts[:-1], True, key=fails)] - 1]
+
+    def finishing_seconds(self, winner: Candidate[M]) -> float:
+        return 0.0
+
+    def narrowed(self, spec: PassSpec, before: Draft[M], deadline: float) -> PassSpec | None:
+        """`spec` for the sites of `before` that gain. None when no site is known to."""
+        return None
+
+    def shares(self, draft: Draft[M]) -> Mapping[str, float]:
+        """Each op type's part of the predicted time, or empty without a prediction."""
+        return {}

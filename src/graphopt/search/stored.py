@@ -1,0 +1,238 @@
+"""Evaluates the candidates of a stored model: as files in scratch space, loaded in a worker."""
+
+import itertools
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from graphopt.analysis.fact import Fact
+from graphopt.cost.estimating import estimate_program
+from graphopt.errors import CheckError, RunError
+from graphopt.formats.model import Model, write_model
+from graphopt.measure.caveats import caveats_of, recorded_caveats
+from graphopt.measure.hosts import WorkerHost
+from graphopt.measure.request import Request
+from graphopt.measure.subject import Subject
+from graphopt.measure.timing.arena import Arena, Entrant
+from graphopt.measure.timing.batches import batched_inputs
+from graphopt.measure.timing.paired import SAME, SpeedUp
+from graphopt.measure.verification import host_pairs, noise
+from graphopt.measure.verification.evidence import verify_rewrite
+from graphopt.measure.verification.judging import Judge
+from graphopt.measure.verification.randomness import random_source
+from graphopt.measure.verification.results import Verification
+from graphopt.measure.verification.yardsticks import Yardsticks
+from graphopt.porting.conversion import Conversion
+from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.results import Caveat
+from graphopt.search.applying import applied_to_copy
+from graphopt.search.drafts import Draft, Drafts
+from graphopt.search.evaluator import Candidate, Evaluator
+from graphopt.search.outcome import Goal
+from graphopt.search.sites import SiteSelector
+from graphopt.targets import Target
+from graphopt.targets.runner import Arrays
+from graphopt.targets.tensorflow import TENSORFLOW
+
+T = TypeVar("T")
+
+_CALLS_FOR_SEVERAL_SHAPES = 1000
+# Rounding may tip a few integers over. The final verification tells whether that is the cause.
+_TIPPED_SHARE = 0.01
+_FIXED_FINISHING_SECONDS = 8.0
+
+
+class StoredEvaluator(Evaluator[Model]):
+    """It owns the candidates' files."""
+
+    tries_yardsticks = True
+
+    def __init__(self, original: Subject, request: Request, goal: Goal, arena: Arena) -> None:
+        self._original, self._request, self._goal, self.arena = original, request, goal, arena
+        self._signature = original.signature(request.signature)
+        self.drafts = Drafts(original.model, partial(applied_to_copy, request))
+        self.stock = Candidate(self.drafts.original, TENSORFLOW)
+        self.entrants = {}
+        self.subjects: dict[Candidate[Model], Subject] = {}
+        self._conversions: dict[Candidate[Model], Conversion] = {}
+        self._write_seconds: dict[Target, float] = {}
+        self._failures: dict[Target, list[CheckError]] = {}
+        self._scratch, self._numbers = (
+            tempfile.TemporaryDirectory(prefix="graphopt-"),
+            itertools.count(),
+        )
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    def start(self, meanwhile: Callable[[], None]) -> None:
+        """Time the original, which sets the workload and the outputs to expect."""
+        arena, program, signature = self.arena, self._original.model.program, self._signature
+        self._request.progress("Timing the original")
+        lead = partial(arena.lead, self._original, self._request)
+        self.entrants[self.stock], self._expected = self._beside(lead, meanwhile)
+        several = _CALLS_FOR_SEVERAL_SHAPES if len(arena.workload.feeds) > 1 else None
+        arena.workload = replace(arena.workload, calls=self._goal.calls or several)
+        feeds, host = arena.workload.feeds[0], self.entrants[self.stock].host
+        example = {signature.inputs[name].tensor: Fact(a.shape) for name, a in feeds.items()}
+        self._sites = SiteSelector(
+            lambda *call: host.call(*call, timeout=arena.timeout()), self._request, example
+        )
+        self._is_random = random_source(program, signature) is not None
+        self._yardsticks = Yardsticks(program, signature, self._goal.tolerance)
+
+    def enter(self, candidate: Candidate[Model], meanwhile: Callable[[], None]) -> None:
+        started = time.monotonic()
+
+        def load_and_check(subject: Subject) -> None:
+            self._write_seconds[candidate.target] = time.monotonic() - started
+            self.subjects[candidate] = subject
+            Evaluator.discard(self, candidate)  # An earlier attempt's entrant.
+            entrant = self.entrants[candidate] = self._entrant(self.arena, candidate)
+            try:
+                self._check(self._beside(entrant.enter, meanwhile))
+            except RunError as error:
+                raise CheckError(error) from error
+
+        if candidate.target.converts:
+            conversion, timeout = self._conversion(candidate), self.arena.timeout()
+            conversion.passing(load_and_check, None if timeout is None else started + timeout)
+            self._failures[candidate.target] = list(conversion.failures)
+        else:
+            load_and_check(self._written(candidate))
+
+    def verify(self, candidate: Candidate[Model]) -> Verification:
+        reports, tolerance = candidate.draft.reports, self._goal.tolerance
+        if not candidate.target.converts:
+            subject = self._written(candidate)
+            return verify_rewrite(self._original, subject, reports, self._request, tolerance)
+        conversion = self._conversion(candidate)
+        verification = conversion.verified(self._original, reports, tolerance)
+        self.subjects[candidate] = conversion.passing(lambda subject: subject)
+        return verification
+
+    def confirm(self, winner: Candidate[Model], seconds: float) -> tuple[Verification, SpeedUp]:
+        self.arena.close()
+        host_pairs.warm_up()
+        if winner is self.stock:
+            return self.verify(winner), SAME
+        stock = self.entrants[self.stock]
+        with ThreadPoolExecutor(1) as pool, Arena(WorkerHost()) as fresh:
+            fresh.workload = self.arena.workload
+            old = fresh.entrant(stock.loader, stock.signature)
+            # Loading and compiling use one core, so they overlap well with the verification.
+            loading = pool.submit(old.enter)
+            if not winner.target.converts:  # A conversion's file may yet change.
+                self._written(winner)
+                new = self._entrant(fresh, winner)
+                loading = pool.submit(new.enter)
+            verification = self.verify(winner)
+            self._request.progress("Confirming the gain in a fresh process")
+            loading.result()
+            if winner.target.converts:
+                new = self._entrant(fresh, winner)
+            speed_up = SpeedUp.of(*fresh.race([old, new], seconds))
+        self.entrants |= {self.stock: old, winner: new}
+        return verification, speed_up
+
+    def discard(self, candidate: Candidate[Model]) -> None:
+        super().discard(candidate)
+        self._conversions.pop(candidate, None)
+        if (subject := self.subjects.pop(candidate, None)) is not None:
+            shutil.rmtree(subject.path.parent, ignore_errors=True)
+
+    def caveats(self, candidate: Candidate[Model]) -> list[Caveat]:
+        draft = candidate.draft
+        if candidate not in self._conversions:
+            return caveats_of(draft.model, draft.reports)
+        converting = self._conversions[candidate].prepared.caveats
+        return list(dict.fromkeys([*recorded_caveats(draft.reports), *converting]))
+
+    def finishing_seconds(self, winner: Candidate[Model]) -> float:
+        """Verifying starts the original once and the winner in two loaders, at two sizes.
+
+        Confirming starts both again, but mostly alongside.
+        """
+        entrants = [self.entrants[each] for each in (self.stock, winner)]
+        sizes = 2 if batched_inputs(self._signature) and self.arena.workload.generated else 1
+        old, new = (
+            e.load_seconds + sizes * (e.compile_seconds(1) + 2 * e.latency_seconds)
+            for e in entrants
+        )
+        calls = 5 * sum(entrant.latency_seconds for entrant in entrants)
+        writing = self._write_seconds.get(winner.target, 0.0)
+        return 1.3 * old + 2.3 * new + calls + writing + _FIXED_FINISHING_SECONDS
+
+    def narrowed(self, spec: PassSpec, before: Draft[Model], deadline: float) -> PassSpec | None:
+        return self._sites.narrowed(spec, before.model, deadline)
+
+    def shares(self, draft: Draft[Model]) -> Mapping[str, float]:
+        program, feeds = draft.model.program, self.arena.workload.feeds[0]
+        estimate = estimate_program(program, self._signature, feeds, train=self._request.train)
+        total = sum(op.predicted_seconds for op in estimate.ops)
+        # An op that is fused away costs nothing now, but a rewrite of it may still matter.
+        return {g.name: g.predicted_seconds / total + 0.01 for g in estimate.by_type() if total}
+
+    def _entrant(self, arena: Arena, candidate: Candidate[Model]) -> Entrant:
+        """In the loader that runs the original, if it has a choice."""
+        subject, runtime = self.subjects[candidate], self.entrants[self.stock].loader.runtime
+        loader = max(subject.loaders(), key=lambda each: each.runtime == runtime)
+        return arena.entrant(loader, subject.signature(self._request.signature))
+
+    def _path(self, target: Target) -> Path:
+        folder = Path(self._scratch.name, str(next(self._numbers)))
+        folder.mkdir()
+        return folder / f"{self._goal.file_stem}{target.suffix}"
+
+    def _written(self, candidate: Candidate[Model]) -> Subject:
+        if candidate not in self.subjects:
+            path, model = self._path(candidate.target), candidate.draft.model
+            write_model(model, path, link_side_files=True)
+            self.subjects[candidate] = Subject(path, "the candidate", model, self._request.train)
+        return self.subjects[candidate]
+
+    def _conversion(self, candidate: Candidate[Model]) -> Conversion:
+        target = candidate.target
+        if candidate not in self._conversions:
+            self._conversions[candidate] = Conversion(
+                candidate.draft.model,
+                target,
+                self._path(target),
+                self._request,
+                may_pin=self._goal.targets == (target,),
+                keeps_sizes_free=True,
+                failures=self._failures.get(target, ()),
+            )
+        return self._conversions[candidate]
+
+    def _beside(self, work: Callable[[], T], meanwhile: Callable[[], None]) -> T:
+        """A worker loads and compiles on one core, which leaves another for the next candidate."""
+        if self._goal.calls is not None or self._request.more_shapes:
+            return work()  # Here the time of compiling is itself being measured.
+        pool = ThreadPoolExecutor(1)
+        result = pool.submit(work)
+        pool.shutdown(wait=False)
+        meanwhile()
+        return result.result()
+
+    def _check(self, actual: list[Arrays]) -> None:
+        if self._is_random:
+            return  # Only the final verification can fix the seeds.
+        for feeds, expected, found in zip(
+            self.arena.workload.timed, self._expected, actual, strict=True
+        ):
+            judge = Judge(expected, self._yardsticks.coarse, is_ranked=self._yardsticks.is_ranked)
+            for difference in judge.with_noise(found, self._under_noise(feeds)):
+                is_close = not difference.tolerance and difference.error <= _TIPPED_SHARE
+                if not difference.agrees and not is_close:
+                    raise CheckError(f"It failed verification. Output {difference}")
+
+    def _under_noise(self, feeds: Arrays) -> Iterator[Arrays]:
+        for turn in range(noise.TURNS):
+            yield self.entrants[self.stock].run(self._signature, noise.shaken_feeds(feeds, turn))

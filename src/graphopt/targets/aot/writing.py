@@ -1,0 +1,77 @@
+"""Compiles a frozen graph ahead of time: a header, object files, an example and a Makefile."""
+
+import os
+import re
+import shlex
+import tempfile
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.formats.detect import parse
+from graphopt.ir import Program, TensorRef, types
+from graphopt.targets.aot.compiler import compile_ahead
+from graphopt.targets.aot.runner import symbols
+from graphopt.targets.job import ConversionError, Job, saved_for_converter
+from graphopt.tfapi.lazy import tf
+
+HEADER = "model.h"
+
+
+class _Template(Template):
+    delimiter = "@@"  # Make needs the dollar sign.
+
+
+def write_aot(program: Program, folder: Path, job: Job) -> None:
+    signature = select_signature(program)
+    words = re.findall("[A-Za-z][A-Za-z0-9]*", folder.name)
+    cpp_class = "".join(word.capitalize() for word in words).removesuffix("Model") + "Model"
+    fields = {
+        "cpp_class": cpp_class,
+        "inputs": _table(dict(signature.inputs)),
+        "outputs": _table(dict(signature.outputs)),
+        "tensorflow": shlex.quote(tf.sysconfig.get_lib()).replace("$", "$$").replace("#", r"\#"),
+        "abi": tf.sysconfig.CXX11_ABI_FLAG,
+    }
+    folder.mkdir()
+    with saved_for_converter(_with_symbols(program)) as scratch:
+        job.call(_compile, scratch, signature.name, folder.absolute(), cpp_class)
+    (folder / "model_makefile.inc").unlink()  # Its flags are not enough to link.
+    for name in ("Makefile", "main.cc"):
+        text = resources.files(__package__).joinpath(f"{name}.in").read_text(encoding="utf-8")
+        (folder / name).write_text(_Template(text).substitute(fields), encoding="utf-8")
+
+
+def _table(refs: dict[str, TensorRef]) -> str:
+    rows = []
+    for key, symbol in symbols(refs).items():
+        ref = refs[key]
+        count = types.element_count(ref.shape)
+        if count is None:
+            raise ConversionError(
+                f"The shape of {key} depends on the data, and compiled code needs a fixed one."
+            )
+        size = count * types.item_bytes(ref.dtype)
+        rows.append(
+            f'    {{"{symbol}", {size}}},  // {ref.dtype} {types.format_shape(ref.shape)}\n'
+        )
+    return "".join(rows)
+
+
+def _with_symbols(program: Program) -> Program:
+    """The keys become parts of C++ names."""
+    renamed, signature = program.copy(), select_signature(program)
+    old, new = (p.meta.signature_def[signature.name] for p in (program, renamed))
+    for side, refs in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+        new.ClearField(side)
+        for key, symbol in symbols(refs).items():
+            getattr(new, side)[symbol].CopyFrom(getattr(old, side)[key])
+    return renamed
+
+
+def _compile(scratch: Path, signature: str, folder: Path, cpp_class: str) -> None:
+    os.environ["TEST_TMPDIR"] = tempfile.tempdir = str(scratch)  # Where its leftovers go.
+    _, saved_model, _ = parse(scratch / "saved_model.pb")
+    prefix = (folder / HEADER).with_suffix("")
+    compile_ahead(saved_model.meta_graphs[0], signature, prefix, cpp_class)

@@ -1,0 +1,49 @@
+"""A converter's process, and the time that it has left."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from graphopt.errors import CheckError, RunError
+from graphopt.formats.detect import SAVED_MODEL_FILES
+from graphopt.formats.writer import write_message
+from graphopt.ir import Program
+from graphopt.ir.protos import write_program
+from graphopt.tfapi.lazy import saved_model_pb2
+from graphopt.workers.worker import Worker
+
+T = TypeVar("T")
+
+
+class ConversionError(CheckError):
+    """The model cannot be taken to the target. Nothing was written."""
+
+
+class Job:
+    def __init__(self, converter: str, worker: Worker, timeout: float | None) -> None:
+        self._converter, self._worker = converter, worker
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return self._worker.call(function, *arguments, timeout=self.seconds_left)
+        except RunError as error:
+            raise ConversionError(f"{self._converter} failed: {error}.") from error
+
+
+@contextlib.contextmanager
+def saved_for_converter(program: Program) -> Iterator[Path]:
+    """As a SavedModel, the one input format in which converters take a signature."""
+    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    write_program(program, saved_model.meta_graphs.add())
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+        write_message(saved_model, False, Path(scratch, SAVED_MODEL_FILES[0]))
+        del saved_model  # The converter needs the memory.
+        yield Path(scratch)

@@ -1,0 +1,82 @@
+"""What stands in the way of several targets."""
+
+import re
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.compilability import missing_kernel
+from graphopt.ir import Node, Program
+from graphopt.ir.node import INTERFACE_OPS
+from graphopt.passes import no_xla, portable_rnn
+from graphopt.passes.channels_last import needs_channels_last
+from graphopt.passes.no_xla.tags import is_xla_op
+from graphopt.targets.target import Obstacle
+from graphopt.tfapi.op_registry import registered_op
+
+# Every converter freezes, inlines or drops these before it looks ops up.
+_DISSOLVED = (
+    INTERFACE_OPS
+    | op_kinds.VARIABLES
+    | op_kinds.VARIABLE_READS
+    | op_kinds.CALLS
+    | op_kinds.LOOPS
+    | op_kinds.BRANCHES
+    | op_kinds.PLACEHOLDERS
+    | op_kinds.V1_CONTROL_FLOW
+    | op_kinds.ops("Const Identity IdentityN NoOp Assert PrintV2 CheckNumerics StopGradient")
+    | op_kinds.ops("PreventGradient Snapshot EnsureShape DisableCopyOnRead")
+)
+
+_WRITES = re.compile(
+    "^(Assign|Resource(Scatter|Apply|Sparse|Strided|CountUpTo)|Apply|RngReadAndSkip)"
+)
+
+
+def is_dissolved(program: Program, node: Node) -> bool:
+    return node.op in _DISSOLVED or node.op in program.functions
+
+
+def unregistered(program: Program, node: Node) -> Obstacle | None:
+    if node.op in INTERFACE_OPS or node.op in program.functions or registered_op(node.op):
+        return None
+    return Obstacle("the op is not registered; --load-library or --import registers one")
+
+
+def compiled_call(program: Program, node: Node) -> Obstacle | None:
+    if calls.must_compile(program, node):
+        return Obstacle("the function must be compiled with XLA", "no-xla")
+    return None
+
+
+def no_xla_kernel(program: Program, node: Node) -> Obstacle | None:
+    reason = missing_kernel(program, node)
+    return None if reason is None else Obstacle(reason)
+
+
+def cudnn(node: Node) -> Obstacle | None:
+    if not node.op.startswith("CudnnRNN"):
+        return None
+    return Obstacle(
+        "it runs only on NVIDIA GPUs", "portable-rnn" if node.op in portable_rnn.OPS else None
+    )
+
+
+def changes_state(node: Node) -> Obstacle | None:
+    if _WRITES.match(node.op):
+        return Obstacle("it changes a variable, and an exported model keeps no state")
+    if node.op.startswith(("HashTable", "LookupTable", "MutableHashTable", "MutableDenseHash")):
+        return Obstacle("lookup tables are not exported")
+    return None
+
+
+def channels_first(node: Node) -> Obstacle | None:
+    return (
+        Obstacle("it has its channels first", "channels-last")
+        if needs_channels_last(node)
+        else None
+    )
+
+
+def xla_op(node: Node) -> Obstacle | None:
+    if node.op in no_xla.LOWERED_OPS:
+        return Obstacle("only XLA runs it", "no-xla")
+    return Obstacle(no_xla.why_not_lowered(node)) if is_xla_op(node.op) else None

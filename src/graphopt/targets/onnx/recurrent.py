@@ -1,0 +1,119 @@
+"""Loops that are a plain LSTM, GRU or RNN layer, as ONNX's one op for each."""
+
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.loops import Loop, integer
+from graphopt.ir import Node, Value
+from graphopt.rewriting.recognisers.cells import Cell, match_cell
+from graphopt.targets.onnx.cuts import Cut, Inliner
+from graphopt.targets.onnx.writer import Writer, element_type
+
+_TO_THE_END = 2**62
+
+
+def recurrent_cut(facts: Facts, node: Node) -> Cut | None:
+    loop = Loop.at(facts.scope(node.graph), node)
+    if loop is None or not loop.is_counted or not loop.bounds or (cell := match_cell(loop)) is None:
+        return None
+    counters = [i for i, step in loop.counters.items() if step == 1 and loop.start(i) == 0]
+    sequence = _sequence(loop, cell.step_input, counters)
+    if sequence is None or any(b.counter not in counters or b.inclusive for b in loop.bounds):
+        return None
+    others = set(range(len(node.inputs))) - loop.invariants - {*counters, *cell.states}
+    keeps_all = {index: _keeps_every_step(loop, index, cell, counters) for index in others}
+    if None in keeps_all.values():
+        return None
+
+    def length(index: int) -> int | None:
+        return (loop.outer.shape(node.inputs[index]) or (None,))[0]
+
+    def write(writer: Writer, _: Inliner, inputs: list[str], outputs: list[str]) -> None:
+        first = writer.constant([0])
+        trips = writer.op("Max", first, writer.op("Min", *_limits(writer, loop, inputs)))
+        steps = inputs[sequence]
+        if loop.trips is None or loop.trips != length(sequence):
+            steps = writer.op("Slice", steps, first, trips)
+        if not loop.trips:
+            steps = _at_least_one(writer, steps, trips)
+        weights = [writer.weight(array[None]) for array in (cell.kernel, cell.recurrent, cell.bias)]
+        initial = [writer.op("Unsqueeze", inputs[index], first) for index in cell.states]
+        every, *final = (writer.name(f"{node.name}/{cell.op}") for _ in range(len(initial) + 1))
+        writer.node(cell.op, [steps, *weights, "", *initial], [every, *final], **cell.attributes)
+        if not loop.trips:
+            every = writer.op("Slice", every, first, trips)
+
+        def if_it_ran(value: str, index: int) -> str:
+            if loop.trips:
+                return value
+            return writer.op("Where", writer.op("Greater", trips, first), value, inputs[index])
+
+        results = dict(enumerate(inputs))
+        for index, state in zip(cell.states, final, strict=True):
+            results[index] = if_it_ran(writer.op("Squeeze", state, first), index)
+        for index in counters:
+            count = writer.op("Squeeze", trips, first)
+            results[index] = writer.op("Cast", count, to=element_type(node.inputs[index].dtype))
+        for index, is_whole in keeps_all.items():
+            results[index] = (
+                writer.op("Squeeze", every, writer.constant([1]))
+                if is_whole
+                else if_it_ran(final[0], index)
+            )
+            if is_whole and (loop.trips is None or loop.trips != length(index)):
+                rest = writer.op("Slice", inputs[index], trips, writer.constant([_TO_THE_END]))
+                results[index] = writer.op("Concat", results[index], rest, axis=0)
+        for index, output in enumerate(outputs):
+            writer.node("Identity", [results[index]], [output])
+
+    return Cut(node.inputs, node.outputs, write)
+
+
+def _at_least_one(writer: Writer, steps: str, count: str) -> str:
+    """Without a step, ONNX Runtime zeroes the state, and its GRU aborts the process."""
+    lacking = writer.op("Max", writer.constant([0]), writer.op("Sub", writer.constant([1]), count))
+    pads = writer.op("Concat", writer.constant([0] * 3), lacking, writer.constant([0] * 2), axis=0)
+    return writer.op("Pad", steps, pads)
+
+
+def _limits(writer: Writer, loop: Loop, inputs: list[str]) -> list[str]:
+    limits = []
+    for bound in loop.bounds:
+        if (known := integer(loop.in_condition.of(bound.limit))) is not None:
+            limits.append(writer.constant([known]))
+        else:
+            given = inputs[loop.condition.arguments.index(bound.limit.node)]
+            wide = writer.op("Cast", given, to=element_type("int64"))
+            limits.append(writer.op("Reshape", wide, writer.constant([1])))
+    return limits
+
+
+def _variable(loop: Loop, value: Value) -> int | None:
+    arguments = loop.body.arguments
+    return arguments.index(value.node) if value.node in arguments else None
+
+
+def _sequence(loop: Loop, step_input: Value, counters: list[int]) -> int | None:
+    """The loop variable whose rows the steps read in order."""
+    node = step_input.node
+    if node.op != "GatherV2" or integer(loop.in_body.of(node.inputs[2])) != 0:
+        return None
+    rows, position = (_variable(loop, value) for value in node.inputs[:2])
+    return rows if rows in loop.invariants and position in counters else None
+
+
+def _keeps_every_step(loop: Loop, index: int, cell: Cell, counters: list[int]) -> bool | None:
+    """False for a variable that keeps the last output only; None for any other."""
+    node = loop.next_value(index).node
+    if node.op != "TensorScatterUpdate" or _variable(loop, node.inputs[0]) != index:
+        return None
+    rows, position, item = node.inputs
+    if item.node.op != "ExpandDims" or integer(loop.in_body.of(item.node.inputs[1])) != 0:
+        return None
+    if item.node.inputs[0] != loop.next_value(cell.states[0]):
+        return None
+    if position.node.op == "Reshape" and _variable(loop, position.node.inputs[0]) in counters:
+        return True
+    known = loop.in_body.of(position).small
+    is_only_row = (
+        known is not None and not known.any() and (loop.in_body.shape(rows) or ())[:1] == (1,)
+    )
+    return False if is_only_row else None

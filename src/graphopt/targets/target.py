@@ -1,0 +1,84 @@
+"""What graphopt asks of a target."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from graphopt.analysis.facts import Facts
+from graphopt.ir import Node, Program, Signature
+from graphopt.targets.job import Job
+from graphopt.targets.runner import Loader, Runner
+
+Command: TypeAlias = Literal["inspect", "export", "optimize"]
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    remedy: str | None = None
+    """The pass that may remove it."""
+
+
+class Target:
+    """A runtime or a file format. It holds no state, so that workers can be sent one."""
+
+    name: str
+    commands: Sequence[Command] = ("inspect", "export", "optimize")
+    suffix = ""
+    """Of its file. Large weights may lie beside that, under its name and `.data`."""
+    default_ending = ""
+    """What `export` puts behind the model's name, if that is more than the suffix."""
+    own_files: Sequence[str] = ()
+    """By which `--force` knows a folder for an earlier result."""
+    converter = ""
+    """What messages call the program that `write` runs through its job."""
+    shapes: Literal["dynamic", "either", "fixed"] = "either"
+    """With `either`, a conversion pins the inputs' shapes when nothing else works."""
+    needs: Sequence[str] = ("portable-rnn", "simplify", "no-xla")
+    """The passes without which it may not convert. Their declarations decide the order."""
+    prefers: Sequence[str] = ()
+    """Passes for speed, beyond those that serve every export."""
+    lowering: str | None = None
+    """Its own pass for the ops that it gets wrong. What that declines cannot be converted."""
+    runs_in_tensorflow = False
+
+    @property
+    def converts(self) -> bool:
+        return "export" in self.commands
+
+    def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
+        """The first counts. `is_compiled`: whether XLA must compile the node's function."""
+        yield None
+
+    def lacks(self, facts: Facts, node: Node) -> Obstacle | None:
+        """Asked for each op that would reach the converter as it is."""
+        return None
+
+    def write(self, program: Program, path: Path, job: Job) -> None:
+        """`program` is a frozen graph with one signature. Raises ConversionError."""
+        raise NotImplementedError
+
+    def check_installed(self) -> None:
+        """Raises InputError if the result cannot be run here."""
+
+    def recognises(self, head: bytes) -> bool:
+        """Whether a file that starts with these 16 bytes is its own. Then it must `describe` it."""
+        return False
+
+    def describe(self, loader: Loader, signature: str) -> Signature | None:
+        """The file's inputs and outputs, if it tells them. Runs in a worker."""
+        return None
+
+    def load(self, loader: Loader) -> Runner:
+        raise NotImplementedError
+
+    def loader(self, path: Path) -> Loader:
+        return Loader(path, self.name, self.load, uses_tensorflow=False)
+
+
+T = TypeVar("T", bound=Target)
+REGISTERED: dict[str, Target] = {}
+
+
+def register_target(kind: type[T]) -> type[T]:
+    REGISTERED[kind.name] = kind()
+    return kind

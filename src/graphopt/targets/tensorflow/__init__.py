@@ -1,0 +1,68 @@
+"""TensorFlow itself: as it comes, on a CPU, and on a CPU without XLA."""
+
+import re
+from collections.abc import Iterator
+
+from graphopt.analysis.facts import Facts
+from graphopt.ir import Node, types
+from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
+from graphopt.passes.split_groups import CONVOLUTIONS, group_count
+from graphopt.targets import obstacles
+from graphopt.targets.target import REGISTERED, Obstacle, Target, register_target
+from graphopt.tfapi.registries import cpu_kernels
+
+
+@register_target
+class TensorFlow(Target):
+    name = "tensorflow"
+    commands = ("optimize",)
+    runs_in_tensorflow = True
+
+
+TENSORFLOW = REGISTERED[TensorFlow.name]
+
+
+@register_target
+class Cpu(Target):
+    name = "cpu"
+    commands = ("inspect",)
+
+    def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
+        yield _pinned(node)
+        if not is_compiled:
+            yield obstacles.channels_first(node)
+        if not obstacles.is_dissolved(facts.program, node):
+            yield obstacles.no_xla_kernel(facts.program, node) if is_compiled else _no_kernel(node)
+
+
+@register_target
+class NoXla(Cpu):
+    name = "no-xla"
+
+    def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
+        yield from (_pinned(node), obstacles.xla_op(node))
+        yield obstacles.compiled_call(facts.program, node)
+        if tags := [tag for tag in xla_tags(node.attrs) if node.attr(tag) not in (False, "")]:
+            yield Obstacle(f"it is tagged {min(tags)}", "no-xla")
+        yield obstacles.channels_first(node)
+        if node.op in CONVOLUTIONS and (group_count(facts, node) or 1) > 1:
+            yield Obstacle("grouped convolutions lack fused and gradient kernels", "no-xla")
+        yield from super().obstacles(facts, node, False)
+
+
+def _pinned(node: Node) -> Obstacle | None:
+    if re.search("(?i)(gpu|tpu):|/job:(?!localhost)", node.device):
+        return Obstacle(f"it is pinned to {node.device}", "clear-devices")
+    return None
+
+
+def _no_kernel(node: Node) -> Obstacle | None:
+    def fits(name: str, allowed: frozenset[int]) -> bool:
+        given = node.attr(name)
+        return not isinstance(given, str) or types.dtype_enum(given) in allowed
+
+    kernels = cpu_kernels(node.op)
+    if is_xla_op(node.op) or any(all(fits(*limit) for limit in k.items()) for k in kernels):
+        return None
+    dtype = f" for {node.attr('T')}" if kernels and node.attr("T") else ""
+    return Obstacle(f"there is no CPU kernel{dtype}")

@@ -1,0 +1,107 @@
+"""LiteRT with its built-in ops only, on XNNPACK where that applies."""
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphopt.errors import InputError, reported
+from graphopt.ir import Signature, TensorRef
+from graphopt.targets.runner import Arrays, Loader, by_key, usable_cores
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+class TfliteRunner:
+    def __init__(self, loader: Loader) -> None:
+        check_installed()
+        from ai_edge_litert.interpreter import Interpreter
+
+        with reported("LiteRT cannot load the model"):
+            self._interpreter = Interpreter(str(loader.path), num_threads=usable_cores())
+            self._names = list(self._interpreter.get_signature_list())
+        self._entries: dict[str, Any] = {}
+
+    def entry(self, name: str) -> Any:
+        """The signature of that name; without one, what the file offers by default."""
+        if name not in self._entries:
+            choices = [n for n in (name, _DEFAULT_SIGNATURE, *self._names) if n in self._names]
+            with reported("LiteRT cannot load the model"):
+                self._entries[name] = (
+                    self._interpreter.get_signature_runner(choices[0])
+                    if choices
+                    else _Unsigned(self._interpreter)
+                )
+        return self._entries[name]
+
+    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        with reported("The model fails in LiteRT"):
+            entry = self.entry(signature.name)
+            try:
+                return dict(entry(**feeds))
+            except ValueError as error:
+                if "Invalid tensor size" not in str(error):
+                    raise
+                return {k: self._read(entry, i) for k, i in entry.get_output_details().items()}
+
+    def _read(self, entry: Any, info: Mapping[str, Any]) -> Any:
+        """LiteRT computes an empty output, such as no detections, but will not hand it over."""
+        if 0 in info["shape"]:
+            return np.empty(info["shape"], info["dtype"])
+        return self._interpreter.get_tensor(info["index"], getattr(entry, "_subgraph_index", 0))
+
+    def close(self) -> None:
+        self._entries.clear()
+        self._interpreter = None
+
+
+class _Unsigned:
+    """A file without signatures, behind the interface of LiteRT's SignatureRunner."""
+
+    def __init__(self, interpreter: Any) -> None:
+        self._interpreter = interpreter
+        self._inputs = self._keyed(interpreter.get_input_details())
+        self._outputs = self._keyed(interpreter.get_output_details())
+
+    def get_input_details(self) -> dict[str, Any]:
+        return self._inputs
+
+    def get_output_details(self) -> dict[str, Any]:
+        return self._outputs
+
+    def __call__(self, /, **feeds: np.ndarray) -> Arrays:
+        interpreter = self._interpreter
+        for key, array in feeds.items():
+            interpreter.resize_tensor_input(self._inputs[key]["index"], array.shape)
+        interpreter.allocate_tensors()
+        for key, array in feeds.items():
+            interpreter.set_tensor(self._inputs[key]["index"], array)
+        interpreter.invoke()
+        return {key: interpreter.get_tensor(info["index"]) for key, info in self._outputs.items()}
+
+    @staticmethod
+    def _keyed(details: list[dict[str, Any]]) -> dict[str, Any]:
+        return dict(zip(by_key(info["name"] for info in details), details, strict=True))
+
+
+def check_installed() -> None:
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        raise InputError("Running a TFLite model needs LiteRT. Run: pip install ai-edge-litert")
+
+
+def describe(loader: Loader, name: str = "") -> Signature:
+    entry = TfliteRunner(loader).entry(name)
+    return Signature(name, _refs(entry.get_input_details()), _refs(entry.get_output_details()))
+
+
+def _refs(details: Mapping[str, Any]) -> dict[str, TensorRef]:
+    return {
+        key: TensorRef(
+            info["name"],
+            "string" if np.dtype(info["dtype"]).kind in "OSU" else np.dtype(info["dtype"]).name,
+            # An unknown rank looks like a scalar.
+            tuple(None if size < 0 else int(size) for size in info["shape_signature"]) or None,
+        )
+        for key, info in details.items()
+    }

@@ -1,0 +1,95 @@
+"""Other spellings of the ops that TFLite lacks, gets wrong or runs slowly."""
+
+from graphopt.ir import Value, types
+from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
+from graphopt.rewriting.recognisers.gelu import gelus_around
+from graphopt.targets.lowering import (
+    arithmetic,
+    images,
+    indexing,
+    missing_values,
+    scattering,
+)
+from graphopt.targets.lowering.applying import COMMON_RULES, lower
+from graphopt.targets.tflite.centring import centre_apart
+
+TFLITE_FORMS = "tflite-forms"
+# Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
+_ERF_SCALE = 0.3275911
+_ERF_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+@rule(Op("TensorScatterUpdate", Any("x"), Any("indices"), Any("update")))
+def update_one_row(rw: Rewriter, x: Value, indices: Value, update: Value) -> Value | None:
+    """The converter would scatter into two tensors of zeros, and then blend those."""
+    if rw.shape(indices) != (1, 1) or rw.shape(x) is None:
+        return None
+    row = rw.reshape(rw.cast(indices, "int32"), [1])
+    starts = rw.op("Pad", row, rw.const([[0, rw.rank(x) - 1]]))
+    return rw.op("XlaDynamicUpdateSlice", x, update, starts)
+
+
+@rule(Op("Erf", Any("x")))
+def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
+    """TFLite has GELU, but no Erf by itself."""
+    if x.dtype != "float32" or any(g.is_standard for g in gelus_around(rw.scope, rw.root)):
+        return None
+    one = rw.const(1.0)
+    t = rw.op(
+        "RealDiv", one, rw.op("AddV2", one, rw.op("Mul", rw.const(_ERF_SCALE), rw.op("Abs", x)))
+    )
+    series = rw.op("Mul", rw.const(_ERF_SERIES[0]), t)
+    for factor in _ERF_SERIES[1:]:
+        series = rw.op("Mul", rw.op("AddV2", series, rw.const(factor)), t)
+    tail = rw.op("Mul", series, rw.op("Exp", rw.op("Neg", rw.op("Square", x))))
+    return rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
+
+
+@rule(Op("Mul", Any("x"), Any("factor")))
+def zeros_of_dynamic_shape(rw: Rewriter, x: Value, factor: Value) -> Value | None:
+    """The converter folds this product into a constant, even where its shape is not known."""
+    known = rw.fact(factor).small
+    if known is None or known.ndim or known != 0 or types.element_count(rw.shape(x)) is not None:
+        return None
+    return rw.op("Fill", rw.op("Shape", x), factor)
+
+
+@rule(Op("RealDiv", Any("x"), Any("divisor")))
+def divide_exactly(rw: Rewriter, x: Value, divisor: Value) -> Value | None:
+    """The converter multiplies by a constant's reciprocal, which moves ties and pixel edges."""
+    if not rw.is_weight(divisor):
+        return None
+    if rw.is_weight(x):
+        return rw.const(rw.weight(rw.root.output()))
+    return rw.op("RealDiv", x, rw.op("Maximum", divisor, rw.op("Minimum", x, divisor)))
+
+
+_RULES = [
+    zeros_of_dynamic_shape,
+    update_one_row,
+    erf_as_series,
+    centre_apart,
+    *COMMON_RULES,
+    arithmetic.floor_float_quotient,
+    arithmetic.softplus_without_overflow,
+    arithmetic.rsqrt_of_zero,
+    images.cut_the_padding_off_a_selection,
+    indexing.slice_nothing,
+    scattering.update_by_gathering,
+    scattering.sum_segments_with_gaps,
+]
+_MISSING_VALUE_RULES = [
+    missing_values.reduce_to_nan,
+    missing_values.bound_to_nan,
+    missing_values.negate_apart,
+]
+
+
+@register_pass(TFLITE_FORMS, use="inference", place=Place("finish"))
+def tflite_forms(context: PassContext) -> None:
+    """Spell out the ops that TFLite lacks, gets wrong or runs slowly, in its built-in ops."""
+    # Grappler treats the model's own divisions as the converter does.
+    own = {node for graph in context.graphs for node in graph.find("RealDiv")}
+    missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
+    lower(context, _RULES)
+    lower(context, [divide_exactly], lambda node: node not in own)

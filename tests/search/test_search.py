@@ -1,0 +1,171 @@
+"""The clock decides which candidate wins, so these assert only what holds whichever does."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphopt
+from graphopt import InputError, Recipe
+from graphopt.rewriting import Any, Op, apply_rules, rule
+from graphopt.search.schedule import Schedule
+from tests.support import op_counts, run, save_model, weights
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    kernel, bias = tf.Variable(weights(3, 3, 4, 8)), tf.Variable(weights(8))
+
+    def layers(x):
+        return tf.tanh(tf.nn.conv2d(x, kernel, 1, "SAME") * 0.3 + bias)
+
+    path = tmp_path_factory.mktemp("search") / "model"
+    return save_model(path, layers, [None, 8, 8, 4], kernel=kernel, bias=bias)
+
+
+@pytest.fixture
+def faulty_passes(own_passes):
+    @graphopt.register_pass("wrong")
+    def wrong(context):
+        apply_rules(context, [rule(Op("Tanh", Any("x")))(lambda rw, x: rw.op("Sigmoid", x))])
+
+    @graphopt.register_pass("crashing")
+    def crashing(context):
+        for graph in context.graphs:
+            for node in graph.find("Tanh"):
+                graph.add_control(graph.add("Abort", "abort"), node)
+                context.applied(node, "abort")
+
+    @graphopt.register_pass("raising")
+    def raising(context):
+        raise ZeroDivisionError("a fault in the pass")
+
+
+@rule(Op("Tanh", Any("x"), name="old"), checked=False)
+def mix_rows(rw, x, old):
+    if x.node.op == "ReverseV2":
+        return None
+    return rw.op("Tanh", rw.op("ReverseV2", x, rw.const(np.int32([0]))))
+
+
+@pytest.fixture(autouse=True)
+def short_races(monkeypatch):
+    monkeypatch.setattr(Schedule, "duel_seconds", lambda _: 0)
+    monkeypatch.setattr(Schedule, "confirm_seconds", lambda _: 0)
+
+
+def assert_same_outputs(first, second):
+    x = weights(5, 8, 8, 4)
+    np.testing.assert_allclose(*(run(m, x=x)["output_0"] for m in (first, second)), atol=1e-5)
+
+
+def test_the_result_and_its_recipe_compute_the_same(model, offering, tmp_path, cli):
+    offering("simplify fold-affine", "jit-cluster")
+    shapes = ["--shape", "x=1,8,8,4", "--shape", "x=2,8,8,4"]
+    outcome = cli("optimize", model, "-o", tmp_path / "out", *shapes, "--json")
+    report = json.loads(outcome.out)
+    assert (outcome.code, report["output"]) == (0, str(tmp_path / "out"))
+    assert report["calls"] == 1000
+    assert report["shapes"] == [{"x": [1, 8, 8, 4]}, {"x": [2, 8, 8, 4]}]
+    assert "XLA on the whole original" in [trial["change"] for trial in report["trials"]]
+    assert_same_outputs(model, tmp_path / "out")
+    replayed = graphopt.rewrite(model, Recipe.load(report["recipe"]), verify=False)
+    assert op_counts(replayed.model) == op_counts(graphopt.load(tmp_path / "out"))
+    assert_same_outputs(model, replayed.model)
+
+
+def test_a_faulty_pass_costs_only_itself(model, offering, faulty_passes):
+    offering("raising simplify wrong fold-affine", "crashing")
+    result = graphopt.optimize(model)
+    dropped = {t.change: t.reason for t in result.trials if t.verdict == "dropped"}
+    assert "a fault in the pass" in dropped["raising"]
+    assert "failed verification" in dropped["wrong"]
+    assert "crashed" in dropped["crashing"]
+    assert len(dropped) == 3
+    assert any(trial.change == "the usual rewrites" and trial.gain for trial in result.trials)
+    assert_same_outputs(model, result.model)
+
+
+def test_another_target_gets_its_extension(model, offering, tmp_path):
+    offering("fold-affine")
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out.tflite")
+    assert (result.output, result.recipe.target) == (tmp_path / "out.onnx", "onnx")
+    assert_same_outputs(model, result.output)
+
+
+def test_a_converted_result_is_checked_like_an_export_and_keeps_its_sizes(
+    model, offering, tmp_path
+):
+    offering("simplify fold-affine")
+    shapes, output = {"x": (1, 8, 8, 4)}, tmp_path / "out"
+    result = graphopt.optimize(model, target="onnx", output=output, shapes=shapes)
+    assert (3, 8, 8, 4) in [
+        comparison.shapes["x"] for comparison in result.verification.comparisons
+    ]
+    assert result.verification.regions
+    assert [caveat.kind for caveat in result.caveats] == ["baked-weights"]
+    assert "Warning: Weights are baked in" in str(result)
+    assert_same_outputs(model, result.output)
+
+
+def test_a_conversion_that_is_wrong_at_other_sizes_is_pinned(model, offering, own_passes, tmp_path):
+    graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
+    offering("mixing")
+    inputs = {"x": weights(1, 8, 8, 4)}
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out", inputs=inputs)
+    assert "(at x [3,8,8,4])" in result.warnings[0]
+    assert [caveat.kind for caveat in result.caveats] == ["pinned-shapes"]
+    with pytest.raises(InputError, match="invalid dimensions"):
+        run(result.output, x=weights(3, 8, 8, 4))
+
+
+def test_a_pass_that_fails_only_the_last_check_is_left_out(model, offering, tmp_path):
+    graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
+    offering("simplify mixing fold-affine")
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out")
+    assert [t.change for t in result.trials if t.verdict == "dropped"] == ["mixing"]
+    assert [spec.name for spec in result.recipe.passes] == ["simplify", "fold-affine"]
+    assert_same_outputs(model, result.output)
+
+
+@pytest.mark.parametrize("target", ["tflite", "fastest"])
+def test_the_declared_passes_drop_no_candidate(model, own_passes, tmp_path, target):
+    @graphopt.register_pass("tanh-through-sigmoid")
+    def tanh_through_sigmoid(context):
+        @rule(Op("Tanh", Any("x")))
+        def respell(rw, x):
+            gate = rw.op("Sigmoid", rw.op("AddV2", x, x))
+            return rw.op("Sub", rw.op("AddV2", gate, gate), rw.const(1.0))
+
+        apply_rules(context, [respell])
+
+    result = graphopt.optimize(model, target=target, output=tmp_path / "out", budget=3600)
+    assert [trial for trial in result.trials if trial.verdict == "dropped"] == []
+    assert any(trial.change == "tanh-through-sigmoid" and trial.gain for trial in result.trials)
+    expected = {"tflite"} if target == "tflite" else {"tensorflow", "onnx", "tflite"}
+    assert ({trial.target for trial in result.trials}, result.untried) == (expected, 0)
+    assert_same_outputs(model, result.output)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": 0}, "positive number of seconds"),
+        ({"calls": 0}, "at least 1"),
+        ({"allow": "approximate"}, "--tolerance"),
+        ({"target": "tpu"}, "no target tpu"),
+        ({"target": "onnx"}, "output path"),
+        ({"target": "onnx", "train": True}, "Only TensorFlow trains"),
+    ],
+)
+def test_bad_goals_are_refused(model, options, message):
+    with pytest.raises(InputError, match=message):
+        graphopt.optimize(model, **options)
+
+
+def test_the_recipe_may_not_overwrite_anything(model, tmp_path, cli):
+    (tmp_path / "out.recipe.json").write_text("mine")
+    assert "already exists" in cli("optimize", model, "-o", tmp_path / "out").err
+    assert "inside the input" in cli("optimize", model, "--recipe", model / "r.json").err
+    assert (tmp_path / "out.recipe.json").read_text() == "mine"
