@@ -1,4 +1,4 @@
-"""The docs' Python blocks run, top to bottom, and their links lead somewhere."""
+"""The docs' Python blocks run, their links lead somewhere, and the reference has every pass."""
 
 import re
 import shutil
@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ANY_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
+REFERENCE = ROOT / "docs" / "passes.md"
 
 
 def pages(chosen):
@@ -57,8 +58,50 @@ def test_python_blocks_run(page, workspace, own_catalogue, tmp_path, monkeypatch
         exec(compile(source, str(page), "exec"), namespace)
 
 
+def prose_of(page):
+    return ANY_BLOCK.sub("", page.read_text())
+
+
+def links_of(page):
+    """Each relative link's file, and its anchor or an empty string."""
+    prose = re.sub(r"`[^`]*`", "", prose_of(page))
+    found = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose)
+    return [(page.parent / name if name else page, anchor) for name, anchor in found]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pages(PAGES)
 def test_relative_links_exist(page):
-    prose = re.sub(r"`[^`]*`", "", ANY_BLOCK.sub("", page.read_text()))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = [
+        f"{target.name}#{anchor}"
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *manual = PAGES
+    assert set(manual) <= {target for target, _ in links_of(readme)}
+
+
+def test_the_reference_lists_each_pass_with_its_contract():
+    rows = re.findall(r"\| \[`([\w-]+)`\]\(#\1\) \| ([\w, -]+) \|", prose_of(REFERENCE))
+    listed = {entry.name: f"{entry.fidelity}, {entry.use}" for entry in graphopt.list_passes()}
+    assert dict(rows) == listed
+
+
+def test_the_reference_describes_each_option():
+    section = re.compile(r"^### (\S+)\n(.*?)(?=^#{2,3} |\Z)", re.MULTILINE | re.DOTALL)
+    sections = dict(section.findall(prose_of(REFERENCE)))
+    missing = [
+        f"{entry.name}:{option}"
+        for entry in graphopt.list_passes()
+        for option in entry.options
+        if not re.search(rf"`{option}[`=]", sections[entry.name])
+    ]
+    assert missing == []
