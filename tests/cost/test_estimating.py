@@ -78,7 +78,7 @@ def test_xla_does_not_store_what_it_fuses(cost):
     compiled = cost(lambda: tf.function(chain, jit_compile=True)(x(MEGA)))
     assert compiled.flops == plain.flops
     assert compiled.bytes == pytest.approx(plain.bytes / 4, rel=0.01)
-    assert all(op.is_compiled for op in compiled.ops)
+    assert {op.is_compiled for op in compiled.ops} == {True}
     assert cost(lambda: chain(x(MEGA)), compile_all=True).bytes == compiled.bytes
 
 

@@ -57,7 +57,7 @@ MAGNIFIED = {
 def test_a_magnified_tail_keeps_its_digits(tmp_path, kind):
     path, result = rewritten(tmp_path, MAGNIFIED[kind], "activations", "erfc-to-erf")
     assert op_counts(result.model)["Erf"] == 0
-    assert all("magnify" in reason for reason in decline_reasons(result))
+    assert {"magnify" in reason for reason in decline_reasons(result)} == {True}
     lowered = graphopt.rewrite(result.model, "erfc-to-exp", verify=False).model
     assert op_counts(lowered)["Erfc"] == 0
     np.testing.assert_allclose(run(lowered, x=TAIL)["y"], run(path, x=TAIL)["y"], rtol=3e-5)

@@ -83,7 +83,7 @@ def test_constants_in_loops_branches_and_calls_share_one_variable(tmp_path):
     result = rewrite(save_model(tmp_path / "m", serve, [None, 4]), STORE)
     assert stored_shapes(result.save(tmp_path / "out")) == [[4, 4]]
     constants = [node for node in served_nodes(result.model) if node.op == "Const"]
-    assert all(node.attr("value").size < 16 for node in constants)
+    assert max(node.attr("value").size for node in constants) < 16
     assert op_counts(result.model)["While"] == 1
 
 

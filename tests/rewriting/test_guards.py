@@ -108,7 +108,8 @@ def test_state_is_left_alone(apply, tmp_path):
     variable = tf.Variable(2.0)
     path = save_model(tmp_path / "m", lambda x: x * variable, [], variable=variable)
     result = apply(path, rule(Op("ReadVariableOp"))(lambda rw: rw.const(2.0)))
-    assert all("reads or changes state" in reason for reason in decline_reasons(result))
+    (reason,) = decline_reasons(result)
+    assert "reads or changes state" in reason
     assert op_counts(result.model)["ReadVariableOp"] == 1
 
 
@@ -168,5 +169,5 @@ def test_a_wrong_rule_is_caught_where_a_small_scale_hides_it(apply, tmp_path):
     path = save_model(tmp_path / "m", block, [None, 5, 5, 4], kernel=kernel)
     with pytest.raises(graphopt.VerificationError, match="transposed kernel") as caught:
         apply(path, transposed_kernel, output=tmp_path / "out")
-    assert all(difference.agrees for difference in caught.value.verification.differences)
+    assert {difference.agrees for difference in caught.value.verification.differences} == {True}
     assert [child.name for child in tmp_path.iterdir()] == ["m"]

@@ -62,5 +62,5 @@ def test_a_gradient_that_is_only_rounding_does_not_count():
     def step(noise, factor=1):
         return {"gradient of w": factor * weights(8), "gradient of b": noise * np.ones(8, "f")}
 
-    assert all(found.agrees for found in compare_results(step(1e-8), step(-1e-8), 1e-4))
+    assert [found.agrees for found in compare_results(step(1e-8), step(-1e-8), 1e-4)] == [True] * 2
     assert not compare_results(step(0), step(0, factor=1.1), 1e-4)[0].agrees
