@@ -8,7 +8,7 @@ from graphopt.cost.profiles import reference_device
 from graphopt.cost.roofline import warm_seconds
 from graphopt.measure.calibration import fit
 from graphopt.measure.calibration.probes import catalogue
-from graphopt.measure.calibration.running import Measurements, Sample
+from graphopt.measure.calibration.running import KernelSample, Measurements
 from graphopt.measure.calibration.timing import work_of_probe
 
 
@@ -24,8 +24,8 @@ def test_a_fit_predicts_a_machine_whose_law_is_known():
     def law(side):
         return 1e-6 + 2 * side**3 / 1e11 + side**2 * 2e-9
 
-    samples = [Sample(product(side), "float32", law(side)) for side in (16, 64, 256, 1024)]
-    samples.append(Sample(product(256), "float16", 5 * law(256)))
+    samples = [KernelSample(product(side), "float32", law(side)) for side in (16, 64, 256, 1024)]
+    samples.append(KernelSample(product(256), "float16", 5 * law(256)))
     device = fit(Measurements(1e-6, 0, 0, 0, 0, [(1e6, 5e10), (1e8, 2e10)], samples), "law")
     assert device.peak_flops == pytest.approx(9.1e10, rel=0.01)
     assert warm_seconds(product(128), "float32", device) == pytest.approx(law(128), rel=0.1)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import graphopt
 from graphopt.analysis.windows import has_empty_window
-from graphopt.measure.verification.sizes import Axis, try_sizes
+from graphopt.measure.verification.sizes import InputAxis, try_sizes
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from tests.support import placeholder, save_graph, save_model, weights
 
@@ -72,7 +72,7 @@ def test_each_axis_changes_whatever_sizes_the_model_demands(multiple, size, is_s
         return fits and (height == width or not is_square)
 
     shapes = {"image": (1, size, size), "mask": (1, size, size)}
-    free = [Axis(name, i, n) for name, shape in shapes.items() for i, n in enumerate(shape)]
+    free = [InputAxis(name, i, n) for name, shape in shapes.items() for i, n in enumerate(shape)]
     assert try_sizes(shapes, free, accepts) == []
 
 

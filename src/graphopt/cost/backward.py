@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas import work_of
 from graphopt.cost.formulas.products import einsum_axes
-from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 from graphopt.ir import types
 
 _STOPS = op_kinds.ops("StopGradient ZerosLike OnesLike Floor Ceil Round Rint Sign")
@@ -20,7 +20,7 @@ _POOLS = op_kinds.ops("MaxPool AvgPool MaxPool3D AvgPool3D")
 _CONVOLUTIONS = op_kinds.ops("Conv2D Conv3D DepthwiseConv2dNative")
 
 
-def with_backward(workload: Workload) -> Workload:
+def with_backward(workload: FlatWorkload) -> FlatWorkload:
     """Differentiates the outputs by the variables; by the inputs, if there are no variables."""
     variables = [
         op.output
@@ -70,15 +70,15 @@ def with_backward(workload: Workload) -> Workload:
 
 
 class _Builder:
-    forward: Op
+    forward: FlatOp
 
     def __init__(self) -> None:
-        self.ops: list[Op] = []
+        self.ops: list[FlatOp] = []
 
     def add(self, kind: str, like: Tensor, *inputs: Tensor, **attrs: Any) -> Tensor:
         """An op whose output is shaped `like`. It inherits the forward op's attributes."""
         forward = self.forward
-        op = Op(f"{forward.name}/gradient/{kind}", kind, list(inputs), [], forward.node, attrs)
+        op = FlatOp(f"{forward.name}/gradient/{kind}", kind, list(inputs), [], forward.node, attrs)
         op.repeats, op.is_backward = forward.repeats, True
         op.cluster = forward.cluster and f"{forward.cluster}/gradient"
         op.outputs = [Tensor(like.shape, like.dtype, producer=op, is_guessed=like.is_guessed)]
@@ -105,7 +105,7 @@ def _integers(values: list[int]) -> Tensor:
 
 
 def _gradient(
-    builder: _Builder, op: Op, slot: int, arrived: list[Tensor], shared: dict[str, Tensor]
+    builder: _Builder, op: FlatOp, slot: int, arrived: list[Tensor], shared: dict[str, Tensor]
 ) -> Tensor:
     """`shared` holds what one kernel computes for several of the op's inputs."""
     work, source, upstream = work_of(op), op.inputs[slot], arrived[0]
@@ -122,7 +122,7 @@ def _gradient(
     return rule(builder, op, source, arrived)
 
 
-def _contraction(builder: _Builder, op: Op, slot: int, upstream: Tensor) -> Tensor:
+def _contraction(builder: _Builder, op: FlatOp, slot: int, upstream: Tensor) -> Tensor:
     source = op.inputs[slot]
     sizes = _integers(list(source.shape))
     if op.type in _CONVOLUTIONS:
@@ -156,7 +156,7 @@ def _contraction(builder: _Builder, op: Op, slot: int, upstream: Tensor) -> Tens
     return builder.unbroadcast(product, source)
 
 
-def _elementwise(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> Tensor:
+def _elementwise(builder: _Builder, op: FlatOp, source: Tensor, arrived: list[Tensor]) -> Tensor:
     upstream, result = arrived[0], op.output
     others = [tensor for tensor in op.inputs if tensor is not source]
     if op.type.startswith("BiasAdd") and source is op.inputs[1]:
@@ -181,25 +181,25 @@ def _elementwise(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor
     return builder.unbroadcast(gradient, source)
 
 
-def _softmax(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> Tensor:
+def _softmax(builder: _Builder, op: FlatOp, source: Tensor, arrived: list[Tensor]) -> Tensor:
     weighted = builder.add("Mul", source, arrived[0], op.output)
     total = builder.unbroadcast(weighted, Tensor((*source.shape[:-1], 1), source.dtype))
     return builder.add("Mul", source, builder.add("Sub", source, arrived[0], total), op.output)
 
 
-def _reduced(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> Tensor:
+def _reduced(builder: _Builder, op: FlatOp, source: Tensor, arrived: list[Tensor]) -> Tensor:
     spread = builder.add("BroadcastTo", source, arrived[0])
     return spread if op.type == "Sum" else builder.add("Neg", source, spread)
 
 
-def _pooled(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> Tensor:
+def _pooled(builder: _Builder, op: FlatOp, source: Tensor, arrived: list[Tensor]) -> Tensor:
     if op.type not in _POOLS:
         return _moved(builder, op, source, arrived)
     before = [source, op.output] if "Max" in op.type else [_integers(list(source.shape))]
     return builder.add(f"{op.type}Grad", source, *before, arrived[0])
 
 
-def _moved(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> Tensor:
+def _moved(builder: _Builder, op: FlatOp, source: Tensor, arrived: list[Tensor]) -> Tensor:
     upstream = arrived[0]
     if op.type == "Transpose":
         order = np.argsort(op.inputs[1].integers or [0]).tolist()
@@ -213,7 +213,7 @@ def _moved(builder: _Builder, op: Op, source: Tensor, arrived: list[Tensor]) -> 
     return builder.add("Slice" if source.elements <= upstream.elements else "Pad", source, upstream)
 
 
-_BY_FAMILY: dict[str, Callable[[_Builder, Op, Tensor, list[Tensor]], Tensor]] = {
+_BY_FAMILY: dict[str, Callable[[_Builder, FlatOp, Tensor, list[Tensor]], Tensor]] = {
     "elementwise": _elementwise,
     "function": _elementwise,
     "softmax": _softmax,

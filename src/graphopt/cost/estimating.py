@@ -12,7 +12,7 @@ from graphopt.cost.device import Device
 from graphopt.cost.formulas import FORMULAS, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, traffic
 from graphopt.cost.kernels import plan
-from graphopt.cost.ops import Op, Workload
+from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.profiles import find_device
 from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
@@ -54,18 +54,18 @@ def workload_of(
     inputs: Mapping[str, Sequence[int] | np.ndarray],
     train: bool = False,
     trips: int | None = None,
-) -> Workload:
+) -> FlatWorkload:
     workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
     return with_backward(workload) if train else workload
 
 
 def price(
-    workload: Workload, device: Device, time_model: TimeModel, compile_all: bool = False
+    workload: FlatWorkload, device: Device, time_model: TimeModel, compile_all: bool = False
 ) -> Estimate:
     if compile_all:
         for op in workload.ops:
             op.cluster = "everything#"
-    hosts: dict[Op, Op] = {}
+    hosts: dict[FlatOp, FlatOp] = {}
     if time_model == "grappler":
         counts = {op: grappler.count(op) for op in workload.ops}
         times = {op: grappler.time(count, device) for op, count in counts.items()}
@@ -110,7 +110,7 @@ def price(
     )
 
 
-def _unstored(hosts: Mapping[Op, Op]) -> set[Op]:
+def _unstored(hosts: Mapping[FlatOp, FlatOp]) -> set[FlatOp]:
     return {op for op in hosts if op.cluster is not None}
 
 
@@ -121,7 +121,9 @@ def _fact(given: Sequence[int] | np.ndarray) -> Fact:
     return Fact.of_array(given) if is_tracked else Fact(given.shape)
 
 
-def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | None) -> OpCost:
+def _row(
+    op: FlatOp, flops: int, moved: int, times: Mapping[FlatOp, Time], host: FlatOp | None
+) -> OpCost:
     time = times[op] if host is None else Time(0.0, times.get(host, Time(0, "memory")).bound)
     return OpCost(
         op.name,
@@ -140,7 +142,7 @@ def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | No
     )
 
 
-def _gap(op: Op, time_model: TimeModel) -> Uncounted | None:
+def _gap(op: FlatOp, time_model: TimeModel) -> Uncounted | None:
     work = work_of(op)
     is_guessed = any(tensor.is_guessed for tensor in (*op.inputs, *op.outputs))
     if time_model == "grappler" and op.type in grappler.NOT_MIRRORED:
@@ -154,7 +156,7 @@ def _gap(op: Op, time_model: TimeModel) -> Uncounted | None:
     return Uncounted(op.name, op.type, reason)
 
 
-def _could_matter(op: Op) -> bool:
+def _could_matter(op: FlatOp) -> bool:
     """Arithmetic on a few indices of unknown number changes no total."""
     is_indexing = all(t.dtype in ("int32", "int64", "bool") for t in (*op.inputs, *op.outputs))
     return not is_indexing or traffic(op) > _GUESS_MATTERS_BYTES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphopt.analysis.op_kinds import ops
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import work_of
-from graphopt.cost.ops import Op, Tensor
+from graphopt.cost.ops import FlatOp, Tensor
 from graphopt.cost.roofline import Time
 
 # Eigen's cost of each function, as the wheel is compiled.
@@ -52,7 +52,7 @@ class Count(NamedTuple):
     bytes: int
 
 
-def count(op: Op) -> Count:
+def count(op: FlatOp) -> Count:
     """For one run: Grappler does not know that a loop repeats."""
     if op.type in FREE:
         return Count(0, 0)
@@ -76,7 +76,7 @@ def _bytes(tensor: Tensor) -> int:
     return 0 if tensor.is_handle or tensor.dtype == "string" else tensor.bytes
 
 
-def _geometry(op: Op, images: tuple[int, ...], window: tuple[int, ...]) -> tuple[int, int]:
+def _geometry(op: FlatOp, images: tuple[int, ...], window: tuple[int, ...]) -> tuple[int, int]:
     """Output pixels and input channels. It ignores dilation, and takes EXPLICIT for SAME."""
     channels_first = op.attr("data_format") == "NCHW"
     axes = (2, 3) if channels_first else (1, 2)
@@ -88,7 +88,7 @@ def _geometry(op: Op, images: tuple[int, ...], window: tuple[int, ...]) -> tuple
     return pixels, images[1 if channels_first else 3]
 
 
-def _convolution(op: Op, moved: int) -> Count:
+def _convolution(op: FlatOp, moved: int) -> Count:
     images = op.output if op.type.endswith("Input") else op.inputs[0]
     weights = op.output if op.type.endswith("Filter") else op.inputs[1]
     height, width, depth, filters = weights.shape
@@ -98,12 +98,12 @@ def _convolution(op: Op, moved: int) -> Count:
     return Count(2 * pixels * height * width * depth * filters, moved)
 
 
-def _product(op: Op, moved: int) -> Count:
+def _product(op: FlatOp, moved: int) -> Count:
     work = work_of(op)
     return Count(work.flops if work else 0, moved)
 
 
-def _einsum(op: Op, moved: int) -> Count:
+def _einsum(op: FlatOp, moved: int) -> Count:
     left, _, result = op.attr("equation").partition("->")
     terms = [*left.split(","), result]
     if len(op.inputs) != 2 or "..." in left or any(len(set(t)) < len(t) for t in terms):
@@ -112,7 +112,7 @@ def _einsum(op: Op, moved: int) -> Count:
     return Count(0, moved) if is_summed_alone else _product(op, moved)
 
 
-def _pool(op: Op, moved: int) -> Count:
+def _pool(op: FlatOp, moved: int) -> Count:
     images, channels_first = op.inputs[0], op.attr("data_format") == "NCHW"
     rows = 2 if channels_first else 1
     height, width = op.attr("ksize")[rows : rows + 2]
@@ -126,7 +126,7 @@ def _pool(op: Op, moved: int) -> Count:
     return Count(pixels * channels * each, moved)
 
 
-def _batch_norm(op: Op, _: int) -> Count:
+def _batch_norm(op: FlatOp, _: int) -> Count:
     images, scale = op.inputs[:2]
     if op.attr("is_training"):
         operations = 4 * images.elements + scale.elements * (6 + PER_ELEMENT["Rsqrt"])
@@ -134,22 +134,22 @@ def _batch_norm(op: Op, _: int) -> Count:
     return Count(2 * images.elements, 2 * images.bytes + 4 * scale.bytes)
 
 
-def _softmax(op: Op, moved: int) -> Count:
+def _softmax(op: FlatOp, moved: int) -> Count:
     logits = op.inputs[0]
     operations = (PER_ELEMENT["Exp"] + 2) * logits.elements
     return Count(operations + PER_ELEMENT["Reciprocal"] * logits.shape[0], moved)
 
 
-def _gather_or_slice(op: Op, _: int) -> Count:
+def _gather_or_slice(op: FlatOp, _: int) -> Count:
     indices = op.inputs[1 : {"Slice": 3, "StridedSlice": 4}.get(op.type, 2)]
     return Count(op.output.elements, 2 * op.output.bytes + sum(t.elements for t in indices))
 
 
-def _sum_of_many(op: Op, moved: int) -> Count:
+def _sum_of_many(op: FlatOp, moved: int) -> Count:
     return Count(math.prod(op.output.shape) * (len(op.inputs) - 1), moved)
 
 
-RULES: dict[str, Callable[[Op, int], Count]] = {
+RULES: dict[str, Callable[[FlatOp, int], Count]] = {
     op: rule
     for rule, names in {
         _convolution: "Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas import Work, movement, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
-from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 
 _ACTIVATIONS = {
     "Conv2D": op_kinds.ops("Relu Relu6 Elu LeakyRelu"),
@@ -19,10 +19,10 @@ _SCALAR_BYTES = 256
 
 @dataclass
 class Kernel:
-    op: Op
+    op: FlatOp
     """The op that the time is charged to."""
     work: Work
-    fused: list[Op] = field(default_factory=list)
+    fused: list[FlatOp] = field(default_factory=list)
     weight_bytes: int = 0
     """Of `work.bytes`, those that have left the cache if the model's weights do not fit in it."""
     new_bytes: int = 0
@@ -30,12 +30,12 @@ class Kernel:
     enters_xla: bool = False
 
 
-def plan(workload: Workload) -> list[Kernel]:
+def plan(workload: FlatWorkload) -> list[Kernel]:
     return _Planner(workload).kernels()
 
 
 class _Planner:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: FlatWorkload) -> None:
         self._ops = [op for op in workload.ops if not op.is_folded]
         self._readers = workload.readers()
         self._fetched = {*workload.outputs, *(after for _, after in workload.carried)}
@@ -48,8 +48,8 @@ class _Planner:
         self._work = {op: work_of(op) or _unknown(op) for op in self._ops}
 
     def kernels(self) -> list[Kernel]:
-        found: dict[Op, Kernel] = {}
-        absorbed: set[Op] = set()
+        found: dict[FlatOp, Kernel] = {}
+        absorbed: set[FlatOp] = set()
         for op in self._ops:
             if op not in absorbed and op.cluster is None:
                 found[op] = self._stock_kernel(op)
@@ -57,12 +57,12 @@ class _Planner:
         found.update(self._compiled_kernels())
         return [found[op] for op in self._ops if op in found and op not in absorbed]
 
-    def _only_reader(self, op: Op) -> Op | None:
+    def _only_reader(self, op: FlatOp) -> FlatOp | None:
         readers = self._readers.get(op.output, []) if op.outputs else []
         is_private = len(readers) == 1 and op.output not in self._fetched
         return readers[0] if is_private and readers[0].cluster == op.cluster else None
 
-    def _stock_kernel(self, op: Op) -> Kernel:
+    def _stock_kernel(self, op: FlatOp) -> Kernel:
         work = self._work[op]
         if op.type == "ReadVariableOp" and op.inputs[0].buffer in self._copied_on_read:
             # After one sparse access, each dense read of a variable copies all of it.
@@ -81,7 +81,7 @@ class _Planner:
             self._absorb_transposes(kernel)
         return kernel
 
-    def _overwrites_input(self, op: Op, work: Work) -> bool:
+    def _overwrites_input(self, op: FlatOp, work: Work) -> bool:
         return work.family in ("elementwise", "function", "softmax", "normalise") and any(
             tensor.bytes == op.output.bytes
             and tensor.origin is Origin.INPUT
@@ -90,7 +90,7 @@ class _Planner:
             if op.outputs
         )
 
-    def _epilogue(self, op: Op) -> list[Op]:
+    def _epilogue(self, op: FlatOp) -> list[FlatOp]:
         """The remapper's pattern: a bias or a batch norm, then perhaps an activation."""
         fused, last = [], op
         reader = self._only_reader(last)
@@ -121,10 +121,10 @@ class _Planner:
                     flipped = "matvec" if "/" in kernel.work.kernel else "matvec/transposed"
                     kernel.work = replace(kernel.work, kernel=flipped)
 
-    def _compiled_kernels(self) -> dict[Op, Kernel]:
+    def _compiled_kernels(self) -> dict[FlatOp, Kernel]:
         """XLA computes a cheap op inside the loop of its readers, and never stores it."""
-        kernels: dict[Op, Kernel] = {}
-        host: dict[Op, Kernel] = {}
+        kernels: dict[FlatOp, Kernel] = {}
+        host: dict[FlatOp, Kernel] = {}
         for op in reversed([op for op in self._ops if op.cluster is not None]):
             work = self._work[op]
             readers = [r for t in op.outputs for r in self._readers.get(t, [])]
@@ -166,7 +166,7 @@ class _Planner:
         kernel.work, kernel.weight_bytes = work, _weight_bytes(list(read), work)
 
 
-def _unknown(op: Op) -> Work:
+def _unknown(op: FlatOp) -> Work:
     return Work("move/copy", (max(traffic(op) // 8, 1),), bytes=traffic(op))
 
 
@@ -175,5 +175,5 @@ def _weight_bytes(inputs: list[Tensor], work: Work) -> int:
     return min(stored, work.bytes)
 
 
-def _is_constant_scale(op: Op) -> bool:
+def _is_constant_scale(op: FlatOp) -> bool:
     return any(t.origin is Origin.CONSTANT and t.elements <= op.output.shape[-1] for t in op.inputs)

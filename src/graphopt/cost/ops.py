@@ -29,7 +29,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     origin: Origin = Origin.INPUT
-    producer: Op | None = None
+    producer: FlatOp | None = None
     value: np.ndarray | None = None
     is_guessed: bool = False
     """Whether an unknown size was taken to be 1."""
@@ -55,7 +55,7 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Op:
+class FlatOp:
     name: str
     type: str
     inputs: list[Tensor]
@@ -84,16 +84,16 @@ class Op:
 
 
 @dataclass
-class Workload:
-    ops: list[Op]
+class FlatWorkload:
+    ops: list[FlatOp]
     """Producers come before readers."""
     outputs: list[Tensor]
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     """For each loop variable, its value before the loop and after the body."""
     assumptions: list[str] = field(default_factory=list)
 
-    def readers(self) -> dict[Tensor, list[Op]]:
-        found: dict[Tensor, list[Op]] = {}
+    def readers(self) -> dict[Tensor, list[FlatOp]]:
+        found: dict[Tensor, list[FlatOp]] = {}
         for op in self.ops:
             for tensor in op.inputs:
                 found.setdefault(tensor, []).append(op)

@@ -62,7 +62,7 @@ class Uncounted:
 
 
 @dataclass(frozen=True)
-class Advice:
+class Suggestion:
     kind: Literal["pass", "xla", "batch"]
     action: str
     """For a pass, what to give `rewrite`."""
@@ -92,7 +92,7 @@ class Estimate(Displayed):
     assumptions: list[str]
     largest_batch: int | None = None
     """For the memory size that was asked about."""
-    advice: list[Advice] = field(default_factory=list)
+    advice: list[Suggestion] = field(default_factory=list)
     untried: list[str] = field(default_factory=list)
     """The passes that the advice had no time for."""
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import Work
 from graphopt.cost.kernels import Kernel
-from graphopt.cost.ops import Op
+from graphopt.cost.ops import FlatOp
 from graphopt.limits import MIB
 
 Bound: TypeAlias = Literal["compute", "memory", "overhead"]
@@ -34,7 +34,7 @@ class Time(NamedTuple):
     """Whether it occupies one core, and leaves the others to other kernels."""
 
 
-def kernel_times(kernels: list[Kernel], device: Device) -> dict[Op, Time]:
+def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
     # Between two runs of a kernel, all the other weights of its loop or model pass the cache.
     footprints: Counter[int] = Counter()
     for kernel in kernels:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from graphopt.analysis import op_kinds
-from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 from graphopt.cost.roofline import Time
 
 # Beside variables, a constant up to this size is part of the arithmetic, not a parameter.
@@ -12,7 +12,7 @@ _SMALL_CONSTANT = 64
 _NOT_PARAMETERS = frozenset({"int32", "int64", "uint32", "uint64", "bool", "string"})
 
 
-def weights(workload: Workload) -> list[Tensor]:
+def weights(workload: FlatWorkload) -> list[Tensor]:
     """The variables that the call reads, and the constants that stand in for variables."""
     read = {tensor for op in workload.ops for tensor in op.inputs} | set(workload.outputs)
     stored = [
@@ -27,7 +27,7 @@ def weights(workload: Workload) -> list[Tensor]:
     return [op.output for op in unique.values()]
 
 
-def peak_memory(workload: Workload, unstored: set[Op]) -> int:
+def peak_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> int:
     """The most bytes of inputs and activations that are alive at once, one op at a time."""
     ops = _weights_just_in_time(workload.ops)
     last_read: dict[Tensor, int] = {}
@@ -59,10 +59,10 @@ def peak_memory(workload: Workload, unstored: set[Op]) -> int:
     return peak
 
 
-def critical_path(workload: Workload, times: Mapping[Op, Time]) -> list[Op]:
+def critical_path(workload: FlatWorkload, times: Mapping[FlatOp, Time]) -> list[FlatOp]:
     """The longest chain of dependent ops. A loop's iterations follow one another."""
-    finished: dict[Op | None, float] = {None: 0.0}
-    before: dict[Op, Op | None] = {}
+    finished: dict[FlatOp | None, float] = {None: 0.0}
+    before: dict[FlatOp, FlatOp | None] = {}
     for op in workload.ops:
         sources = [tensor.producer for tensor in op.inputs if tensor.producer in finished]
         before[op] = max(sources, key=finished.__getitem__, default=None)
@@ -74,7 +74,7 @@ def critical_path(workload: Workload, times: Mapping[Op, Time]) -> list[Op]:
     return [op for op in path if op in times]
 
 
-def latency(times: Mapping[Op, Time], path: list[Op], cores: int) -> float:
+def latency(times: Mapping[FlatOp, Time], path: list[FlatOp], cores: int) -> float:
     """Kernels that use every core take turns. Narrow ones overlap, unless they form a chain."""
     wide = sum(time.seconds for time in times.values() if not time.is_narrow)
     narrow = sum(time.seconds for time in times.values() if time.is_narrow)
@@ -82,9 +82,9 @@ def latency(times: Mapping[Op, Time], path: list[Op], cores: int) -> float:
     return wide + chained + (narrow - chained) / cores
 
 
-def _weights_just_in_time(ops: list[Op]) -> list[Op]:
+def _weights_just_in_time(ops: list[FlatOp]) -> list[FlatOp]:
     """A file may list all its weight arithmetic first, which says nothing about memory."""
-    first_use: dict[Op | None, int] = {}
+    first_use: dict[FlatOp | None, int] = {}
     position = {}
     for index, op in reversed(list(enumerate(ops))):
         waits = bool(op.outputs) and op.output.origin is not Origin.INPUT
@@ -94,7 +94,7 @@ def _weights_just_in_time(ops: list[Op]) -> list[Op]:
     return sorted(ops, key=position.__getitem__)
 
 
-def _loop_ends(ops: list[Op]) -> list[int]:
+def _loop_ends(ops: list[FlatOp]) -> list[int]:
     """For each op, the last of the repeated ops that follow it without a break."""
     ends = list(range(len(ops)))
     for index in reversed(range(len(ops) - 1)):

@@ -5,7 +5,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Scope
 from graphopt.cost.formulas.movement import is_view
-from graphopt.cost.ops import Op, Origin, Tensor
+from graphopt.cost.ops import FlatOp, Origin, Tensor
 from graphopt.ir import Shape, Value, types
 
 _READ_SHAPES = op_kinds.ops("Shape ShapeN Size Rank")
@@ -23,7 +23,7 @@ def described(fact: Fact, dtype: str | None, origin: Origin) -> Tensor:
     )
 
 
-def outputs_of(op: Op, scope: Scope, effect: Effect, has_static_inputs: bool) -> list[Tensor]:
+def outputs_of(op: FlatOp, scope: Scope, effect: Effect, has_static_inputs: bool) -> list[Tensor]:
     node = op.node
     assert node is not None
     values = node.outputs
@@ -50,7 +50,7 @@ def outputs_of(op: Op, scope: Scope, effect: Effect, has_static_inputs: bool) ->
     return op.outputs
 
 
-def loop_variable(merge: Op) -> Tensor:
+def loop_variable(merge: FlatOp) -> Tensor:
     first = merge.inputs[0]
     tensor = Tensor(first.shape, first.dtype, Origin.INPUT, merge, view_of=first.buffer)
     tensor.is_guessed, tensor.is_handle = first.is_guessed, first.is_handle
@@ -58,7 +58,7 @@ def loop_variable(merge: Op) -> Tensor:
     return tensor
 
 
-def _origin(op: Op, effect: Effect, has_static_inputs: bool) -> Origin:
+def _origin(op: FlatOp, effect: Effect, has_static_inputs: bool) -> Origin:
     if op.type in op_kinds.VARIABLES:
         return Origin.WEIGHT
     if op.type in op_kinds.PLACEHOLDERS or op.type in ("Merge", "RefMerge"):
@@ -73,7 +73,7 @@ def _origin(op: Op, effect: Effect, has_static_inputs: bool) -> Origin:
     return origin
 
 
-def _as_contents(tensor: Tensor, op: Op, fact: Fact) -> None:
+def _as_contents(tensor: Tensor, op: FlatOp, fact: Fact) -> None:
     held = fact.handle
     if op.type == "VarHandleOp":
         tensor.shape, tensor.dtype = _concrete(op.attr("shape")), op.attr("dtype")

@@ -12,7 +12,7 @@ from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.loops import Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
-from graphopt.cost.ops import Op, Origin, Tensor, Workload
+from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 from graphopt.cost.scopes import without_calls
 from graphopt.cost.trips import Trips, frame_trips
 from graphopt.errors import InputError
@@ -47,7 +47,7 @@ class _Place:
 
 def unroll(
     program: Program, signature: Signature, fed: Mapping[str, Fact], trips: int | None = None
-) -> Workload:
+) -> FlatWorkload:
     """`fed` describes inputs by their key. `trips` is for loops whose count the graph hides."""
     main = program.main
     refs = {key: ref for key, ref in signature.inputs.items() if ref.node_name in main}
@@ -63,10 +63,10 @@ def unroll(
     walk.run(facts.scope(main), nodes, known, _Place())
     outputs = [known[value] for value in fetched if value in known]
     assumptions = list(dict.fromkeys(walk.assumptions))
-    return Workload(_needed(walk.ops, outputs, walk.kept), outputs, walk.carried, assumptions)
+    return FlatWorkload(_needed(walk.ops, outputs, walk.kept), outputs, walk.carried, assumptions)
 
 
-def _needed(ops: list[Op], outputs: list[Tensor], kept: set[Op]) -> list[Op]:
+def _needed(ops: list[FlatOp], outputs: list[Tensor], kept: set[FlatOp]) -> list[FlatOp]:
     needed = kept | {tensor.producer for tensor in outputs}
     for op in reversed(ops):
         if op in needed:
@@ -78,9 +78,9 @@ class _Walk:
     def __init__(self, facts: Facts, trips: int | None) -> None:
         self.facts = facts
         self.assumed_trips = trips
-        self.ops: list[Op] = []
+        self.ops: list[FlatOp] = []
         # Ops that run although no output needs them.
-        self.kept: set[Op] = set()
+        self.kept: set[FlatOp] = set()
         self.carried: list[tuple[Tensor, Tensor]] = []
         self.assumptions: list[str] = []
         self._visits = 0
@@ -135,7 +135,7 @@ class _Walk:
             if node.attr(calls.MUST_COMPILE) and place.cluster is None:
                 inner = replace(inner, cluster=f"{place.name_of(node)}#{len(self.ops)}")
             return self._function(scope.enter(node)[0], inputs, inner)
-        op = Op(place.name_of(node), node.op, inputs, node=node, repeats=place.repeats)
+        op = FlatOp(place.name_of(node), node.op, inputs, node=node, repeats=place.repeats)
         op.cluster = place.cluster or _tagged_cluster(node, place)
         effect = self.facts.effects.of(node)
         op.outputs = tensors.outputs_of(op, scope, effect, self._has_static_inputs)
@@ -165,7 +165,9 @@ class _Walk:
         state = list(inputs)
         for index, tensor in enumerate(inputs):
             if index not in loop.invariants:
-                merge = Op(f"{inner.prefix}merge_{index}", "Merge", [tensor], repeats=inner.repeats)
+                merge = FlatOp(
+                    f"{inner.prefix}merge_{index}", "Merge", [tensor], repeats=inner.repeats
+                )
                 merge.cluster = place.cluster
                 state[index] = tensors.loop_variable(merge)
                 self.ops.append(merge)
@@ -221,7 +223,7 @@ class _Walk:
             self.assumptions.append(f"{place.name_of(node)} takes its most expensive branch.")
         return results
 
-    def _switch(self, op: Op) -> Sequence[Tensor | None]:
+    def _switch(self, op: FlatOp) -> Sequence[Tensor | None]:
         selector = op.inputs[1]
         if selector.producer and selector.producer.type == "LoopCond":
             return op.outputs

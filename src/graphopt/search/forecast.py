@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import select_signature
 from graphopt.cost import Device, Estimate, estimate_program
-from graphopt.cost.results import Advice, TimeModel
+from graphopt.cost.results import Suggestion, TimeModel
 from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.ir.traversal import ancestors
@@ -121,7 +121,7 @@ def _without_collection() -> Iterator[None]:
 
 
 @_without_collection()
-def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[str]]:
+def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], list[str]]:
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
     others = _other_advice(question, estimate)
@@ -141,7 +141,7 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Advice], list[s
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
                 if speed_up >= _MIN_GAIN:
                     sites = f"{report.applied} site{'s' * (report.applied != 1)}"
-                    advice.append(Advice("pass", spec, sites, speed_up))
+                    advice.append(Suggestion("pass", spec, sites, speed_up))
                     best, estimate = trial, after
     return [*advice, *others], untried
 
@@ -172,15 +172,15 @@ def _candidates(estimate: Estimate) -> list[str]:
     return sorted(specs, key=lambda spec: -specs[spec])
 
 
-def _other_advice(question: Question, estimate: Estimate) -> list[Advice]:
+def _other_advice(question: Question, estimate: Estimate) -> list[Suggestion]:
     seconds, advice = estimate.predicted_seconds, []
     if not estimate.uncounted and not all(op.is_compiled for op in estimate.ops if op.macs):
         speed_up = seconds / question.answer(compile_all=True).predicted_seconds
-        advice.append(Advice("xla", "XLA on the whole model", "without compile time", speed_up))
+        advice.append(Suggestion("xla", "XLA on the whole model", "without compile time", speed_up))
     if question.batched:
         batch = question.batch * _LARGER_BATCH
         speed_up = _LARGER_BATCH * seconds / question.at_batch(batch).answer().predicted_seconds
-        advice.append(Advice("batch", f"a batch of {batch}", "for each example", speed_up))
+        advice.append(Suggestion("batch", f"a batch of {batch}", "for each example", speed_up))
     return advice
 
 

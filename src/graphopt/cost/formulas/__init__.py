@@ -8,12 +8,12 @@ from graphopt.cost.formulas import (  # noqa: F401 (they register their formulas
     reductions,
 )
 from graphopt.cost.formulas.work import BOOKKEEPING, FORMULAS, Work
-from graphopt.cost.ops import Op
+from graphopt.cost.ops import FlatOp
 
 __all__ = ["FORMULAS", "Work", "work_of"]
 
 
-def work_of(op: Op) -> Work | None:
+def work_of(op: FlatOp) -> Work | None:
     """None when the op has no formula, or shapes that its formula cannot read."""
     if op.outputs and op.output.view_of is not None:
         return BOOKKEEPING

@@ -4,7 +4,7 @@ import math
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas.work import Work, formula, runs, traffic
-from graphopt.cost.ops import Op
+from graphopt.cost.ops import FlatOp
 
 TRANSCENDENTAL_FLOPS = 10
 
@@ -43,7 +43,7 @@ _UPDATES = op_kinds.ops(
 
 
 @formula(op_kinds.ELEMENTWISE | _FUNCTIONS.keys() | _MORE)
-def _elementwise(op: Op) -> Work:
+def _elementwise(op: FlatOp) -> Work:
     count, moved = op.output.elements, traffic(op)
     function = _FUNCTIONS.get(op.type)
     power = op.inputs[1].value if op.type == "Pow" else None
@@ -65,7 +65,7 @@ def _elementwise(op: Op) -> Work:
     return Work(f"elementwise/{variant}", (count, inner) if inner else (count,), flops, moved)
 
 
-def _broadcast(op: Op) -> tuple[str, int]:
+def _broadcast(op: FlatOp) -> tuple[str, int]:
     """The pattern, and the length of the innermost stretch that is regular."""
     shape = op.output.shape
     if any(tensor.elements == 1 for tensor in op.inputs):
@@ -84,25 +84,25 @@ def _broadcast(op: Op) -> tuple[str, int]:
 
 
 @formula("BiasAdd BiasAddV1")
-def _bias(op: Op) -> Work:
+def _bias(op: FlatOp) -> Work:
     count = op.output.elements
     return Work("elementwise/bias", (count, op.inputs[1].elements), count, traffic(op))
 
 
 @formula("AddN AccumulateNV2")
-def _sum_of_many(op: Op) -> Work:
+def _sum_of_many(op: FlatOp) -> Work:
     count = op.output.elements
     return Work("elementwise/binary", (count,), count * (len(op.inputs) - 1), traffic(op))
 
 
 @formula(_QUANTISING)
-def _quantise(op: Op) -> Work:
+def _quantise(op: FlatOp) -> Work:
     count = op.output.elements
     return Work("function/exp", (count,), 5 * count, traffic(op))
 
 
 @formula(_UPDATES)
-def _update(op: Op) -> Work:
+def _update(op: FlatOp) -> Work:
     count = op.inputs[0].elements
     flops = count * (len(op.inputs) - 1)
     return Work("elementwise/binary", (count,), flops, traffic(op) + op.inputs[0].bytes)
@@ -116,13 +116,13 @@ def _update(op: Op) -> Work:
         "StatelessMultinomial"
     )
 )
-def _random(op: Op) -> Work:
+def _random(op: FlatOp) -> Work:
     count = max(op.output.elements, op.inputs[0].elements)
     return Work("function/random", (count,), TRANSCENDENTAL_FLOPS * count, traffic(op))
 
 
 @formula("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D")
-def _fourier(op: Op) -> Work:
+def _fourier(op: FlatOp) -> Work:
     signal = max(op.inputs[0], op.output, key=lambda tensor: tensor.elements)
     length = math.prod(signal.shape[-(int(op.type[-2]) if op.type.endswith("D") else 1) :])
     flops = (2.5 if "RFFT" in op.type else 5) * signal.elements * math.log2(max(length, 2))

@@ -4,7 +4,7 @@ import math
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas.work import BOOKKEEPING, Work, formula, runs, total_bytes, traffic
-from graphopt.cost.ops import Op, Tensor
+from graphopt.cost.ops import FlatOp, Tensor
 
 _ALWAYS_VIEWS = (
     op_kinds.RESHAPES
@@ -21,7 +21,7 @@ _VIEWS_WHEN_AS_LARGE = (
 ) - {"EuclideanNorm"}
 
 
-def is_view(op: Op) -> bool:
+def is_view(op: FlatOp) -> bool:
     """Whether the outputs share the first input's memory."""
     if op.type in _ALWAYS_VIEWS:
         return True
@@ -60,7 +60,7 @@ def is_view(op: Op) -> bool:
         "DataFormatDimMap StatelessRandomGetKeyCounter StatelessRandomGetAlg"
     )
 )
-def _bookkeeping(_: Op) -> Work:
+def _bookkeeping(_: FlatOp) -> Work:
     return BOOKKEEPING
 
 
@@ -75,7 +75,7 @@ def _stretch(whole: Tensor, part: Tensor) -> int:
 
 
 @formula("Transpose ConjugateTranspose")
-def _transpose(op: Op) -> Work:
+def _transpose(op: FlatOp) -> Work:
     source = op.inputs[0]
     order = op.inputs[1].integers or range(len(source.shape))[::-1]
     in_place = runs(source.shape, (axis == position for position, axis in enumerate(order)))
@@ -89,12 +89,12 @@ def _transpose(op: Op) -> Work:
     "MatrixBandPart MatrixDiag MatrixDiagV3 MatrixDiagPart MatrixDiagPartV3 MatrixSetDiagV3 Diag "
     "DiagPart OneHot"
 )
-def _shuffle(op: Op) -> Work:
+def _shuffle(op: FlatOp) -> Work:
     return Work("move/shuffle", (op.output.elements,), bytes=traffic(op))
 
 
 @formula(_SLICES | {"XlaDynamicSlice"})
-def _slice(op: Op) -> Work:
+def _slice(op: FlatOp) -> Work:
     source = op.inputs[op.type == "Split"]
     count = sum(tensor.elements for tensor in op.outputs)
     size = (count, _stretch(source, op.output))
@@ -103,25 +103,25 @@ def _slice(op: Op) -> Work:
 
 
 @formula("Concat ConcatV2 Pack ParallelConcat QuantizedConcat Roll")
-def _concatenate(op: Op) -> Work:
+def _concatenate(op: FlatOp) -> Work:
     largest = max(op.inputs, key=lambda tensor: tensor.elements)
     size = (op.output.elements, _stretch(op.output, largest))
     return Work("move/concat", size, bytes=2 * op.output.bytes)
 
 
 @formula("Pad PadV2 StridedSliceGrad")
-def _pad(op: Op) -> Work:
+def _pad(op: FlatOp) -> Work:
     source = op.inputs[-1 if op.type == "StridedSliceGrad" else 0]
     return Work("move/pad", (op.output.elements, _stretch(op.output, source)), bytes=traffic(op))
 
 
 @formula("Tile BroadcastTo")
-def _tile(op: Op) -> Work:
+def _tile(op: FlatOp) -> Work:
     return Work("move/tile", (op.output.elements,), bytes=traffic(op))
 
 
 @formula("Fill ZerosLike OnesLike Range LinSpace Empty SparseToDense ScatterNd")
-def _fill(op: Op) -> Work:
+def _fill(op: FlatOp) -> Work:
     return Work("move/fill", (op.output.elements,), bytes=op.output.bytes)
 
 
@@ -132,7 +132,7 @@ def _fill(op: Op) -> Work:
     "TensorStridedSliceUpdate XlaDynamicUpdateSlice DynamicStitch ParallelDynamicStitch "
     "DynamicPartition InplaceUpdate"
 )
-def copy(op: Op) -> Work:
+def copy(op: FlatOp) -> Work:
     largest = max(*op.inputs, *op.outputs, key=lambda tensor: tensor.bytes)
     return Work("move/copy", (largest.elements,), bytes=2 * largest.bytes)
 
@@ -141,7 +141,7 @@ def copy(op: Op) -> Work:
     "Gather GatherV2 GatherNd ResourceGather ResourceGatherNd SparseSegmentSum SparseSegmentMean "
     "SparseSegmentSqrtN"
 )
-def _gather(op: Op) -> Work:
+def _gather(op: FlatOp) -> Work:
     """Only the rows that are asked for are read."""
     indices, count = op.inputs[1], op.output.elements
     axis = (op.inputs[2].integers or [0])[0] if op.type == "GatherV2" else None
@@ -156,7 +156,7 @@ def _gather(op: Op) -> Work:
     for resource in ("", "Resource")
     for action in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max", "NdUpdate", "NdAdd")
 )
-def _scatter(op: Op) -> Work:
+def _scatter(op: FlatOp) -> Work:
     _, indices, updates = op.inputs
     size = (updates.elements, updates.elements / max(indices.elements, 1))
     return Work("gather", size, updates.elements, 3 * updates.bytes + indices.bytes)

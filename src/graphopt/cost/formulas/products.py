@@ -4,13 +4,13 @@ import math
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas.work import Work, formula, traffic
-from graphopt.cost.ops import Op
+from graphopt.cost.ops import FlatOp
 
 _SPARE_LETTERS = "αβγδεζηθικλμνξ"
 
 
 def product(
-    op: Op, rows: int, depth: int, columns: int, batch: int = 1, transposed: bool = False
+    op: FlatOp, rows: int, depth: int, columns: int, batch: int = 1, transposed: bool = False
 ) -> Work:
     """`batch` products of rows x depth by depth x columns; `transposed` stores the latter so."""
     macs = batch * rows * depth * columns
@@ -25,27 +25,27 @@ def product(
 
 
 @formula("MatMul SparseMatMul QuantizedMatMul _FusedMatMul")
-def _matmul(op: Op) -> Work:
+def _matmul(op: FlatOp) -> Work:
     rows, columns = op.output.shape
     depth = op.inputs[0].shape[0 if op.attr("transpose_a") else 1]
     return product(op, rows, depth, columns, transposed=bool(op.attr("transpose_b")))
 
 
 @formula(op_kinds.BATCH_MATMULS)
-def _batch_matmul(op: Op) -> Work:
+def _batch_matmul(op: FlatOp) -> Work:
     *batch, rows, columns = op.output.shape
     depth = op.inputs[0].shape[-2 if op.attr("adj_x") else -1]
     return product(op, rows, depth, columns, math.prod(batch), bool(op.attr("adj_y")))
 
 
 @formula("SparseTensorDenseMatMul")
-def _sparse_matmul(op: Op) -> Work:
+def _sparse_matmul(op: FlatOp) -> Work:
     stored, columns = op.inputs[1].elements, op.output.shape[1]
     macs = stored * columns
     return Work("gather", (macs, columns), 2 * macs, traffic(op), macs)
 
 
-def einsum_axes(op: Op) -> tuple[list[str], str, dict[str, int]]:
+def einsum_axes(op: FlatOp) -> tuple[list[str], str, dict[str, int]]:
     """The letters of each operand and of the result, and their sizes. No ellipsis is left."""
     left, _, result = op.attr("equation").replace(" ", "").partition("->")
     operands, sizes, widest = [], dict[str, int](), 0
@@ -61,7 +61,7 @@ def einsum_axes(op: Op) -> tuple[list[str], str, dict[str, int]]:
 
 
 @formula("Einsum XlaEinsum")
-def _einsum(op: Op) -> Work:
+def _einsum(op: FlatOp) -> Work:
     operands, result, sizes = einsum_axes(op)
     if len(operands) == 1:
         count = op.inputs[0].elements
@@ -79,14 +79,14 @@ def _einsum(op: Op) -> Work:
 
 
 @formula("LSTMBlockCell GRUBlockCell")
-def _recurrent_cell(op: Op) -> Work:
+def _recurrent_cell(op: FlatOp) -> Work:
     kernels = [op.inputs[3]] if op.type == "LSTMBlockCell" else op.inputs[2:4]
     columns = sum(kernel.shape[1] for kernel in kernels)
     return product(op, op.inputs[0].shape[0], kernels[0].shape[0], columns)
 
 
 @formula("BlockLSTM BlockLSTMV2")
-def _recurrent_block(op: Op) -> Work:
+def _recurrent_block(op: FlatOp) -> Work:
     steps, batch, _ = op.inputs[1].shape
     depth, columns = op.inputs[4].shape
     return product(op, batch, depth, columns, steps)

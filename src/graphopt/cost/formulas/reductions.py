@@ -5,11 +5,11 @@ import math
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas.elementwise import TRANSCENDENTAL_FLOPS
 from graphopt.cost.formulas.work import Work, formula, runs, traffic
-from graphopt.cost.ops import Op
+from graphopt.cost.ops import FlatOp
 
 
 @formula(op_kinds.REDUCTIONS)
-def _reduce(op: Op) -> Work:
+def _reduce(op: FlatOp) -> Work:
     source, axes = op.inputs[0], op.inputs[1].integers
     count, kept = source.elements, op.output.elements
     rank = len(source.shape)
@@ -22,7 +22,7 @@ def _reduce(op: Op) -> Work:
 
 
 @formula("BiasAddGrad")
-def _bias_gradient(op: Op) -> Work:
+def _bias_gradient(op: FlatOp) -> Work:
     count = op.inputs[0].elements
     return Work("reduce/outer", (count, op.output.elements), count, traffic(op))
 
@@ -33,20 +33,20 @@ def _bias_gradient(op: Op) -> Work:
     "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd UnsortedSegmentSum "
     "UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
 )
-def _scan(op: Op) -> Work:
+def _scan(op: FlatOp) -> Work:
     count = op.inputs[0].elements
     return Work("reduce/scan", (count,), count, traffic(op))
 
 
 @formula("TopK TopKV2")
-def _top(op: Op) -> Work:
+def _top(op: FlatOp) -> Work:
     count = op.inputs[0].elements
     flops = count * math.ceil(math.log2(op.output.shape[-1] + 1))
     return Work("reduce/scan", (count,), flops, traffic(op))
 
 
 @formula("Softmax LogSoftmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
-def _softmax(op: Op) -> Work:
+def _softmax(op: FlatOp) -> Work:
     logits = op.inputs[0]
     flops = (TRANSCENDENTAL_FLOPS + 4) * logits.elements
     return Work("softmax", (logits.elements, logits.shape[-1]), flops, traffic(op))
@@ -56,7 +56,7 @@ def _softmax(op: Op) -> Work:
     "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 FusedBatchNormGrad FusedBatchNormGradV2 "
     "FusedBatchNormGradV3 BatchNormWithGlobalNormalization"
 )
-def _batch_norm(op: Op) -> Work:
+def _batch_norm(op: FlatOp) -> Work:
     source = op.inputs[0]
     size = (source.elements, op.inputs[2].elements)
     if op.attr("is_training") or "Grad" in op.type:
@@ -65,7 +65,7 @@ def _batch_norm(op: Op) -> Work:
 
 
 @formula("LRN LRNGrad")
-def _local_response(op: Op) -> Work:
+def _local_response(op: FlatOp) -> Work:
     count = op.output.elements
     flops = count * (2 * op.attr("depth_radius") + 3 + TRANSCENDENTAL_FLOPS)
     return Work("function/pow", (count,), flops, traffic(op))

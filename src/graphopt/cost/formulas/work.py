@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from graphopt.cost.ops import Op, Tensor
+from graphopt.cost.ops import FlatOp, Tensor
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Work:
 BOOKKEEPING = Work("bookkeeping")
 """An op that touches no data, and costs only its dispatch."""
 
-Formula = Callable[[Op], Work]
+Formula = Callable[[FlatOp], Work]
 FORMULAS: dict[str, Formula] = {}
 
 
@@ -40,7 +40,7 @@ def total_bytes(tensors: Iterable[Tensor]) -> int:
     return sum(tensor.bytes for tensor in tensors)
 
 
-def traffic(op: Op) -> int:
+def traffic(op: FlatOp) -> int:
     """Each input read once, and each output written once."""
     return total_bytes(op.inputs) + total_bytes(op.outputs)
 

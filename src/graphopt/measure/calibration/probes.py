@@ -19,7 +19,7 @@ _MAX_ELEMENTS = 5_000_000
 
 
 @dataclass(frozen=True)
-class Probe:
+class OpProbe:
     group: str
     shapes: tuple[Dims, ...]
     build: Callable[..., Any]
@@ -31,9 +31,9 @@ class Probe:
     """The kind of kernel that it measures, where the cost model cannot tell from the graph."""
 
 
-def catalogue() -> list[list[Probe]]:
+def catalogue() -> list[list[OpProbe]]:
     """By group."""
-    groups: dict[str, list[Probe]] = {}
+    groups: dict[str, list[OpProbe]] = {}
     for family in (_products, _convolutions, _gradients, _streams, _windows, _moves, _compiled):
         for probe in family():
             groups.setdefault(probe.group, []).append(probe)
@@ -58,29 +58,29 @@ def _squares(values: Sequence[int]) -> list[int]:
     return [value * value for value in values]
 
 
-def _matmuls(count: int, group: str = "matmul") -> Iterator[Probe]:
+def _matmuls(count: int, group: str = "matmul") -> Iterator[OpProbe]:
     rows = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
     for m, k, n in _spread(count, 5e8, rows, _WIDTHS, _WIDTHS):
         if max(m * k, m * n) <= _MAX_ELEMENTS:
-            yield Probe(group, ((m, k), (k, n)), tf.matmul)
+            yield OpProbe(group, ((m, k), (k, n)), tf.matmul)
 
 
-def _products() -> Iterator[Probe]:
+def _products() -> Iterator[OpProbe]:
     yield from _matmuls(70)
     for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
-        yield Probe("peak", shapes, tf.matmul)
+        yield OpProbe("peak", shapes, tf.matmul)
     for k, n in [(64, 64), (128, 512), (256, 1024), (1024, 256), (768, 768), (768, 3072),
                  (3072, 768),
                  (512, 16000), (1024, 16), (16, 1024)]:  # fmt: skip
-        yield Probe("matvec", ((1, k), (k, n)), tf.matmul)
-        yield Probe("matvec/transposed", ((1, k), (n, k)), partial(tf.matmul, transpose_b=True))
+        yield OpProbe("matvec", ((1, k), (k, n)), tf.matmul)
+        yield OpProbe("matvec/transposed", ((1, k), (n, k)), partial(tf.matmul, transpose_b=True))
     lengths = (16, 32, 64, 128, 256, 512)
     for b, m, k, n in _spread(24, 1e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
         if b * n * max(m, k) <= _MAX_ELEMENTS:
-            yield Probe("batched", ((b, m, k), (b, k, n)), tf.matmul)
+            yield OpProbe("batched", ((b, m, k), (b, k, n)), tf.matmul)
     for dtype in ("float16", "bfloat16", "float64"):
-        yield Probe(dtype, ((128, 256), (256, 384)), tf.matmul, dtype=dtype)
-        yield Probe(dtype, ((200_000,), (200_000,)), tf.multiply, chained=True, dtype=dtype)
+        yield OpProbe(dtype, ((128, 256), (256, 384)), tf.matmul, dtype=dtype)
+        yield OpProbe(dtype, ((200_000,), (200_000,)), tf.multiply, chained=True, dtype=dtype)
 
 
 def _dense_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims, int]]:
@@ -114,40 +114,40 @@ def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, int]]:
             yield (1, math.isqrt(pixels), math.isqrt(pixels), depth), math.isqrt(taps)
 
 
-def _grouped(group: str, windows: Sequence[int]) -> Iterator[Probe]:
+def _grouped(group: str, windows: Sequence[int]) -> Iterator[OpProbe]:
     for side, channels in [(64, 48), (24, 160), (12, 320), (6, 640)]:
         for window in windows:
-            yield Probe(group, ((1, side, side, channels), (window, window, 1, channels)), _conv)
+            yield OpProbe(group, ((1, side, side, channels), (window, window, 1, channels)), _conv)
     for side, channels, depth in [(28, 128, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
-        yield Probe(group, ((1, side, side, channels), (3, 3, depth, channels)), _conv)
+        yield OpProbe(group, ((1, side, side, channels), (3, 3, depth, channels)), _conv)
 
 
-def _convolutions() -> Iterator[Probe]:
+def _convolutions() -> Iterator[OpProbe]:
     for images, weights, stride in _dense_shapes(64, 6e8):
-        yield Probe("conv", (images, weights), partial(_conv, stride=stride))
+        yield OpProbe("conv", (images, weights), partial(_conv, stride=stride))
     for images, window in _depthwise_shapes(28, 4e7):
-        yield Probe("depthwise", (images, (window, window, images[-1], 1)), _depthwise)
+        yield OpProbe("depthwise", (images, (window, window, images[-1], 1)), _depthwise)
     yield from _grouped("grouped", (3, 7))
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
-        yield Probe("conv/3d", shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
+        yield OpProbe("conv/3d", shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
 
 
-def _gradients() -> Iterator[Probe]:
+def _gradients() -> Iterator[OpProbe]:
     raw = tf.compat.v1.nn
     for images, weights, stride in _dense_shapes(14, 2e8):
         result = (1, images[1] // stride, images[2] // stride, weights[-1])
         how = {"strides": [1, stride, stride, 1], "padding": "SAME"}
         by_input = partial(raw.conv2d_backprop_input, images, **how)
-        yield Probe("conv/transposed", (weights, result), by_input)
+        yield OpProbe("conv/transposed", (weights, result), by_input)
         by_filter = partial(_by_filter, raw.conv2d_backprop_filter, weights, **how)
-        yield Probe("conv/filter-gradient", (images, result), by_filter)
+        yield OpProbe("conv/filter-gradient", (images, result), by_filter)
     for images, window in _depthwise_shapes(6, 8e6):
         weights, how = (window, window, images[-1], 1), {"strides": [1] * 4, "padding": "SAME"}
         by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
-        yield Probe("depthwise/transposed", (weights, images), by_input)
+        yield OpProbe("depthwise/transposed", (weights, images), by_input)
         by_filter = partial(_by_filter, raw.depthwise_conv2d_native_backprop_filter, weights, **how)
-        yield Probe("depthwise/filter-gradient", (images, images), by_filter)
+        yield OpProbe("depthwise/filter-gradient", (images, images), by_filter)
 
 
 def _by_filter(op: Callable[..., Any], weights: Dims, images: Any, result: Any, **how: Any) -> Any:
@@ -162,37 +162,37 @@ def _tables() -> Iterator[Dims]:
         yield count // columns, columns
 
 
-def _streams() -> Iterator[Probe]:
+def _streams() -> Iterator[OpProbe]:
     for count in _LENGTHS:
-        yield Probe("unary", ((count,),), tf.negative, chained=True)
-        yield Probe("binary", ((count,), (count,)), tf.add, chained=True)
-        yield Probe("allocating", ((count,),), tf.negative, kernel="elementwise/allocating")
+        yield OpProbe("unary", ((count,),), tf.negative, chained=True)
+        yield OpProbe("binary", ((count,), (count,)), tf.add, chained=True)
+        yield OpProbe("allocating", ((count,),), tf.negative, kernel="elementwise/allocating")
     functions = [tf.exp, tf.math.log, tf.tanh, tf.sigmoid, tf.math.erf, tf.math.erfc, tf.math.rsqrt]
     functions += [tf.nn.softplus, lambda x: tf.pow(x, 1.7), lambda x: tf.cast(x, tf.int32)]
     functions += [lambda x: tf.random.uniform(x.shape)]
     for index, function in enumerate(functions):
         for count in _FEW_LENGTHS:
-            yield Probe(f"function/{index}", ((count,),), function)
+            yield OpProbe(f"function/{index}", ((count,),), function)
     for count in _FEW_LENGTHS:
-        yield Probe("select", ((count,),), lambda x: tf.where(_mask(x.shape), x, 0.0))
+        yield OpProbe("select", ((count,),), lambda x: tf.where(_mask(x.shape), x, 0.0))
     for table in _tables():
         rows, columns = table
-        yield Probe("row", (table, (columns,)), tf.add, chained=True)
-        yield Probe("column", (table, (rows, 1)), tf.add, chained=True)
-        yield Probe("bias", (table, (columns,)), tf.nn.bias_add, chained=True)
-        yield Probe("outer", ((rows, 1), (columns,)), tf.add)
-        yield Probe("reduce/inner", (table,), partial(tf.reduce_mean, axis=1))
-        yield Probe("reduce/outer", (table,), partial(tf.reduce_mean, axis=0))
+        yield OpProbe("row", (table, (columns,)), tf.add, chained=True)
+        yield OpProbe("column", (table, (rows, 1)), tf.add, chained=True)
+        yield OpProbe("bias", (table, (columns,)), tf.nn.bias_add, chained=True)
+        yield OpProbe("outer", ((rows, 1), (columns,)), tf.add)
+        yield OpProbe("reduce/inner", (table,), partial(tf.reduce_mean, axis=1))
+        yield OpProbe("reduce/outer", (table,), partial(tf.reduce_mean, axis=0))
     for rows, columns in list(_tables())[::2]:
         cube = (4, rows // 4, columns)
-        yield Probe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
-        yield Probe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
+        yield OpProbe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
+        yield OpProbe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
     for table in [(8, 32), (1, 30_000), (1500, 128), (10_000, 49), (2000, 512)]:
-        yield Probe("softmax", (table,), tf.nn.softmax, chained=True)
+        yield OpProbe("softmax", (table,), tf.nn.softmax, chained=True)
     for count in _FEW_LENGTHS[:3]:
-        yield Probe("scan", ((4, count // 4),), partial(tf.argmax, axis=1))
+        yield OpProbe("scan", ((4, count // 4),), partial(tf.argmax, axis=1))
     for table in [(20, 256), (100, 512)]:
-        yield Probe("fourier", (table,), tf.signal.rfft)
+        yield OpProbe("fourier", (table,), tf.signal.rfft)
 
 
 def _mask(shape: Sequence[int]) -> Any:
@@ -206,7 +206,7 @@ def _batch_norm(images: Any, scale: Any, training: bool) -> Any:
     )[0]
 
 
-def _windows() -> Iterator[Probe]:
+def _windows() -> Iterator[OpProbe]:
     for side, channels, window in [
         (112, 64, 3),
         (56, 128, 2),
@@ -216,38 +216,38 @@ def _windows() -> Iterator[Probe]:
     ]:
         images = (1, side, side, channels)
         how = {"ksize": window, "strides": 1 if side == 28 else 2, "padding": "SAME"}
-        yield Probe("max", (images,), partial(tf.nn.max_pool2d, **how))
-        yield Probe("average", (images,), partial(tf.nn.avg_pool2d, **how))
+        yield OpProbe("max", (images,), partial(tf.nn.max_pool2d, **how))
+        yield OpProbe("average", (images,), partial(tf.nn.avg_pool2d, **how))
         for training in (False, True):
             build = partial(_batch_norm, training=training)
-            yield Probe(f"normalise/{training}", (images, (channels,)), build, chained=True)
+            yield OpProbe(f"normalise/{training}", (images, (channels,)), build, chained=True)
     for side, channels in [(16, 128), (56, 32), (112, 3)]:
         for method in ("bilinear", "nearest"):
             build = partial(tf.image.resize, size=(2 * side, 2 * side), method=method)
-            yield Probe(method, ((1, side, side, channels),), build)
+            yield OpProbe(method, ((1, side, side, channels),), build)
 
 
-def _moves() -> Iterator[Probe]:
+def _moves() -> Iterator[OpProbe]:
     for rows, columns in _tables():
         cube, is_sampled = (4, rows // 4, columns), columns in (64, 3, 768, 96, 384)
-        yield Probe("transpose", (cube,), partial(tf.transpose, perm=[1, 0, 2]))
-        yield Probe(
+        yield OpProbe("transpose", (cube,), partial(tf.transpose, perm=[1, 0, 2]))
+        yield OpProbe(
             "pad", ((1, *cube),), partial(tf.pad, paddings=[[0, 0], [0, 1], [1, 1], [0, 0]])
         )
         if not is_sampled:
             continue
-        yield Probe("transpose", (cube,), partial(tf.transpose, perm=[0, 2, 1]))
-        yield Probe("slice", ((4, rows // 4, 2 * columns),), lambda x: x[..., : x.shape[-1] // 2])
+        yield OpProbe("transpose", (cube,), partial(tf.transpose, perm=[0, 2, 1]))
+        yield OpProbe("slice", ((4, rows // 4, 2 * columns),), lambda x: x[..., : x.shape[-1] // 2])
         halves = (rows // 2, 2 * columns)
-        yield Probe("split", (halves,), lambda x: tf.split(x, 2, axis=1)[0])
-        yield Probe("concat", ((rows // 2, columns),) * 2, lambda *parts: tf.concat(parts, 1))
-        yield Probe("gather", ((rows, columns),), _gather)
+        yield OpProbe("split", (halves,), lambda x: tf.split(x, 2, axis=1)[0])
+        yield OpProbe("concat", ((rows // 2, columns),) * 2, lambda *parts: tf.concat(parts, 1))
+        yield OpProbe("gather", ((rows, columns),), _gather)
     for count in _FEW_LENGTHS:
-        yield Probe("fill", ((),), partial(tf.fill, [count]))
-        yield Probe("copy", ((count,),), lambda x: tf.raw_ops.DeepCopy(x=x))
-        yield Probe("tile", ((count // 256, 1, 64),), partial(tf.tile, multiples=[1, 4, 1]))
+        yield OpProbe("fill", ((),), partial(tf.fill, [count]))
+        yield OpProbe("copy", ((count,),), lambda x: tf.raw_ops.DeepCopy(x=x))
+        yield OpProbe("tile", ((count // 256, 1, 64),), partial(tf.tile, multiples=[1, 4, 1]))
         images = (1, 8, count // 512, 64)
-        yield Probe("shuffle", (images,), partial(tf.nn.depth_to_space, block_size=2))
+        yield OpProbe("shuffle", (images,), partial(tf.nn.depth_to_space, block_size=2))
 
 
 def _gather(table: Any) -> Any:
@@ -255,30 +255,30 @@ def _gather(table: Any) -> Any:
     return tf.gather(table, random.Random(0).sample(range(rows), rows))
 
 
-def _compiled() -> Iterator[Probe]:
-    def probes() -> Iterator[Probe]:
+def _compiled() -> Iterator[OpProbe]:
+    def probes() -> Iterator[OpProbe]:
         yield from _matmuls(14, "xla/matmul")
         yield from _grouped("xla/grouped", (3, 5, 7))
         for images, weights, stride in _dense_shapes(12, 2e8):
-            yield Probe("xla/conv", (images, weights), partial(_conv, stride=stride))
+            yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
         for k, n in [(256, 1024), (768, 3072)]:
-            yield Probe("xla/matvec", ((1, k), (k, n)), tf.matmul)
+            yield OpProbe("xla/matvec", ((1, k), (k, n)), tf.matmul)
             build = partial(tf.matmul, transpose_b=True)
-            yield Probe("xla/matvec/transposed", ((1, k), (n, k)), build)
+            yield OpProbe("xla/matvec/transposed", ((1, k), (n, k)), build)
         for b, m, k, n in [(8, 1, 64, 32), (12, 128, 64, 128), (48, 49, 32, 49)]:
-            yield Probe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
+            yield OpProbe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
         for table in [(300, 128), (800, 384), (4000, 512)]:
-            yield Probe("xla/loop", (table, table[1:]), lambda x, y: tf.nn.relu(x * y + y))
-            yield Probe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)
-            yield Probe("xla/reduce", (table,), lambda x: tf.reduce_mean(x * x, 1))
-            yield Probe("xla/softmax", (table,), tf.nn.softmax)
+            yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.nn.relu(x * y + y))
+            yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)
+            yield OpProbe("xla/reduce", (table,), lambda x: tf.reduce_mean(x * x, 1))
+            yield OpProbe("xla/softmax", (table,), tf.nn.softmax)
         for images, window in _depthwise_shapes(2, 2e6):
             weights = (window, window, images[-1], 1)
             raw, how = tf.compat.v1.nn, {"strides": [1] * 4, "padding": "SAME"}
             by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
-            yield Probe("xla/depthwise/transposed", (weights, images), by_input)
+            yield OpProbe("xla/depthwise/transposed", (weights, images), by_input)
             gradient = raw.depthwise_conv2d_native_backprop_filter
             by_filter = partial(_by_filter, gradient, weights, **how)
-            yield Probe("xla/depthwise/filter-gradient", (images, images), by_filter)
+            yield OpProbe("xla/depthwise/filter-gradient", (images, images), by_filter)
 
     return (replace(probe, compiled=True) for probe in probes())

@@ -17,7 +17,7 @@ from graphopt.cost.profiles import reference_device
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, warm_seconds
 from graphopt.ir import Signature
 from graphopt.limits import MIB
-from graphopt.measure.calibration.probes import Probe, catalogue
+from graphopt.measure.calibration.probes import OpProbe, catalogue
 from graphopt.measure.calibration.timing import in_turns, prepared, work_of_probe
 from graphopt.measure.worker import Worker
 from graphopt.progress import Progress
@@ -33,7 +33,7 @@ _BATCH = 32
 _LOOP_TRIPS = 100
 # What the cost model counts in one iteration: the body, the condition and the loop variables.
 _LOOP_OPS = 27
-_TINY = Probe("dispatch", ((4,), (4,)), lambda x, y: x + y, chained=True)
+_TINY = OpProbe("dispatch", ((4,), (4,)), lambda x, y: x + y, chained=True)
 # Left alone, glibc returns memory to the system at moments that depend on its history, and the
 # page faults that follow would be charged to whichever kernel came next.
 _STEADY_ALLOCATOR = {
@@ -43,7 +43,7 @@ _STEADY_ALLOCATOR = {
 }
 
 
-class Sample(NamedTuple):
+class KernelSample(NamedTuple):
     work: Work
     dtype: str
     seconds: float
@@ -57,7 +57,7 @@ class Measurements:
     variable_seconds: float
     fault_seconds_per_byte: float
     bandwidths: list[tuple[float, float]]
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[KernelSample] = field(default_factory=list)
 
 
 def measure_machine(seconds: float, progress: Progress) -> Measurements:
@@ -78,13 +78,13 @@ def measure_machine(seconds: float, progress: Progress) -> Measurements:
 def measure_basics() -> Measurements:
     small, large = FRESH_PAGES_BYTES // 2, 3 * FRESH_PAGES_BYTES
     plans = [
-        (Probe("loop", ((16,), (16,)), _small_loop), 1),
+        (OpProbe("loop", ((16,), (16,)), _small_loop), 1),
         (replace(_TINY, compiled=True), 20),
-        (Probe("copy", ((small // 4,),), lambda x: tf.raw_ops.DeepCopy(x=x)), 1),
-        (Probe("fresh", ((large // 4,),), _copy_on_read), 1),
+        (OpProbe("copy", ((small // 4,),), lambda x: tf.raw_ops.DeepCopy(x=x)), 1),
+        (OpProbe("fresh", ((large // 4,),), _copy_on_read), 1),
     ]
     plans += [
-        (Probe("read", ((size // 4,),), tf.reduce_sum), _copies(size / 5e10))
+        (OpProbe("read", ((size // 4,),), tf.reduce_sum), _copies(size / 5e10))
         for size in _WORKING_SETS
     ]
     loop, launch, reused, fresh, *reads = (seconds or 1.0 for seconds in _each(plans))
@@ -97,7 +97,7 @@ def measure_basics() -> Measurements:
     )
 
 
-def measure_kernels(start: int, stop: int) -> list[Sample]:
+def measure_kernels(start: int, stop: int) -> list[KernelSample]:
     probes = _probes()[start:stop]
     works = [work_of_probe(probe) for probe in probes]
     plans = [
@@ -105,13 +105,13 @@ def measure_kernels(start: int, stop: int) -> list[Sample]:
         for probe, work in zip(probes, works, strict=True)
     ]
     return [
-        Sample(work, probe.dtype, seconds)
+        KernelSample(work, probe.dtype, seconds)
         for probe, work, seconds in zip(probes, works, _each(plans), strict=True)
         if seconds is not None
     ]
 
 
-def _each(plans: list[tuple[Probe, int]]) -> list[float | None]:
+def _each(plans: list[tuple[OpProbe, int]]) -> list[float | None]:
     """The seconds of one copy of each probe. None where this build has no such kernel."""
     with contextlib.ExitStack() as stack:
         runs = {}
@@ -143,14 +143,14 @@ def _copy_on_read(value: Any) -> Any:
         return tf.raw_ops.ReadVariableOp(resource=handle, dtype=value.dtype)
 
 
-def _copies(seconds: float, probe: Probe | None = None) -> int:
+def _copies(seconds: float, probe: OpProbe | None = None) -> int:
     least = 4 if probe and probe.chained else 1
     most = 4 if probe and probe.compiled else _MAX_COPIES
     return min(max(round(_RUN_SECONDS / seconds), least), most)
 
 
 @cache
-def _probes() -> list[Probe]:
+def _probes() -> list[OpProbe]:
     """Each group spread over the whole run, so that a busy spell does not mark one kind."""
     chance = random.Random(0)
     placed = [

@@ -12,7 +12,7 @@ from graphopt.cost.formulas import Work
 from graphopt.cost.kernels import plan
 from graphopt.ir import Signature, TensorRef, Weights
 from graphopt.ir.protos import read_program
-from graphopt.measure.calibration.probes import Probe
+from graphopt.measure.calibration.probes import OpProbe
 from graphopt.runtimes.session import SessionRunner
 from graphopt.tfapi.lazy import meta_graph_pb2, tf
 
@@ -37,7 +37,7 @@ def in_turns(
     return [statistics.fmean(sorted(results)[:-1]) for results in rounds]
 
 
-def work_of_probe(probe: Probe) -> Work:
+def work_of_probe(probe: OpProbe) -> Work:
     """Through the cost model's own formulas, so that the two cannot disagree."""
     with tf.Graph().as_default() as graph:
         inputs = [tf.compat.v1.placeholder(probe.dtype, shape) for shape in probe.shapes]
@@ -50,7 +50,7 @@ def work_of_probe(probe: Probe) -> Work:
 
 
 @contextlib.contextmanager
-def prepared(probe: Probe, copies: int) -> Iterator[Callable[[], object]]:
+def prepared(probe: OpProbe, copies: int) -> Iterator[Callable[[], object]]:
     """A Session call that runs `copies` of the op, one after the other."""
     runner = SessionRunner(optimised=False)
     build = _builder(probe)
@@ -82,7 +82,7 @@ def _values(shape: tuple[int, ...], dtype: str) -> Any:
     return tf.cast(tf.random.uniform(shape, 0.5, 1.5), dtype)
 
 
-def _builder(probe: Probe) -> Callable[..., Any]:
+def _builder(probe: OpProbe) -> Callable[..., Any]:
     if not probe.compiled:
         return probe.build
     function: Callable[..., Any] = tf.function(

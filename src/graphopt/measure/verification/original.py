@@ -11,7 +11,7 @@ from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.verification import noise
 from graphopt.measure.verification.randomness import random_source
-from graphopt.measure.verification.recording import Call, Lane, Outcome, Recording, replay
+from graphopt.measure.verification.recording import Lane, Outcome, RecordedCall, Recording, replay
 from graphopt.runtimes import Arrays, Runner, Target
 
 _WEIGHT_TURNS = 2
@@ -36,14 +36,14 @@ class Original:
         if self.keeps_state:
             self._record_again()
 
-    def in_lane(self, lane: Lane, call: Call) -> Outcome:
+    def in_lane(self, lane: Lane, call: RecordedCall) -> Outcome:
         """Loaders and settings differ in what they take, and in how they round."""
         if lane == self._recording.lane:
             return call.outcome
         outcomes = self._replay_in(lane)
         return outcomes.get(call, next(reversed(outcomes.values())))
 
-    def under_noise(self, call: Call, thorough: bool) -> Iterator[Arrays]:
+    def under_noise(self, call: RecordedCall, thorough: bool) -> Iterator[Arrays]:
         """The cheapest first. `thorough` adds noise in the weights, which needs a new load."""
         if random_source(self._program, call.pair.reference) and not self._is_repeatable(call):
             return
@@ -63,12 +63,12 @@ class Original:
             if isinstance(outcome, dict) and isinstance(call.outcome, dict):
                 call.outcome = {name: outcome[name] for name in call.outcome}
 
-    def _is_repeatable(self, call: Call) -> bool:
+    def _is_repeatable(self, call: RecordedCall) -> bool:
         again = self._replay_in(self._recording.lane).get(call)
         first = call.outcome
         return isinstance(again, dict) and isinstance(first, dict) and _are_equal(first, again)
 
-    def _run_with_shaken_feeds(self, call: Call, turn: int) -> Outcome | None:
+    def _run_with_shaken_feeds(self, call: RecordedCall, turn: int) -> Outcome | None:
         if self.keeps_state:
             return self._replay_with_feeds(turn).get(call)
         try:
@@ -76,21 +76,21 @@ class Original:
         except RunError as error:
             return error
 
-    def _replayed_with_shaken_feeds(self, turn: int) -> dict[Call, Outcome]:
+    def _replayed_with_shaken_feeds(self, turn: int) -> dict[RecordedCall, Outcome]:
         shaken = partial(noise.shaken_feeds, turn=turn)
         return replay(self._recording.lane, self._accepted, altered=shaken)
 
-    def _with_weights(self, call: Call, turn: int) -> Outcome | None:
+    def _with_weights(self, call: RecordedCall, turn: int) -> Outcome | None:
         return self._replay_with_weights(turn).get(call)
 
-    def _replayed_with_shaken_weights(self, turn: int) -> dict[Call, Outcome]:
+    def _replayed_with_shaken_weights(self, turn: int) -> dict[RecordedCall, Outcome]:
         host, target = self._recording.lane
         with stored(noise.shaken_model(self._subject.model, turn)) as copy:
             lane = Lane(host, Target(copy.path, target.runtime, target.tags))
             return replay(lane, self._accepted)
 
     @property
-    def _accepted(self) -> list[Call]:
+    def _accepted(self) -> list[RecordedCall]:
         return list(itertools.filterfalse(lambda call: call.is_rejected, self._recording.calls))
 
 

@@ -1,7 +1,6 @@
 """Calls beside the user's own: other sizes and other values, as deployment will bring them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -13,7 +12,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import Signature, types
 from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.verification.compare import is_float, magnitudes
-from graphopt.measure.verification.sizes import Axis, Shapes, try_sizes
+from graphopt.measure.verification.sizes import InputAxis, Shapes, try_sizes
 from graphopt.measure.verification.vocabulary import Vocabulary
 from graphopt.runtimes import Arrays
 
@@ -43,12 +42,6 @@ class Kind(StrEnum):
 
 
 SIZE_KINDS = (Kind.SIZES, Kind.TINY)
-
-
-@dataclass(frozen=True)
-class Probe:
-    kind: Kind
-    feeds: Arrays
 
 
 class Prober:
@@ -86,10 +79,10 @@ class Prober:
             }
         )
 
-    def probe(self, accepts: Callable[[Probe], bool]) -> list[Axis]:
+    def probe(self, accepts: Callable[[Kind, Arrays], bool]) -> list[InputAxis]:
         """Returns the dynamic axes that the model took at no other size."""
         free = [
-            Axis(name, position, size)
+            InputAxis(name, position, size)
             for name, shape in self._shapes.items()
             for position, size in enumerate(shape)
             if self._sampler.is_free(name, position)
@@ -97,21 +90,21 @@ class Prober:
 
         def at(shapes: Shapes, is_tiny: bool) -> bool:
             feeds = self._with_words(self._padded(self._varied(shapes)))
-            return accepts(Probe(Kind.TINY if is_tiny else Kind.SIZES, feeds))
+            return accepts(Kind.TINY if is_tiny else Kind.SIZES, feeds)
 
         unchanged = try_sizes(self._shapes, free, at)
         varied = self._varied(self._shapes)
         padded = self._padded(varied)
         has_padding = any(padded[name] is not varied[name] for name in varied)
-        if not (has_padding and accepts(Probe(Kind.PADDED, padded))):
-            accepts(Probe(Kind.VARIED, varied))
+        if not (has_padding and accepts(Kind.PADDED, padded)):
+            accepts(Kind.VARIED, varied)
         if self._words:
             fewest = min(max(varied[name].size, 1) for name in self._words)
             for _ in range(min(-(-_ENOUGH_WORDS // fewest), _MAX_WORD_CALLS)):
-                accepts(Probe(Kind.WORDS, self._with_words(varied)))
+                accepts(Kind.WORDS, self._with_words(varied))
         if self._far:
-            any(accepts(Probe(Kind.NEGATIVE, feeds)) for feeds in self._negative())
-            any(accepts(Probe(Kind.LARGE, feeds)) for feeds in self._large(varied))
+            any(accepts(Kind.NEGATIVE, feeds) for feeds in self._negative())
+            any(accepts(Kind.LARGE, feeds) for feeds in self._large(varied))
         return unchanged
 
     def _find_masks(self, divided: set[str]) -> set[str]:

@@ -12,7 +12,7 @@ from graphopt.measure.hosts import Host
 from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.verification.compare import is_float
 from graphopt.measure.verification.pairing import SignaturePair
-from graphopt.measure.verification.probes import SIZE_KINDS, Kind, Probe, Prober
+from graphopt.measure.verification.probes import SIZE_KINDS, Kind, Prober
 from graphopt.measure.worker import WorkerDiedError
 from graphopt.runtimes import Arrays, Runner, Target
 
@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Call:
+class RecordedCall:
     pair: SignaturePair
     feeds: Arrays
     generated: bool
@@ -64,7 +64,7 @@ class Call:
 @dataclass
 class Recording:
     lane: Lane
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     skipped: list[tuple[str, RunError]] = field(default_factory=list)
     """The signatures that the model refused."""
     unchecked: list[str] = field(default_factory=list)
@@ -82,27 +82,29 @@ def record(lane: Lane, runner: Runner, entries: Sequence[Entry]) -> Recording:
                 raise
             recording.skipped.append((f"The signature {pair.reference.name}", error))
         else:
-            own = Call(pair, sample.feeds, bool(sample.assumed), Kind.OWN, outputs, outputs)
+            own = RecordedCall(pair, sample.feeds, bool(sample.assumed), Kind.OWN, outputs, outputs)
             recording.calls.append(own)
             _probe(recording, runner, entry, sample, own)
     return recording
 
 
-def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, own: Call) -> None:
+def _probe(
+    recording: Recording, runner: Runner, entry: Entry, sample: Sample, own: RecordedCall
+) -> None:
     tried: dict[Kind, bool] = {}
 
-    def accepts(probe: Probe) -> bool:
-        outcome = _attempt(runner, own, probe.feeds)
+    def accepts(kind: Kind, feeds: Arrays) -> bool:
+        outcome = _attempt(runner, own, feeds)
         if isinstance(outcome, RunError):
             is_answer = False
-            is_kept = probe.kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
+            is_kept = kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
         else:
             outcome = answered(outcome, own.usual)
             is_kept, is_answer = bool(outcome), len(outcome) == len(own.usual)
         if is_kept:
-            call = dataclasses.replace(own, feeds=probe.feeds, kind=probe.kind, outcome=outcome)
+            call = dataclasses.replace(own, feeds=feeds, kind=kind, outcome=outcome)
             recording.calls.append(call)
-        tried[probe.kind] = tried.get(probe.kind, False) or is_answer
+        tried[kind] = tried.get(kind, False) or is_answer
         return is_answer
 
     unchanged = entry.prober(sample).probe(accepts) if entry.prober else []
@@ -110,9 +112,9 @@ def _probe(recording: Recording, runner: Runner, entry: Entry, sample: Sample, o
     for call in [own, *[call for call in resized if not call.is_rejected][:1]]:
         for name in entry.flags:
             flipped = np.asarray(~(entry.defaults | call.feeds)[name])
-            accepts(Probe(Kind.FLAG, call.feeds | {name: flipped}))
+            accepts(Kind.FLAG, call.feeds | {name: flipped})
     if own is recording.calls[0] and not any(tried.values()):
-        accepts(Probe(Kind.OWN, own.feeds))  # A second call shows carried state.
+        accepts(Kind.OWN, own.feeds)  # A second call shows carried state.
     place = f" of {own.pair.reference.name}" if own is not recording.calls[0] else ""
     axes = [f"axis {axis.position} of {axis.input}" for axis in unchanged]
     if len(axes) > _MAX_NAMED:
@@ -141,7 +143,9 @@ def answered(outputs: Arrays, usual: Arrays) -> Arrays:
     return {name: array for name, array in outputs.items() if not has_new(np.isinf, name)}
 
 
-def _attempt(runner: Runner, call: Call, feeds: Arrays, of_candidate: bool = False) -> Outcome:
+def _attempt(
+    runner: Runner, call: RecordedCall, feeds: Arrays, of_candidate: bool = False
+) -> Outcome:
     try:
         return runner.run(call.pair.candidate if of_candidate else call.pair.reference, feeds)
     except RunError as error:
@@ -150,10 +154,10 @@ def _attempt(runner: Runner, call: Call, feeds: Arrays, of_candidate: bool = Fal
 
 def replay(
     lane: Lane,
-    calls: Sequence[Call],
+    calls: Sequence[RecordedCall],
     of_candidate: bool = False,
     altered: Callable[[Arrays], Arrays] = dict,
-) -> dict[Call, Outcome]:
+) -> dict[RecordedCall, Outcome]:
     """From a fresh load. It stops early where the model is plainly broken."""
     try:
         with lane.host.opened(lane.target) as runner:
@@ -163,8 +167,11 @@ def replay(
 
 
 def _outcomes(
-    runner: Runner, calls: Iterable[Call], of_candidate: bool, altered: Callable[[Arrays], Arrays]
-) -> Iterator[tuple[Call, Outcome]]:
+    runner: Runner,
+    calls: Iterable[RecordedCall],
+    of_candidate: bool,
+    altered: Callable[[Arrays], Arrays],
+) -> Iterator[tuple[RecordedCall, Outcome]]:
     for index, call in enumerate(calls):
         outcome = _attempt(runner, call, altered(call.feeds), of_candidate)
         yield call, outcome

@@ -12,23 +12,23 @@ _CHEAP_TO_MULTIPLY = 128 * 128
 _MAX_ALONE = 8
 
 
-class Axis(NamedTuple):
+class InputAxis(NamedTuple):
     input: str
     position: int
     size: int
 
 
-Groups: TypeAlias = list[list[Axis]]
+Groups: TypeAlias = list[list[InputAxis]]
 """The axes of a group change together."""
 
 
 def try_sizes(
-    shapes: Shapes, free: Sequence[Axis], accepts: Callable[[Shapes, bool], bool]
-) -> list[Axis]:
+    shapes: Shapes, free: Sequence[InputAxis], accepts: Callable[[Shapes, bool], bool]
+) -> list[InputAxis]:
     """Calls `accepts` with new shapes, and whether they are tiny. Returns the axes that never
     changed in an accepted call."""
     verdicts = {tuple(shapes.values()): True}
-    changed: set[Axis] = set()
+    changed: set[InputAxis] = set()
 
     def attempt(groups: Groups, sizes: Iterable[int], is_tiny: bool = False) -> bool:
         chosen = {axis: size for group, size in zip(groups, sizes, strict=False) for axis in group}
@@ -60,8 +60,8 @@ def try_sizes(
     return [axis for axis in free if axis not in changed]
 
 
-def _grouped(axes: Iterable[Axis], key: Callable[[Axis], Hashable]) -> Groups:
-    groups: dict[Hashable, list[Axis]] = {}
+def _grouped(axes: Iterable[InputAxis], key: Callable[[InputAxis], Hashable]) -> Groups:
+    groups: dict[Hashable, list[InputAxis]] = {}
     for axis in axes:
         groups.setdefault(key(axis), []).append(axis)
     return list(groups.values())
@@ -85,8 +85,10 @@ def _multiples(batches: Groups, inner: Groups) -> list[int]:
     return [*rows, 2 * first, *(3 * size for size in others[:1]), *others[1:]]
 
 
-def _resized(shapes: Shapes, chosen: Mapping[Axis, int]) -> Shapes:
+def _resized(shapes: Shapes, chosen: Mapping[InputAxis, int]) -> Shapes:
     return {
-        name: tuple(chosen.get(Axis(name, index, size), size) for index, size in enumerate(shape))
+        name: tuple(
+            chosen.get(InputAxis(name, index, size), size) for index, size in enumerate(shape)
+        )
         for name, shape in shapes.items()
     }

@@ -16,7 +16,7 @@ from graphopt.measure.verification.compare import Difference, Yardstick
 from graphopt.measure.verification.judging import Judge
 from graphopt.measure.verification.original import Original
 from graphopt.measure.verification.probes import MAGNITUDES, SIZE_KINDS, Kind
-from graphopt.measure.verification.recording import Call, Lane, Outcome, answered
+from graphopt.measure.verification.recording import Lane, Outcome, RecordedCall, answered
 from graphopt.measure.verification.results import Comparison, Verification, describe_call
 from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.measure.worker import WorkerDiedError
@@ -68,7 +68,7 @@ class Verdicts:
         self._program, self._original, self._terms, self._result = program, original, terms, result
         self._yardsticks: dict[str, Yardsticks] = {}
 
-    def add(self, lane: Lane, twin: Lane, outcomes: dict[Call, Outcome]) -> bool:
+    def add(self, lane: Lane, twin: Lane, outcomes: dict[RecordedCall, Outcome]) -> bool:
         """`twin` is the original's nearest lane. False when neither model runs in its lane."""
         for index, (call, actual) in enumerate(outcomes.items()):
             alike = partial(self._original.in_lane, twin, call)
@@ -93,7 +93,9 @@ class Verdicts:
         is_crash = isinstance(actual, WorkerDiedError)
         return isinstance(actual, RunError) and (self._terms.is_converted or not is_crash)
 
-    def _not_refused(self, call: Call, refusal: RunError, actual: Outcome, lane: Lane) -> None:
+    def _not_refused(
+        self, call: RecordedCall, refusal: RunError, actual: Outcome, lane: Lane
+    ) -> None:
         place, terms = _place(call, lane), self._terms
         is_known = terms.skips_checks and _ABOUT_VALUES.search(str(refusal))
         if isinstance(actual, RunError):
@@ -111,7 +113,7 @@ class Verdicts:
         else:
             self._add_problem(f"{_ANSWERS}{place}. The original says:", refusal)
 
-    def _is_too_small(self, call: Call) -> bool:
+    def _is_too_small(self, call: RecordedCall) -> bool:
         """Whether graphopt chose a size at which a convolution or a pooling has no output."""
         if call.kind not in SIZE_KINDS:
             return False
@@ -127,7 +129,7 @@ class Verdicts:
             self._result.problems.append(f"{headline} {error}.")
 
     def _add_comparison(
-        self, call: Call, expected: Arrays, actual: Arrays, lane: Lane, twin: Lane
+        self, call: RecordedCall, expected: Arrays, actual: Arrays, lane: Lane, twin: Lane
     ) -> None:
         judge = Judge(
             expected,
@@ -160,21 +162,21 @@ class Verdicts:
             Comparison(name, runtime, call.shapes, call.generated, found, call.kind, _onednn(lane))
         )
 
-    def _is_undecidable(self, call: Call, found: Difference) -> bool:
+    def _is_undecidable(self, call: RecordedCall, found: Difference) -> bool:
         if call.kind is Kind.LARGE and self._for(call).ranks_saturated_scores(found.name):
             gap = f"{found.name} with large magnitudes, which make its scores equal"
             _add_once(self._result.unchecked, gap)
             return True
         return False
 
-    def _yardstick(self, call: Call, name: str) -> Yardstick:
+    def _yardstick(self, call: RecordedCall, name: str) -> Yardstick:
         is_own, is_exact = call.kind is Kind.OWN, not self._terms.is_inexact
         fitted = self._for(call).fitted(name, call.usual, is_own, by_element=is_exact)
         return (
             dataclasses.replace(fitted, reach=MAGNITUDES[0]) if call.kind is Kind.LARGE else fitted
         )
 
-    def _for(self, call: Call) -> Yardsticks:
+    def _for(self, call: RecordedCall) -> Yardsticks:
         signature, terms = call.pair.reference, self._terms
         if signature.name not in self._yardsticks:
             self._yardsticks[signature.name] = Yardsticks(
@@ -196,6 +198,6 @@ def _onednn(lane: Lane) -> bool | None:
     return None if lane.target.runtime in ("onnx", "tflite", "aot") else lane.host.onednn
 
 
-def _place(call: Call, lane: Lane) -> str:
+def _place(call: RecordedCall, lane: Lane) -> str:
     setting = {True: " (oneDNN on)", False: " (oneDNN off)", None: ""}[_onednn(lane)]
     return (describe_call(call.kind, call.shapes) + setting).replace(") (", ", ")

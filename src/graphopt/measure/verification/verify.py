@@ -22,10 +22,10 @@ from graphopt.measure.verification.original import Original
 from graphopt.measure.verification.pairing import MismatchError, SignaturePair, takes_same_inputs
 from graphopt.measure.verification.probes import Kind
 from graphopt.measure.verification.recording import (
-    Call,
     Entry,
     Lane,
     Outcome,
+    RecordedCall,
     Recording,
     record,
     replay,
@@ -165,7 +165,7 @@ class _Verifier:
             self.result.unchecked += recording.unchecked
             verdicts = Verdicts(first, original, self.terms, self.result)
 
-            def judged(lane: Lane, outcomes: dict[Call, Outcome]) -> bool:
+            def judged(lane: Lane, outcomes: dict[RecordedCall, Outcome]) -> bool:
                 twin = Lane(lane.host, own.get(lane.target.runtime, recording.lane.target))
                 return verdicts.add(lane, twin, outcomes)
 
@@ -202,8 +202,8 @@ class _Verifier:
         return [Lane(hosts[i % len(hosts)], targets[i % len(targets)]) for i in range(count)]
 
     def _replayed(
-        self, lanes: list[Lane], calls: list[Call], program: Program, original: Original
-    ) -> dict[Lane, dict[Call, Outcome]]:
+        self, lanes: list[Lane], calls: list[RecordedCall], program: Program, original: Original
+    ) -> dict[Lane, dict[RecordedCall, Outcome]]:
         shares = [calls] * len(lanes)
         is_large = sum(map(len, program.graphs)) > _SLOW_TO_COMPILE
         if self._compiles and is_large and not original.keeps_state:
@@ -287,7 +287,7 @@ class _Verifier:
             "To rewrite without a check, use --no-verify."
         ) from errors[0]
 
-    def _warn_if_uninformative(self, calls: list[Call]) -> None:
+    def _warn_if_uninformative(self, calls: list[RecordedCall]) -> None:
         first = calls[0]
         varied = (Kind.SIZES, Kind.VARIED, Kind.PADDED, Kind.WORDS) if first.generated else ()
         runs = [
