@@ -1,6 +1,5 @@
 """A mirror of Grappler's OpLevelCostEstimator, mistakes included."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -98,7 +97,8 @@ def _convolution(op: FlatOp, moved: int) -> Count:
     return Count(2 * pixels * height * width * depth * filters, moved)
 
 
-def _product(op: FlatOp, moved: int) -> Count:
+def _exact(op: FlatOp, moved: int) -> Count:
+    """Where Grappler counts as the cost model's own formula does."""
     work = work_of(op)
     return Count(work.flops if work else 0, moved)
 
@@ -109,7 +109,7 @@ def _einsum(op: FlatOp, moved: int) -> Count:
     if len(op.inputs) != 2 or "..." in left or any(len(set(t)) < len(t) for t in terms):
         return Count(0, moved)
     is_summed_alone = any("".join(terms).count(letter) == 1 for letter in left.replace(",", ""))
-    return Count(0, moved) if is_summed_alone else _product(op, moved)
+    return Count(0, moved) if is_summed_alone else _exact(op, moved)
 
 
 def _pool(op: FlatOp, moved: int) -> Count:
@@ -145,22 +145,17 @@ def _gather_or_slice(op: FlatOp, _: int) -> Count:
     return Count(op.output.elements, 2 * op.output.bytes + sum(t.elements for t in indices))
 
 
-def _sum_of_many(op: FlatOp, moved: int) -> Count:
-    return Count(math.prod(op.output.shape) * (len(op.inputs) - 1), moved)
-
-
 RULES: dict[str, Callable[[FlatOp, int], Count]] = {
     op: rule
     for rule, names in {
         _convolution: "Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative "
         "DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter",
-        _product: "MatMul BatchMatMul BatchMatMulV2",
+        _exact: "MatMul BatchMatMul BatchMatMulV2 AddN",
         _einsum: "Einsum",
         _pool: "MaxPool AvgPool",
         _batch_norm: "FusedBatchNorm",
         _softmax: "Softmax",
         _gather_or_slice: "Gather GatherV2 Slice StridedSlice",
-        _sum_of_many: "AddN",
     }.items()
     for op in names.split()
 }

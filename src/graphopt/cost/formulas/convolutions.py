@@ -1,9 +1,10 @@
 """Convolutions, their gradients, and pooling."""
 
 import math
+from dataclasses import replace
 
 from graphopt.cost.formulas.products import product
-from graphopt.cost.formulas.work import Work, formula, traffic
+from graphopt.cost.formulas.work import Work, formula, one_pass, traffic
 from graphopt.cost.ops import FlatOp, Tensor
 
 
@@ -12,63 +13,48 @@ def _channels(op: FlatOp, tensor: Tensor) -> int:
     return tensor.shape[1 if layout.startswith("NC") or layout == "CHANNELS_FIRST" else -1]
 
 
-def _dense(op: FlatOp, kernel: str, weights: Tensor, small: Tensor) -> Work:
-    """`small` is the convolution's result, or the gradient of that."""
+def _roles(op: FlatOp) -> tuple[str, Tensor, Tensor]:
+    """The kernel's variant, the filter, and the convolution's result. A gradient op has the
+    gradient of one or both in their place."""
+    if "BackpropInput" in op.type:
+        return "/transposed", op.inputs[1], op.inputs[2]
+    if "BackpropFilter" in op.type:
+        return "/filter-gradient", op.output, op.inputs[2]
+    weights = op.inputs[-1 if "PadConv" in op.type else 1]
+    return "/3d" if len(weights.shape) == 5 else "", weights, op.output
+
+
+@formula(
+    "FusedPadConv2D FusedResizeAndPadConv2D Conv2DBackpropInput Conv3DBackpropInput "
+    "Conv3DBackpropInputV2 Conv2DBackpropFilter Conv3DBackpropFilter Conv3DBackpropFilterV2"
+)
+def _dense(op: FlatOp) -> Work:
+    variant, weights, small = _roles(op)
     *window, depth, filters = weights.shape
     pixels, taps = small.elements // filters, math.prod(window)
     macs = pixels * weights.elements
-    return Work(kernel, (pixels, depth, filters, taps), 2 * macs, traffic(op), macs)
+    return Work(f"conv{variant}", (pixels, depth, filters, taps), 2 * macs, traffic(op), macs)
 
 
 @formula("Conv2D Conv3D Conv QuantizedConv2D _FusedConv2D")
 def _convolution(op: FlatOp) -> Work:
-    images, weights = op.inputs[:2]
-    *window, depth, filters = weights.shape
-    pixels, taps = op.output.elements // filters, math.prod(window)
-    groups = _channels(op, images) // depth
+    dense = _dense(op)
+    pixels, depth, filters, taps = map(int, dense.size)
+    groups = _channels(op, op.inputs[0]) // depth
     if groups > 1:
-        macs = pixels * weights.elements
-        return Work("grouped", (pixels, filters, taps, depth), 2 * macs, traffic(op), macs)
+        return replace(dense, kernel="grouped", size=(pixels, filters, taps, depth))
     if taps == 1 and set(op.attr("strides")) == {1}:
         return product(op, pixels, depth, filters)
-    return _dense(op, "conv/3d" if len(window) == 3 else "conv", weights, op.output)
+    return dense
 
 
-@formula("FusedPadConv2D FusedResizeAndPadConv2D")
-def _padded_convolution(op: FlatOp) -> Work:
-    return _dense(op, "conv", op.inputs[-1], op.output)
-
-
-@formula("Conv2DBackpropInput Conv3DBackpropInput Conv3DBackpropInputV2")
-def _transposed_convolution(op: FlatOp) -> Work:
-    return _dense(op, "conv/transposed", op.inputs[1], op.inputs[2])
-
-
-@formula("Conv2DBackpropFilter Conv3DBackpropFilter Conv3DBackpropFilterV2")
-def _filter_gradient(op: FlatOp) -> Work:
-    return _dense(op, "conv/filter-gradient", op.output, op.inputs[2])
-
-
-def _depthwise(op: FlatOp, kernel: str, weights: Tensor, small: Tensor) -> Work:
+@formula(f"DepthwiseConv2dNative{kind}" for kind in ("", "BackpropInput", "BackpropFilter"))
+def _depthwise(op: FlatOp) -> Work:
+    variant, weights, small = _roles(op)
     height, width, channels, multiplier = weights.shape
     filters, macs = channels * multiplier, small.elements * height * width
     size = (small.elements // filters, filters, height * width)
-    return Work(kernel, size, 2 * macs, traffic(op), macs)
-
-
-@formula("DepthwiseConv2dNative")
-def _depthwise_convolution(op: FlatOp) -> Work:
-    return _depthwise(op, "depthwise", op.inputs[1], op.output)
-
-
-@formula("DepthwiseConv2dNativeBackpropInput")
-def _depthwise_input_gradient(op: FlatOp) -> Work:
-    return _depthwise(op, "depthwise/transposed", op.inputs[1], op.inputs[2])
-
-
-@formula("DepthwiseConv2dNativeBackpropFilter")
-def _depthwise_filter_gradient(op: FlatOp) -> Work:
-    return _depthwise(op, "depthwise/filter-gradient", op.output, op.inputs[2])
+    return Work(f"depthwise{variant}", size, 2 * macs, traffic(op), macs)
 
 
 @formula(
@@ -80,15 +66,13 @@ def _pool(op: FlatOp) -> Work:
     taps = math.prod(op.attr("ksize") or op.inputs[-2].integers or ())
     small = op.inputs[2 if "Max" in op.type else 1] if is_gradient else op.output
     variant = "gradient" if is_gradient else "max" if "Max" in op.type else "average"
-    size = (small.elements, _channels(op, small), taps)
-    return Work(f"pool/{variant}", size, small.elements * taps, traffic(op))
+    return one_pass(op, f"pool/{variant}", small, taps, _channels(op, small), taps)
 
 
 @formula("Dilation2D")
 def _dilation(op: FlatOp) -> Work:
     height, width, channels = op.inputs[1].shape
-    count, taps = op.output.elements, height * width
-    return Work("pool/max", (count, channels, taps), 2 * count * taps, traffic(op))
+    return one_pass(op, "pool/max", op.output, 2 * height * width, channels, height * width)
 
 
 @formula(
@@ -97,7 +81,6 @@ def _dilation(op: FlatOp) -> Work:
     "ResizeNearestNeighborGrad"
 )
 def _resize(op: FlatOp) -> Work:
-    count, is_nearest = op.output.elements, "Nearest" in op.type
-    flops = 0 if is_nearest else count * (32 if "Bicubic" in op.type else 9)
-    kernel = "resize/nearest" if is_nearest else "resize"
-    return Work(kernel, (count, op.output.shape[-1]), flops, traffic(op))
+    if "Nearest" in op.type:
+        return one_pass(op, "resize/nearest", op.output, 0, op.output.shape[-1])
+    return one_pass(op, "resize", op.output, 32 if "Bicubic" in op.type else 9, op.output.shape[-1])

@@ -3,7 +3,7 @@
 import math
 
 from graphopt.analysis import op_kinds
-from graphopt.cost.formulas.work import Work, formula, runs, traffic
+from graphopt.cost.formulas.work import Work, formula, one_pass, runs, traffic
 from graphopt.cost.ops import FlatOp
 
 TRANSCENDENTAL_FLOPS = 10
@@ -24,6 +24,8 @@ _FUNCTIONS = {
     for op in names.split()
 }
 _ROOTS = op_kinds.ops("Sqrt Rsqrt Reciprocal Inv Softsign")
+_VARIANTS = {"Select": "select", "SelectV2": "select", "Cast": "cast"}
+_VARIANTS |= dict.fromkeys(_ROOTS, "root")
 _MORE = op_kinds.ops(
     "ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SoftsignGrad SigmoidGrad TanhGrad SqrtGrad "
     "RsqrtGrad ReciprocalGrad InvGrad ClipByValue ApproximateEqual Complex ComplexAbs Real Imag "
@@ -44,25 +46,17 @@ _UPDATES = op_kinds.ops(
 
 @formula(op_kinds.ELEMENTWISE | _FUNCTIONS.keys() | _MORE)
 def _elementwise(op: FlatOp) -> Work:
-    count, moved = op.output.elements, traffic(op)
-    function = _FUNCTIONS.get(op.type)
     power = op.inputs[1].value if op.type == "Pow" else None
     if power is not None and power.size == 1 and power.item() in (2, 3, 0.5, -0.5, 1, -1):
         # Grappler turns these powers into a product or a root.
-        return Work("elementwise/unary", (count,), count, moved)
-    if function is not None:
-        return Work(f"function/{function}", (count,), TRANSCENDENTAL_FLOPS * count, moved)
-    if op.type in ("Select", "SelectV2"):
-        return Work("elementwise/select", (count,), count, moved)
-    if op.type == "Cast":
-        return Work("elementwise/cast", (count,), count, moved)
-    if len(op.inputs) == 1:
-        return Work(
-            f"elementwise/{'root' if op.type in _ROOTS else 'unary'}", (count,), count, moved
-        )
-    flops = count * (2 if op.type == "SquaredDifference" else 1)
+        return one_pass(op, "elementwise/unary", op.output, 1)
+    if op.type in _FUNCTIONS:
+        return one_pass(op, f"function/{_FUNCTIONS[op.type]}", op.output, TRANSCENDENTAL_FLOPS)
+    if op.type in _VARIANTS or len(op.inputs) == 1:
+        return one_pass(op, f"elementwise/{_VARIANTS.get(op.type, 'unary')}", op.output, 1)
+    flops = 2 if op.type == "SquaredDifference" else 1
     variant, inner = _broadcast(op)
-    return Work(f"elementwise/{variant}", (count, inner) if inner else (count,), flops, moved)
+    return one_pass(op, f"elementwise/{variant}", op.output, flops, *([inner] if inner else []))
 
 
 def _broadcast(op: FlatOp) -> tuple[str, int]:
@@ -85,20 +79,17 @@ def _broadcast(op: FlatOp) -> tuple[str, int]:
 
 @formula("BiasAdd BiasAddV1")
 def _bias(op: FlatOp) -> Work:
-    count = op.output.elements
-    return Work("elementwise/bias", (count, op.inputs[1].elements), count, traffic(op))
+    return one_pass(op, "elementwise/bias", op.output, 1, op.inputs[1].elements)
 
 
 @formula("AddN AccumulateNV2")
 def _sum_of_many(op: FlatOp) -> Work:
-    count = op.output.elements
-    return Work("elementwise/binary", (count,), count * (len(op.inputs) - 1), traffic(op))
+    return one_pass(op, "elementwise/binary", op.output, len(op.inputs) - 1)
 
 
 @formula(_QUANTISING)
 def _quantise(op: FlatOp) -> Work:
-    count = op.output.elements
-    return Work("function/exp", (count,), 5 * count, traffic(op))
+    return one_pass(op, "function/exp", op.output, 5)
 
 
 @formula(_UPDATES)

@@ -4,27 +4,25 @@ import math
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas.elementwise import TRANSCENDENTAL_FLOPS
-from graphopt.cost.formulas.work import Work, formula, runs, traffic
+from graphopt.cost.formulas.work import Work, formula, one_pass, runs
 from graphopt.cost.ops import FlatOp
 
 
 @formula(op_kinds.REDUCTIONS)
 def _reduce(op: FlatOp) -> Work:
     source, axes = op.inputs[0], op.inputs[1].integers
-    count, kept = source.elements, op.output.elements
     rank = len(source.shape)
     reduced = {axis % max(rank, 1) for axis in axes or [-1]}
     merged = runs(source.shape, (axis in reduced for axis in range(rank)))
     if len(merged) <= 1 or merged[-1][0]:
-        return Work("reduce/inner", (count, count / max(kept, 1)), count, traffic(op))
+        return one_pass(op, "reduce/inner", source, 1, source.elements / max(op.output.elements, 1))
     variant = "outer" if len(merged) == 2 else "middle"
-    return Work(f"reduce/{variant}", (count, merged[-1][1]), count, traffic(op))
+    return one_pass(op, f"reduce/{variant}", source, 1, merged[-1][1])
 
 
 @formula("BiasAddGrad")
 def _bias_gradient(op: FlatOp) -> Work:
-    count = op.inputs[0].elements
-    return Work("reduce/outer", (count, op.output.elements), count, traffic(op))
+    return one_pass(op, "reduce/outer", op.inputs[0], 1, op.output.elements)
 
 
 @formula(
@@ -34,22 +32,18 @@ def _bias_gradient(op: FlatOp) -> Work:
     "UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
 )
 def _scan(op: FlatOp) -> Work:
-    count = op.inputs[0].elements
-    return Work("reduce/scan", (count,), count, traffic(op))
+    return one_pass(op, "reduce/scan", op.inputs[0], 1)
 
 
 @formula("TopK TopKV2")
 def _top(op: FlatOp) -> Work:
-    count = op.inputs[0].elements
-    flops = count * math.ceil(math.log2(op.output.shape[-1] + 1))
-    return Work("reduce/scan", (count,), flops, traffic(op))
+    return one_pass(op, "reduce/scan", op.inputs[0], math.ceil(math.log2(op.output.shape[-1] + 1)))
 
 
 @formula("Softmax LogSoftmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
 def _softmax(op: FlatOp) -> Work:
     logits = op.inputs[0]
-    flops = (TRANSCENDENTAL_FLOPS + 4) * logits.elements
-    return Work("softmax", (logits.elements, logits.shape[-1]), flops, traffic(op))
+    return one_pass(op, "softmax", logits, TRANSCENDENTAL_FLOPS + 4, logits.shape[-1])
 
 
 @formula(
@@ -66,6 +60,5 @@ def _batch_norm(op: FlatOp) -> Work:
 
 @formula("LRN LRNGrad")
 def _local_response(op: FlatOp) -> Work:
-    count = op.output.elements
-    flops = count * (2 * op.attr("depth_radius") + 3 + TRANSCENDENTAL_FLOPS)
-    return Work("function/pow", (count,), flops, traffic(op))
+    flops = 2 * op.attr("depth_radius") + 3 + TRANSCENDENTAL_FLOPS
+    return one_pass(op, "function/pow", op.output, flops)

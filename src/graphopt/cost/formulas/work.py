@@ -45,6 +45,11 @@ def traffic(op: FlatOp) -> int:
     return total_bytes(op.inputs) + total_bytes(op.outputs)
 
 
+def one_pass(op: FlatOp, kernel: str, over: Tensor, flops_each: int, *sizes: float) -> Work:
+    """The same arithmetic for each element of `over`, whose number is the kernel's first size."""
+    return Work(kernel, (over.elements, *sizes), flops_each * over.elements, traffic(op))
+
+
 def runs(sizes: Iterable[int], labels: Iterable[object]) -> list[tuple[object, int]]:
     """Merge neighbouring axes that have the same label, as kernels do, and drop those of size 1."""
     merged: list[tuple[object, int]] = []
