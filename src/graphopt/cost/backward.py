@@ -17,7 +17,7 @@ from graphopt.ir import types
 _STOPS = op_kinds.ops("StopGradient ZerosLike OnesLike Floor Ceil Round Rint Sign")
 _ONE_KERNEL = op_kinds.ops("Relu Relu6 LeakyRelu Elu Selu Sigmoid Tanh Sqrt Rsqrt Softsign")
 _POOLS = op_kinds.ops("MaxPool AvgPool MaxPool3D AvgPool3D")
-_CONVOLUTIONS = op_kinds.ops("Conv2D Conv3D DepthwiseConv2dNative")
+_CONVOLUTIONS = op_kinds.CONVOLUTIONS | {"Conv3D"}
 
 
 def with_backward(workload: FlatWorkload) -> FlatWorkload:
@@ -143,8 +143,8 @@ def _contraction(builder: _Builder, op: FlatOp, slot: int, upstream: Tensor) -> 
         equation = f"{result},{operands[1 - slot]}->{operands[slot]}"
         return builder.add("Einsum", source, upstream, op.inputs[1 - slot], equation=equation)
     if op.type != "MatMul" and op.type not in op_kinds.BATCH_MATMULS:
-        builder.add(op.type, op.output, *op.inputs)  # About as much work as the op itself.
-        return builder.add("Reshape", source, builder.ops[-1].output)
+        again = builder.add(op.type, op.output, *op.inputs)  # About as much work as the op itself.
+        return builder.add("Reshape", source, again)
     flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
     flipped, other = [bool(op.attr(flag)) for flag in flags], op.inputs[1 - slot]
     full = Tensor((*upstream.shape[:-2], *source.shape[-2:]), source.dtype)

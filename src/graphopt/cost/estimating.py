@@ -1,10 +1,10 @@
 """From a program to its estimate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import SMALL, Fact
 from graphopt.cost import grappler, schedule
 from graphopt.cost.backward import with_backward
@@ -12,7 +12,7 @@ from graphopt.cost.device import Device
 from graphopt.cost.formulas import FORMULAS, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, traffic
 from graphopt.cost.kernels import plan
-from graphopt.cost.ops import FlatOp, FlatWorkload
+from graphopt.cost.ops import FlatOp
 from graphopt.cost.profiles import find_device
 from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
@@ -21,7 +21,7 @@ from graphopt.cost.unrolling import unroll
 from graphopt.ir import Program, Signature
 
 # What the runtime's own scaffolding consists of. It counts in the totals, but is not listed.
-_UNLISTED = frozenset({"Const", "VarHandleOp", "VariableV2", "Variable", "Placeholder"})
+_UNLISTED = op_kinds.VARIABLES | {"Const", "Placeholder"}
 _GUESS_MATTERS_BYTES = 1024
 # Between calls the allocator returns none, some or all of the activations' memory to the system.
 _REFAULTED_SHARE = 1 / 3
@@ -42,26 +42,10 @@ def estimate_program(
 
     `compile_all` prices the model as if XLA compiled the whole of it.
     """
-    workload = workload_of(program, signature, inputs, train, trips)
-    shapes = {key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()}
-    estimate = price(workload, device or find_device(), time_model, compile_all)
-    return replace(estimate, shapes=shapes, train=train)
-
-
-def workload_of(
-    program: Program,
-    signature: Signature,
-    inputs: Mapping[str, Sequence[int] | np.ndarray],
-    train: bool = False,
-    trips: int | None = None,
-) -> FlatWorkload:
+    device = device or find_device()
     workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
-    return with_backward(workload) if train else workload
-
-
-def price(
-    workload: FlatWorkload, device: Device, time_model: TimeModel, compile_all: bool = False
-) -> Estimate:
+    if train:
+        workload = with_backward(workload)
     if compile_all:
         for op in workload.ops:
             op.cluster = "everything#"
@@ -82,7 +66,7 @@ def price(
             op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
             for op in (*times, *hosts)
         }
-    peak = schedule.peak_memory(workload, _unstored(hosts))
+    peak = schedule.peak_memory(workload, unstored={op for op in hosts if op.cluster is not None})
     if time_model == "roofline":
         fixed += min(peak, FRESH_PAGES_BYTES) * _REFAULTED_SHARE * device.fault_seconds_per_byte
     path = schedule.critical_path(workload, times)
@@ -90,8 +74,8 @@ def price(
     return Estimate(
         device,
         time_model,
-        shapes={},
-        train=False,
+        shapes={key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()},
+        train=train,
         ops=[
             _row(op, *sizes[op], times, hosts.get(op))
             for op in workload.ops
@@ -108,10 +92,6 @@ def price(
         ],
         assumptions=list(workload.assumptions),
     )
-
-
-def _unstored(hosts: Mapping[FlatOp, FlatOp]) -> set[FlatOp]:
-    return {op for op in hosts if op.cluster is not None}
 
 
 def _fact(given: Sequence[int] | np.ndarray) -> Fact:

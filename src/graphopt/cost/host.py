@@ -20,8 +20,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def megahertz() -> float:
-    return float(_cpu_field("cpu MHz") or _DEFAULT_MEGAHERTZ)
+def grappler_ops() -> float:
+    """Grappler assumes one operation in each cycle of each core."""
+    return cores() * float(_cpu_field("cpu MHz") or _DEFAULT_MEGAHERTZ) * 1e6
 
 
 def description() -> dict[str, str]:

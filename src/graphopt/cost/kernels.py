@@ -8,10 +8,10 @@ from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 
 _ACTIVATIONS = {
-    "Conv2D": op_kinds.ops("Relu Relu6 Elu LeakyRelu"),
-    "MatMul": op_kinds.ops("Relu Relu6 Elu LeakyRelu Tanh Sigmoid"),
+    "Conv2D": op_kinds.FUSED_ACTIVATIONS,
+    "MatMul": op_kinds.FUSED_ACTIVATIONS | {"Tanh", "Sigmoid"},
 }
-_BIASES = op_kinds.ops("BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+_BIASES = op_kinds.BATCH_NORMS | {"BiasAdd"}
 _SPARSE_ACCESS = ("ResourceGather", "ResourceScatter")
 _XLA_FUSES = frozenset({"elementwise", "function", "move", "normalise", "gather", "bookkeeping"})
 _SCALAR_BYTES = 256

@@ -74,7 +74,7 @@ def rough_device() -> Device:
         cores=cores,
         peak_flops=reference.peak_flops * scale,
         bandwidths=[(size, rate * math.sqrt(scale)) for size, rate in reference.bandwidths],
-        grappler_ops=cores * host.megahertz() * 1e6,
+        grappler_ops=host.grappler_ops(),
         machine=host.description(),
     )
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import accumulate
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
@@ -52,11 +53,7 @@ def peak_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> int:
             size = buffer.bytes * copies.get(buffer, 1)
             change[born.get(buffer, -1)] += size
             change[end + 1] -= size
-    peak = alive = 0
-    for index in sorted(change):
-        alive += change[index]
-        peak = max(peak, alive)
-    return peak
+    return max(accumulate((change[index] for index in sorted(change)), initial=0))
 
 
 def critical_path(workload: FlatWorkload, times: Mapping[FlatOp, Time]) -> list[FlatOp]:

@@ -1,7 +1,6 @@
 """How often a v1 loop runs, read from its condition. `analysis.loops` does so for While."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from graphopt.analysis.facts import Scope
@@ -31,32 +30,14 @@ class _Line(NamedTuple):
 
 
 def frame_trips(scope: Scope, loop_cond: Node) -> Trips:
-    def line(value: Value) -> _Line | None:
-        merge = value.node
-        if merge.op != "Merge" or len(merge.inputs) != 2:
-            fixed = _scalar(scope, value)
-            return None if fixed is None else _Line(fixed, 0)
-        first, later = sorted(merge.inputs, key=lambda v: v.node.op == "NextIteration")
-        if later.node.op != "NextIteration":
-            return None
-        start = _scalar(scope, first)
-        step = _step(
-            scope, later.node.inputs[0], lambda n: n.op == "Switch" and n.inputs[0].node is merge
-        )
-        return None if start is None or step is None else _Line(start, step)
-
-    return _trips(loop_cond.inputs[0], line)
-
-
-def _trips(predicate: Value, line: Callable[[Value], _Line | None]) -> Trips:
     counts, is_exact = [], True
-    pending = [predicate]
+    pending = [loop_cond.inputs[0]]
     while pending:
         node = pending.pop().node
         if node.op in _PASS_THROUGH or node.op == "LogicalAnd":
             pending += node.inputs[: 2 if node.op == "LogicalAnd" else 1]
             continue
-        sides = [line(behind_identities(v)) for v in node.inputs] if node.op in _ORDERINGS else []
+        sides = [_line(scope, v) for v in node.inputs] if node.op in _ORDERINGS else []
         if not sides or sides[0] is None or sides[1] is None:
             is_exact = False
             continue
@@ -69,7 +50,23 @@ def _trips(predicate: Value, line: Callable[[Value], _Line | None]) -> Trips:
     return Trips(min(counts, default=None), is_exact)
 
 
-def _step(scope: Scope, after: Value, is_counter: Callable[[Node], bool]) -> float | None:
+def _line(scope: Scope, value: Value) -> _Line | None:
+    value = behind_identities(value)
+    merge = value.node
+    if merge.op != "Merge" or len(merge.inputs) != 2:
+        fixed = _scalar(scope, value)
+        return None if fixed is None else _Line(fixed, 0)
+    first, later = sorted(merge.inputs, key=lambda v: v.node.op == "NextIteration")
+    if later.node.op != "NextIteration":
+        return None
+    start, step = _scalar(scope, first), _step(scope, merge, later.node.inputs[0])
+    return None if start is None or step is None else _Line(start, step)
+
+
+def _step(scope: Scope, merge: Node, after: Value) -> float | None:
+    def is_counter(node: Node) -> bool:
+        return node.op == "Switch" and node.inputs[0].node is merge
+
     node = behind_identities(after).node
     if node.op not in ("Add", "AddV2", "Sub"):
         return 0 if is_counter(node) else None

@@ -9,6 +9,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.frames import ENTERS
 from graphopt.analysis.loops import Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
@@ -165,9 +166,8 @@ class _Walk:
         state = list(inputs)
         for index, tensor in enumerate(inputs):
             if index not in loop.invariants:
-                merge = FlatOp(
-                    f"{inner.prefix}merge_{index}", "Merge", [tensor], repeats=inner.repeats
-                )
+                name = f"{inner.prefix}merge_{index}"
+                merge = FlatOp(name, "Merge", [tensor], repeats=inner.repeats)
                 merge.cluster = place.cluster
                 state[index] = tensors.loop_variable(merge)
                 self.ops.append(merge)
@@ -235,7 +235,7 @@ class _Walk:
 
 def _in_frame(node: Node, before: list[_Place], outer: _Place, trips: Mapping[str, int]) -> _Place:
     frames = max((place.frames for place in before), key=len, default=())
-    if node.op in ("Enter", "RefEnter"):
+    if node.op in ENTERS:
         frames += (node.attr("frame_name"),)
     elif node.op in ("Exit", "RefExit"):
         frames = frames[:-1]

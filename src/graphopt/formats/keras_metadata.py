@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from graphopt.ir import Program, types
-from graphopt.tfapi.keras_metadata import parse_keras_metadata
+from graphopt.tfapi.lazy import keras_metadata_pb2
 
 _FILE = "keras_metadata.pb"
 _WIDTH_KEYS = {"Dense": "units", "Conv1D": "filters", "Conv2D": "filters", "Conv3D": "filters"}
@@ -22,7 +22,7 @@ def update_layer_widths(program: Program, folder: Path) -> None:
     if not file.is_file():
         return
     try:
-        metadata = parse_keras_metadata(file.read_bytes())
+        metadata = keras_metadata_pb2.SavedMetadata.FromString(file.read_bytes())
         is_changed = False
         for node in metadata.nodes:
             shapes = {

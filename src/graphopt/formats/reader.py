@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphopt.analysis.calls import check_nesting
+from graphopt.analysis.op_kinds import VARIABLES
 from graphopt.errors import InputError
 from graphopt.formats import detect
 from graphopt.formats.checkpoint import check_checkpoint
@@ -106,9 +107,8 @@ def _weights(folder: Path, meta_graphs: Sequence[Proto]) -> Weights:
 
 
 def _restores_variables(meta_graph: Proto) -> bool:
-    variable_ops = ("VarHandleOp", "VariableV2", "Variable")
     return bool(meta_graph.saver_def.restore_op_name) and any(
-        node.op in variable_ops for node in meta_graph.graph_def.node
+        node.op in VARIABLES for node in meta_graph.graph_def.node
     )
 
 

@@ -36,7 +36,7 @@ def write_saved_model(
     rewritten = {source / name for name in (*SAVED_MODEL_FILES, _FINGERPRINT)}
     if weights.changed or weights.removed:
         rewritten.update((source / CHECKPOINT_PREFIX).parent.glob("variables.*"))
-    _copy_tree(source, folder, rewritten, _link if link_side_files else _copy)
+    _copy_tree(source, folder, rewritten, _link if link_side_files else shutil.copyfile)
     if weights.changed or weights.removed:
         write_checkpoint(weights, folder / CHECKPOINT_PREFIX)
         update_layer_widths(programs[0], folder)
@@ -72,7 +72,7 @@ def _copy_tree(
     source: Path,
     target: Path,
     skipped: set[Path],
-    transfer: Callable[[Path, Path], None],
+    transfer: Callable[[Path, Path], object],
     enclosing: tuple[Path, ...] = (),
 ) -> None:
     if source.resolve() in enclosing:
@@ -89,12 +89,8 @@ def _copy_tree(
             transfer(child, target / child.name)
 
 
-def _copy(source: Path, target: Path) -> None:
-    shutil.copyfile(source, target)
-
-
 def _link(source: Path, target: Path) -> None:
     try:
         os.symlink(source, target)
     except OSError:
-        _copy(source, target)
+        shutil.copyfile(source, target)

@@ -28,7 +28,7 @@ def fit(measured: Measurements, name: str) -> Device:
         variable_seconds=_short(measured.variable_seconds),
         fault_seconds_per_byte=_short(measured.fault_seconds_per_byte),
         cores=host.cores(),
-        grappler_ops=_short(host.cores() * host.megahertz() * 1e6),
+        grappler_ops=_short(host.grappler_ops()),
         machine={**host.description(), "tensorflow": tf.__version__},
     )
     points: dict[str, list[Point]] = {}

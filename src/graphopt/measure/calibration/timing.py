@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphopt.cost.estimating import workload_of
 from graphopt.cost.formulas import Work
 from graphopt.cost.kernels import plan
+from graphopt.cost.unrolling import unroll
 from graphopt.ir import Signature, TensorRef, Weights
 from graphopt.ir.protos import read_program
 from graphopt.measure.calibration.probes import OpProbe
@@ -44,7 +44,7 @@ def work_of_probe(probe: OpProbe) -> Work:
         result = _builder(probe)(*inputs)
     program = read_program(meta_graph_pb2.MetaGraphDef(graph_def=graph.as_graph_def()), Weights())
     signature = Signature("", {}, {"result": TensorRef(result.name, probe.dtype, None)})
-    works = [kernel.work for kernel in plan(workload_of(program, signature, {}))]
+    works = [kernel.work for kernel in plan(unroll(program, signature, {}))]
     work = max(works, key=lambda work: work.flops + work.bytes)
     return replace(work, kernel=probe.kernel or work.kernel)
 

@@ -1,12 +1,10 @@
 """The original model as a witness: what it does in another lane, and under noise."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
-from graphopt.errors import RunError
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.verification import noise
@@ -71,10 +69,7 @@ class Original:
     def _run_with_shaken_feeds(self, call: RecordedCall, turn: int) -> Outcome | None:
         if self.keeps_state:
             return self._replay_with_feeds(turn).get(call)
-        try:
-            return self._runner.run(call.pair.reference, noise.shaken_feeds(call.feeds, turn))
-        except RunError as error:
-            return error
+        return call.attempt(self._runner, noise.shaken_feeds(call.feeds, turn))
 
     def _replayed_with_shaken_feeds(self, turn: int) -> dict[RecordedCall, Outcome]:
         shaken = partial(noise.shaken_feeds, turn=turn)
@@ -91,7 +86,7 @@ class Original:
 
     @property
     def _accepted(self) -> list[RecordedCall]:
-        return list(itertools.filterfalse(lambda call: call.is_rejected, self._recording.calls))
+        return [call for call in self._recording.calls if not call.is_rejected]
 
 
 def _are_equal(first: Arrays, second: Arrays) -> bool:

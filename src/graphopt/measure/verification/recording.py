@@ -60,6 +60,13 @@ class RecordedCall:
     def is_rejected(self) -> bool:
         return isinstance(self.outcome, RunError)
 
+    def attempt(self, runner: Runner, feeds: Arrays, of_candidate: bool = False) -> Outcome:
+        """The same entry point, on these feeds."""
+        try:
+            return runner.run(self.pair.candidate if of_candidate else self.pair.reference, feeds)
+        except RunError as error:
+            return error
+
 
 @dataclass
 class Recording:
@@ -94,7 +101,7 @@ def _probe(
     tried: dict[Kind, bool] = {}
 
     def accepts(kind: Kind, feeds: Arrays) -> bool:
-        outcome = _attempt(runner, own, feeds)
+        outcome = own.attempt(runner, feeds)
         if isinstance(outcome, RunError):
             is_answer = False
             is_kept = kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
@@ -143,15 +150,6 @@ def answered(outputs: Arrays, usual: Arrays) -> Arrays:
     return {name: array for name, array in outputs.items() if not has_new(np.isinf, name)}
 
 
-def _attempt(
-    runner: Runner, call: RecordedCall, feeds: Arrays, of_candidate: bool = False
-) -> Outcome:
-    try:
-        return runner.run(call.pair.candidate if of_candidate else call.pair.reference, feeds)
-    except RunError as error:
-        return error
-
-
 def replay(
     lane: Lane,
     calls: Sequence[RecordedCall],
@@ -173,7 +171,7 @@ def _outcomes(
     altered: Callable[[Arrays], Arrays],
 ) -> Iterator[tuple[RecordedCall, Outcome]]:
     for index, call in enumerate(calls):
-        outcome = _attempt(runner, call, altered(call.feeds), of_candidate)
+        outcome = call.attempt(runner, altered(call.feeds), of_candidate)
         yield call, outcome
         is_fatal = isinstance(outcome, WorkerDiedError if index else RunError)
         if is_fatal and not call.is_rejected:

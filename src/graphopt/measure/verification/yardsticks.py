@@ -21,8 +21,8 @@ from graphopt.runtimes import Arrays
 LOOSE = 1e-3
 """A tolerance above this is no longer about rounding, and holds for a tensor as a whole."""
 
-_ARITHMETIC = (op_kinds.ELEMENTWISE - {"Cast"}) | op_kinds.REDUCTIONS | op_kinds.BATCH_MATMULS
-_ARITHMETIC |= op_kinds.ops("MatMul Einsum Softmax")
+_ARITHMETIC = (op_kinds.ELEMENTWISE - {"Cast"}) | op_kinds.REDUCTIONS | op_kinds.PRODUCTS
+_ARITHMETIC |= {"Softmax"}
 _SATURATING = op_kinds.ops("Sigmoid Tanh Softmax")
 _SORTING = ("TopK", "NonMaxSuppression", "CombinedNonMaxSuppression", "XlaSort", "XlaVariadicSort")
 # Another runtime's sigmoid may be off by 2e-7, even where it is smaller than that.
