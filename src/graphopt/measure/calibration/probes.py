@@ -104,14 +104,15 @@ def _depthwise(images: Any, weights: Any) -> Any:
     return tf.nn.depthwise_conv2d(images, weights, [1] * 4, "SAME")
 
 
-def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, int]]:
-    """Images and window."""
+def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
+    """Images and filter."""
     channels = (16, 32, 64, 100, 192, 384, 768, 1152)
     for pixels, depth, taps in _spread(
         count, limit, _squares(_SIDES[1:]), channels, (9, 9, 25, 49)
     ):
         if pixels * depth <= _MAX_ELEMENTS:
-            yield (1, math.isqrt(pixels), math.isqrt(pixels), depth), math.isqrt(taps)
+            side, window = math.isqrt(pixels), math.isqrt(taps)
+            yield (1, side, side, depth), (window, window, depth, 1)
 
 
 def _grouped(group: str, windows: Sequence[int]) -> Iterator[OpProbe]:
@@ -125,8 +126,8 @@ def _grouped(group: str, windows: Sequence[int]) -> Iterator[OpProbe]:
 def _convolutions() -> Iterator[OpProbe]:
     for images, weights, stride in _dense_shapes(64, 6e8):
         yield OpProbe("conv", (images, weights), partial(_conv, stride=stride))
-    for images, window in _depthwise_shapes(28, 4e7):
-        yield OpProbe("depthwise", (images, (window, window, images[-1], 1)), _depthwise)
+    for images, weights in _depthwise_shapes(28, 4e7):
+        yield OpProbe("depthwise", (images, weights), _depthwise)
     yield from _grouped("grouped", (3, 7))
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
@@ -134,24 +135,27 @@ def _convolutions() -> Iterator[OpProbe]:
 
 
 def _gradients() -> Iterator[OpProbe]:
-    raw = tf.compat.v1.nn
     for images, weights, stride in _dense_shapes(14, 2e8):
         result = (1, images[1] // stride, images[2] // stride, weights[-1])
-        how = {"strides": [1, stride, stride, 1], "padding": "SAME"}
-        by_input = partial(raw.conv2d_backprop_input, images, **how)
-        yield OpProbe("conv/transposed", (weights, result), by_input)
-        by_filter = partial(_by_filter, raw.conv2d_backprop_filter, weights, **how)
-        yield OpProbe("conv/filter-gradient", (images, result), by_filter)
-    for images, window in _depthwise_shapes(6, 8e6):
-        weights, how = (window, window, images[-1], 1), {"strides": [1] * 4, "padding": "SAME"}
-        by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
-        yield OpProbe("depthwise/transposed", (weights, images), by_input)
-        by_filter = partial(_by_filter, raw.depthwise_conv2d_native_backprop_filter, weights, **how)
-        yield OpProbe("depthwise/filter-gradient", (images, images), by_filter)
+        yield from _backprops("conv", "conv2d", images, weights, result, stride)
+    yield from _depthwise_gradients("depthwise", 6, 8e6)
 
 
-def _by_filter(op: Callable[..., Any], weights: Dims, images: Any, result: Any, **how: Any) -> Any:
-    return op(images, weights, result, **how)
+def _depthwise_gradients(group: str, count: int, limit: float) -> Iterator[OpProbe]:
+    for images, weights in _depthwise_shapes(count, limit):
+        yield from _backprops(group, "depthwise_conv2d_native", images, weights, images, 1)
+
+
+def _backprops(
+    group: str, op: str, images: Dims, weights: Dims, result: Dims, stride: int
+) -> Iterator[OpProbe]:
+    how = {"strides": [1, stride, stride, 1], "padding": "SAME"}
+    by_input = partial(getattr(tf.compat.v1.nn, f"{op}_backprop_input"), images, **how)
+    yield OpProbe(f"{group}/transposed", (weights, result), by_input)
+    by_filter = partial(getattr(tf.compat.v1.nn, f"{op}_backprop_filter"), **how)
+    yield OpProbe(
+        f"{group}/filter-gradient", (images, result), lambda x, y: by_filter(x, weights, y)
+    )
 
 
 def _tables() -> Iterator[Dims]:
@@ -272,13 +276,6 @@ def _compiled() -> Iterator[OpProbe]:
             yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)
             yield OpProbe("xla/reduce", (table,), lambda x: tf.reduce_mean(x * x, 1))
             yield OpProbe("xla/softmax", (table,), tf.nn.softmax)
-        for images, window in _depthwise_shapes(2, 2e6):
-            weights = (window, window, images[-1], 1)
-            raw, how = tf.compat.v1.nn, {"strides": [1] * 4, "padding": "SAME"}
-            by_input = partial(raw.depthwise_conv2d_native_backprop_input, images, **how)
-            yield OpProbe("xla/depthwise/transposed", (weights, images), by_input)
-            gradient = raw.depthwise_conv2d_native_backprop_filter
-            by_filter = partial(_by_filter, gradient, weights, **how)
-            yield OpProbe("xla/depthwise/filter-gradient", (images, images), by_filter)
+        yield from _depthwise_gradients("xla/depthwise", 2, 2e6)
 
     return (replace(probe, compiled=True) for probe in probes())

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from graphopt.cost.formulas import Work
@@ -13,6 +14,7 @@ from graphopt.cost.unrolling import unroll
 from graphopt.ir import Signature, TensorRef, Weights
 from graphopt.ir.protos import read_program
 from graphopt.measure.calibration.probes import OpProbe
+from graphopt.measure.timing.paired import interleave
 from graphopt.runtimes.session import SessionRunner
 from graphopt.tfapi.lazy import meta_graph_pb2, tf
 
@@ -24,17 +26,18 @@ def in_turns(
     runs: Sequence[Callable[[], object]], seconds: float = _SECONDS_PER_ROUND
 ) -> list[float]:
     """The time of each. They take turns, so that a busy moment spoils one round and not one run."""
-    rounds: list[list[float]] = [[] for _ in runs]
-    for _ in range(_ROUNDS):
-        for run, results in zip(runs, rounds, strict=True):
-            times: list[float] = []
-            while sum(times) < seconds or (len(times) < 2 and sum(times) < 3 * seconds):
-                start = time.perf_counter()
-                run()
-                times.append(time.perf_counter() - start)
-            # The first call finds cold caches and sleeping threads.
-            results.append(statistics.median_low(times[1:] or times))
+    rounds = interleave([partial(_turn, run, seconds) for run in runs], 0, _ROUNDS, None)
     return [statistics.fmean(sorted(results)[:-1]) for results in rounds]
+
+
+def _turn(run: Callable[[], object], seconds: float, _count: int) -> float:
+    times: list[float] = []
+    while sum(times) < seconds or (len(times) < 2 and sum(times) < 3 * seconds):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    # The first call finds cold caches and sleeping threads.
+    return statistics.median_low(times[1:] or times)
 
 
 def work_of_probe(probe: OpProbe) -> Work:

@@ -36,10 +36,16 @@ class SpeedUp:
 
 
 def interleave(
-    timers: Sequence[Timer], seconds: float, min_rounds: int = 8, turn_seconds: float = 0.03
+    timers: Sequence[Timer], seconds: float, min_rounds: int = 8, turn_seconds: float | None = 0.03
 ) -> list[list[float]]:
-    """Each timer's seconds per call in each round. The timers must be warm."""
-    counts = [max(1, round(turn_seconds / max(timer(1), 1e-6))) for timer in timers]
+    """Each timer's seconds per call in each round. The timers must be warm.
+
+    Without `turn_seconds`, each turn asks a timer for one call.
+    """
+    counts = [
+        1 if turn_seconds is None else max(1, round(turn_seconds / max(timer(1), 1e-6)))
+        for timer in timers
+    ]
     rounds: list[list[float]] = [[] for _ in timers]
     deadline = time.monotonic() + seconds
     for number in range(_MAX_ROUNDS):
