@@ -9,6 +9,7 @@ from graphopt.cost.device import Device
 from graphopt.cost.roofline import Bound
 from graphopt.cost.scopes import scope_of
 from graphopt.display import Displayed
+from graphopt.grouping import grouped
 
 TimeModel: TypeAlias = Literal["roofline", "grappler"]
 
@@ -115,23 +116,25 @@ class Estimate(Displayed):
         return self.work_seconds / self.critical_path_seconds if self.critical_path_seconds else 1.0
 
     def by_type(self) -> list[Group]:
-        return _grouped(self.ops, lambda op: op.op)
+        return _totals(self.ops, lambda op: op.op)
 
     def by_scope(self, depth: int | None = None) -> list[Group]:
         """`depth` cuts the scopes to that many levels."""
-        return _grouped(self.ops, lambda op: scope_of(op.name, depth))
+        return _totals(self.ops, lambda op: scope_of(op.name, depth))
 
 
-def _grouped(ops: Iterable[OpCost], key: Callable[[OpCost], str]) -> list[Group]:
-    """The most expensive first."""
-    members: dict[str, list[OpCost]] = {}
+def seconds_by_bound(ops: Iterable[OpCost]) -> defaultdict[Bound, float]:
+    shares = defaultdict[Bound, float](float)
     for op in ops:
-        members.setdefault(key(op), []).append(op)
+        shares[op.bound] += op.predicted_seconds
+    return shares
+
+
+def _totals(ops: Iterable[OpCost], key: Callable[[OpCost], str]) -> list[Group]:
+    """The most expensive first."""
     groups = []
-    for name, group in members.items():
-        shares: dict[Bound, float] = defaultdict(float)
-        for op in group:
-            shares[op.bound] += op.predicted_seconds
+    for name, group in grouped(ops, key).items():
+        shares = seconds_by_bound(group)
         totals = (sum(getattr(op, key) for op in group) for key in ("macs", "flops", "bytes"))
         macs, flops, moved = totals
         bound = max(shares, key=shares.__getitem__)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from graphopt.grouping import grouped
 from graphopt.report.text import line
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport, Site, count_sites
@@ -77,9 +78,7 @@ def caveats_json(caveats: Sequence[Caveat]) -> list[dict[str, str]]:
 
 
 def _by_detail(sites: list[Site]) -> list[tuple[str, list[Site]]]:
-    groups: dict[str, list[Site]] = {}
-    for site in [site for site in sites if site.calls] or sites:
-        groups.setdefault(site.detail, []).append(site)
+    groups = grouped([site for site in sites if site.calls] or sites, lambda site: site.detail)
     return sorted(groups.items(), key=lambda group: -count_sites(group[1]))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from graphopt.grouping import grouped
 from graphopt.tfapi.lazy import tf
 
 Dims = tuple[int, ...]
@@ -33,11 +34,9 @@ class OpProbe:
 
 def catalogue() -> list[list[OpProbe]]:
     """By group."""
-    groups: dict[str, list[OpProbe]] = {}
-    for family in (_products, _convolutions, _gradients, _streams, _windows, _moves, _compiled):
-        for probe in family():
-            groups.setdefault(probe.group, []).append(probe)
-    return list(groups.values())
+    families = (_products, _convolutions, _gradients, _streams, _windows, _moves, _compiled)
+    probes = (probe for family in families for probe in family())
+    return list(grouped(probes, lambda probe: probe.group).values())
 
 
 def _spread(count: int, limit: float, *axes: Sequence[int]) -> Iterator[Dims]:

@@ -2,8 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+
+from graphopt.grouping import grouped
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -40,10 +42,10 @@ def try_sizes(
             changed.update(axis for axis, size in chosen.items() if size != axis.size)
         return verdicts[key]
 
-    batches = _grouped([axis for axis in free if not axis.position], lambda axis: axis.size)
+    batches = [*grouped((a for a in free if not a.position), lambda axis: axis.size).values()]
     inner = [axis for axis in free if axis.position]
-    by_place = _grouped(inner, lambda axis: (axis.position, axis.size))
-    by_size = _grouped(inner, lambda axis: axis.size)
+    by_place = [*grouped(inner, lambda axis: (axis.position, axis.size)).values()]
+    by_size = [*grouped(inner, lambda axis: axis.size).values()]
     # Which axes must be equal is not declared: ids and their mask are, two sentences need not be.
     for groups in ([[axis] for axis in inner], by_place, by_size):
         if attempt(batches + groups, [*_odd(batches, 2), *_odd(groups, _MODERATE)]):
@@ -58,13 +60,6 @@ def try_sizes(
             if not changed.issuperset(group):
                 attempt([group], [other])
     return [axis for axis in free if axis not in changed]
-
-
-def _grouped(axes: Iterable[InputAxis], key: Callable[[InputAxis], Hashable]) -> Groups:
-    groups: dict[Hashable, list[InputAxis]] = {}
-    for axis in axes:
-        groups.setdefault(key(axis), []).append(axis)
-    return list(groups.values())
 
 
 def _odd(groups: Groups, cap: int) -> list[int]:
@@ -87,8 +82,6 @@ def _multiples(batches: Groups, inner: Groups) -> list[int]:
 
 def _resized(shapes: Shapes, chosen: Mapping[InputAxis, int]) -> Shapes:
     return {
-        name: tuple(
-            chosen.get(InputAxis(name, index, size), size) for index, size in enumerate(shape)
-        )
+        name: tuple(chosen.get(InputAxis(name, i, size), size) for i, size in enumerate(shape))
         for name, shape in shapes.items()
     }

@@ -4,8 +4,8 @@ import contextlib
 import io
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import matplotlib
 import networkx as nx
@@ -72,19 +72,19 @@ def _label(name: str, limit: int = _LABEL_CHARACTERS) -> str:
     return printable if len(printable) <= limit else "…" + printable[1 - limit :]
 
 
-def bars(names: Sequence[str], series: Mapping[str, Sequence[float]], stacked: bool) -> str:
-    """`series` holds seconds, one for each name."""
+def bars(rows: Sequence[Sequence[Any]], series: Sequence[str], stacked: bool) -> str:
+    """Each row holds a name, and then the seconds of each series."""
     with _styled():
-        figure = Figure(figsize=(6, 0.6 + len(names) * (0.24 if stacked else 0.32)))
-        axes, rows, left = figure.subplots(), np.arange(len(names)), np.zeros(len(names))
+        figure = Figure(figsize=(6, 0.6 + len(rows) * (0.24 if stacked else 0.32)))
+        axes, ticks, left = figure.subplots(), np.arange(len(rows)), np.zeros(len(rows))
         height = 0.8 if stacked else 0.8 / len(series)
-        for index, (label, seconds) in enumerate(series.items()):
-            lengths = np.array(seconds) * 1e3
-            places = rows if stacked else rows - 0.4 + height * (index + 0.5)
+        for index, label in enumerate(series):
+            lengths = np.array([row[1 + index] for row in rows]) * 1e3
+            places = ticks if stacked else ticks - 0.4 + height * (index + 0.5)
             axes.barh(places, lengths, height, left=left, label=label, color=COLOURS[label])
             left = left + lengths * stacked
-        axes.set_yticks(rows, [_label(name) for name in names])
-        axes.set(xlabel="milliseconds", ylim=(max(len(names), 1) - 0.4, -0.6))
+        axes.set_yticks(ticks, [_label(row[0]) for row in rows])
+        axes.set(xlabel="milliseconds", ylim=(max(len(rows), 1) - 0.4, -0.6))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series))
         return _svg(figure)
 

@@ -2,16 +2,18 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import jinja2
 
-from graphopt.cost import Estimate
+from graphopt.cost import OpCost
+from graphopt.cost.results import seconds_by_bound
 from graphopt.cost.roofline import Bound
 from graphopt.cost.scopes import scope_of
+from graphopt.grouping import grouped
 from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
 from graphopt.report import cost, text
@@ -55,13 +57,8 @@ def cost_page(labelled: cost.Labelled, depth: int | None = None) -> str:
 def profile_page(label: str, profile: Profile, depth: int | None = None) -> str:
     sections = []
     for title, groups in (("scope", profile.by_scope(depth)), ("kernel type", profile.by_type())):
-        shown = groups[:_BARS]
-        series = {
-            "measured": [group.measured_seconds for group in shown],
-            "predicted": [group.predicted_seconds or 0 for group in shown],
-        }
-        chart = charts.bars([group.name for group in shown], series, stacked=False)
-        sections.append(Section(f"Time by {title}", figures=[[("", chart)]]))
+        times = [(g.name, g.measured_seconds, g.predicted_seconds or 0) for g in groups]
+        sections.append(_bars(title, times, ("measured", "predicted")))
     dots = [charts.Dot(k.flops, k.bytes, k.measured_seconds, "measured") for k in profile.kernels]
     chart = charts.roofline(dots, profile.estimate.device)
     rows = [
@@ -126,11 +123,12 @@ def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Secti
         rows=[[Cell(row[0]), *(Cell(v, 0) for v in row[1:])] for row in cost.total_rows(estimates)],
     )
     if labels[1:]:
-        by_scope = _changes(cost.changes(*(e.by_scope(depth) for e in estimates)))
-        by_type = _changes(cost.changes(*(e.by_type() for e in estimates)))
+        sides = ("before", "after")
+        by_scope = _bars("scope", cost.changes(*(e.by_scope(depth) for e in estimates)), sides)
+        by_type = _bars("op type", cost.changes(*(e.by_type() for e in estimates)), sides)
     else:
-        by_scope = _breakdown(last, [scope_of(op.name, depth) for op in last.ops])
-        by_type = _breakdown(last, [op.op for op in last.ops])
+        by_scope = _breakdown("scope", grouped(last.ops, lambda op: scope_of(op.name, depth)))
+        by_type = _breakdown("op type", grouped(last.ops, lambda op: op.op))
     dots = [charts.Dot(op.flops, op.bytes, op.predicted_seconds, op.bound) for op in last.ops]
     rows = [
         [
@@ -147,30 +145,22 @@ def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Secti
     ]
     headings = ["Name", "Op", "Shape", "Runs", "Time", "FLOPs", "Traffic", "Bound by"]
     whose = f" of {labels[-1]}" if labels[1:] else ""
-    return [
-        totals,
-        Section("Time by scope", figures=[[("", by_scope)]]),
-        Section("Time by op type", figures=[[("", by_type)]]),
-        Section(f"Roofline{whose}", [_ROOFLINE], [[("", charts.roofline(dots, last.device))]]),
-        _table(f"Ops{whose}", headings, rows),
-    ]
+    chart = charts.roofline(dots, last.device)
+    roofline = Section(f"Roofline{whose}", [_ROOFLINE], [[("", chart)]])
+    return [totals, by_scope, by_type, roofline, _table(f"Ops{whose}", headings, rows)]
 
 
-def _breakdown(estimate: Estimate, groups: Sequence[str]) -> str:
-    times: dict[str, dict[str, float]] = {}
-    for op, group in zip(estimate.ops, groups, strict=True):
-        times.setdefault(group, dict.fromkeys(get_args(Bound), 0.0))[op.bound] += (
-            op.predicted_seconds
-        )
-    names = sorted(times, key=lambda name: -sum(times[name].values()))[:_BARS]
-    series = {bound: [times[name][bound] for name in names] for bound in get_args(Bound)}
-    return charts.bars(names, series, stacked=True)
+def _breakdown(by: str, groups: Mapping[str, list[OpCost]]) -> Section:
+    bounds = get_args(Bound)
+    times = {name: seconds_by_bound(ops) for name, ops in groups.items()}
+    rows = [(name, *(shares[bound] for bound in bounds)) for name, shares in times.items()]
+    return _bars(by, sorted(rows, key=lambda row: -sum(row[1:])), bounds, stacked=True)
 
 
-def _changes(changes: list[tuple[str, float, float]]) -> str:
-    shown = changes[:_BARS]
-    series = {"before": [a for _, a, _ in shown], "after": [b for _, _, b in shown]}
-    return charts.bars([name for name, _, _ in shown], series, stacked=False)
+def _bars(
+    by: str, rows: Sequence[Sequence[Any]], series: Sequence[str], stacked: bool = False
+) -> Section:
+    return Section(f"Time by {by}", figures=[[("", charts.bars(rows[:_BARS], series, stacked))]])
 
 
 def _number(value: float | None, formatted: Callable[[Any], str]) -> Cell:
