@@ -29,7 +29,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     origin: Origin = Origin.INPUT
-    producer: FlatOp | None = None
+    producer: FlatOp | None = field(default=None, repr=False)  # A chain may be any length.
     value: np.ndarray | None = None
     is_guessed: bool = False
     """Whether an unknown size was taken to be 1."""
