@@ -167,8 +167,9 @@ class _Walk:
         for index, tensor in enumerate(inputs):
             if index not in loop.invariants:
                 name = f"{inner.prefix}merge_{index}"
-                merge = FlatOp(name, "Merge", [tensor], repeats=inner.repeats)
-                merge.cluster = place.cluster
+                merge = FlatOp(
+                    name, "Merge", [tensor], repeats=inner.repeats, cluster=inner.cluster
+                )
                 state[index] = tensors.loop_variable(merge)
                 self.ops.append(merge)
         ends = self._function(loop.in_condition, state, inner)

@@ -108,8 +108,8 @@ def _update(op: FlatOp) -> Work:
     )
 )
 def _random(op: FlatOp) -> Work:
-    count = max(op.output.elements, op.inputs[0].elements)
-    return Work("function/random", (count,), TRANSCENDENTAL_FLOPS * count, traffic(op))
+    larger = max(op.output, op.inputs[0], key=lambda tensor: tensor.elements)
+    return one_pass(op, "function/random", larger, TRANSCENDENTAL_FLOPS)
 
 
 @formula("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D")

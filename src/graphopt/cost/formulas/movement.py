@@ -3,7 +3,7 @@
 import math
 
 from graphopt.analysis import op_kinds
-from graphopt.cost.formulas.work import BOOKKEEPING, Work, formula, runs, total_bytes, traffic
+from graphopt.cost.formulas.work import BOOKKEEPING, Work, formula, one_pass, runs, total_bytes
 from graphopt.cost.ops import FlatOp, Tensor
 
 _ALWAYS_VIEWS = (
@@ -90,7 +90,7 @@ def _transpose(op: FlatOp) -> Work:
     "DiagPart OneHot"
 )
 def _shuffle(op: FlatOp) -> Work:
-    return Work("move/shuffle", (op.output.elements,), bytes=traffic(op))
+    return one_pass(op, "move/shuffle", op.output, 0)
 
 
 @formula(_SLICES | {"XlaDynamicSlice"})
@@ -112,12 +112,12 @@ def _concatenate(op: FlatOp) -> Work:
 @formula("Pad PadV2 StridedSliceGrad")
 def _pad(op: FlatOp) -> Work:
     source = op.inputs[-1 if op.type == "StridedSliceGrad" else 0]
-    return Work("move/pad", (op.output.elements, _stretch(op.output, source)), bytes=traffic(op))
+    return one_pass(op, "move/pad", op.output, 0, _stretch(op.output, source))
 
 
 @formula("Tile BroadcastTo")
 def _tile(op: FlatOp) -> Work:
-    return Work("move/tile", (op.output.elements,), bytes=traffic(op))
+    return one_pass(op, "move/tile", op.output, 0)
 
 
 @formula("Fill ZerosLike OnesLike Range LinSpace Empty SparseToDense ScatterNd")
