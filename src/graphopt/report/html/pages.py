@@ -153,8 +153,9 @@ def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Secti
 def _breakdown(by: str, groups: Mapping[str, list[OpCost]]) -> Section:
     bounds = get_args(Bound)
     times = {name: seconds_by_bound(ops) for name, ops in groups.items()}
-    rows = [(name, *(shares[bound] for bound in bounds)) for name, shares in times.items()]
-    return _bars(by, sorted(rows, key=lambda row: -sum(row[1:])), bounds, stacked=True)
+    names = sorted(times, key=lambda name: -sum(times[name].values()))
+    rows = [(name, *(times[name][bound] for bound in bounds)) for name in names]
+    return _bars(by, rows, bounds, stacked=True)
 
 
 def _bars(
