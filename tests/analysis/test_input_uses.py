@@ -44,10 +44,7 @@ def test_a_reader_tells_the_shape_of_an_input_that_declares_none(ask, function, 
     assert ask(input_uses.demanded_shape, function, tf.float32) == shape
 
 
-SQUEEZED = pytest.mark.xfail(strict=True, reason="The Squeeze of a condition is not followed")
-
-
-@pytest.mark.parametrize("shape", [(), pytest.param(None, marks=SQUEEZED)])
+@pytest.mark.parametrize("shape", [(), None])
 def test_a_loops_bound_is_told_from_its_data(ask, shape):
     def count(limit, step):
         return tf.while_loop(lambda i, _: i < limit, lambda i, t: (i + 1, t + step), (0, 0))

@@ -55,8 +55,10 @@ def may_bound_a_loop(facts: Facts, value: Value) -> bool:
 
 
 def _decides(comparison: Node) -> bool:
+    # TensorFlow squeezes a condition whose rank it does not know.
     readers = reachable(
-        comparison.output().readers, lambda n: n.output().readers if n.op == "Identity" else ()
+        comparison.output().readers,
+        lambda n: n.output().readers if n.op in ("Identity", "Squeeze") else (),
     )
     return any(reader.op in _DECISIONS for reader in readers)
 

@@ -1,10 +1,10 @@
 """From a program to its estimate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import SMALL, Fact
 from graphopt.cost import grappler, schedule
 from graphopt.cost.backward import with_backward
@@ -12,7 +12,7 @@ from graphopt.cost.device import Device
 from graphopt.cost.formulas import FORMULAS, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, traffic
 from graphopt.cost.kernels import plan
-from graphopt.cost.ops import Op, Workload
+from graphopt.cost.ops import FlatOp
 from graphopt.cost.profiles import find_device
 from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
@@ -21,7 +21,7 @@ from graphopt.cost.unrolling import unroll
 from graphopt.ir import Program, Signature
 
 # What the runtime's own scaffolding consists of. It counts in the totals, but is not listed.
-_UNLISTED = frozenset({"Const", "VarHandleOp", "VariableV2", "Variable", "Placeholder"})
+_UNLISTED = op_kinds.VARIABLES | {"Const", "Placeholder"}
 _GUESS_MATTERS_BYTES = 1024
 # Between calls the allocator returns none, some or all of the activations' memory to the system.
 _REFAULTED_SHARE = 1 / 3
@@ -42,30 +42,14 @@ def estimate_program(
 
     `compile_all` prices the model as if XLA compiled the whole of it.
     """
-    workload = workload_of(program, signature, inputs, train, trips)
-    shapes = {key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()}
-    estimate = price(workload, device or find_device(), time_model, compile_all)
-    return replace(estimate, shapes=shapes, train=train)
-
-
-def workload_of(
-    program: Program,
-    signature: Signature,
-    inputs: Mapping[str, Sequence[int] | np.ndarray],
-    train: bool = False,
-    trips: int | None = None,
-) -> Workload:
+    device = device or find_device()
     workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
-    return with_backward(workload) if train else workload
-
-
-def price(
-    workload: Workload, device: Device, time_model: TimeModel, compile_all: bool = False
-) -> Estimate:
+    if train:
+        workload = with_backward(workload)
     if compile_all:
         for op in workload.ops:
             op.cluster = "everything#"
-    hosts: dict[Op, Op] = {}
+    hosts: dict[FlatOp, FlatOp] = {}
     if time_model == "grappler":
         counts = {op: grappler.count(op) for op in workload.ops}
         times = {op: grappler.time(count, device) for op, count in counts.items()}
@@ -82,7 +66,7 @@ def price(
             op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
             for op in (*times, *hosts)
         }
-    peak = schedule.peak_memory(workload, _unstored(hosts))
+    peak = schedule.peak_memory(workload, unstored={op for op in hosts if op.cluster is not None})
     if time_model == "roofline":
         fixed += min(peak, FRESH_PAGES_BYTES) * _REFAULTED_SHARE * device.fault_seconds_per_byte
     path = schedule.critical_path(workload, times)
@@ -90,8 +74,8 @@ def price(
     return Estimate(
         device,
         time_model,
-        shapes={},
-        train=False,
+        shapes={key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()},
+        train=train,
         ops=[
             _row(op, *sizes[op], times, hosts.get(op))
             for op in workload.ops
@@ -110,10 +94,6 @@ def price(
     )
 
 
-def _unstored(hosts: Mapping[Op, Op]) -> set[Op]:
-    return {op for op in hosts if op.cluster is not None}
-
-
 def _fact(given: Sequence[int] | np.ndarray) -> Fact:
     if not isinstance(given, np.ndarray):
         return Fact(tuple(given))
@@ -121,7 +101,9 @@ def _fact(given: Sequence[int] | np.ndarray) -> Fact:
     return Fact.of_array(given) if is_tracked else Fact(given.shape)
 
 
-def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | None) -> OpCost:
+def _row(
+    op: FlatOp, flops: int, moved: int, times: Mapping[FlatOp, Time], host: FlatOp | None
+) -> OpCost:
     time = times[op] if host is None else Time(0.0, times.get(host, Time(0, "memory")).bound)
     return OpCost(
         op.name,
@@ -140,7 +122,7 @@ def _row(op: Op, flops: int, moved: int, times: Mapping[Op, Time], host: Op | No
     )
 
 
-def _gap(op: Op, time_model: TimeModel) -> Uncounted | None:
+def _gap(op: FlatOp, time_model: TimeModel) -> Uncounted | None:
     work = work_of(op)
     is_guessed = any(tensor.is_guessed for tensor in (*op.inputs, *op.outputs))
     if time_model == "grappler" and op.type in grappler.NOT_MIRRORED:
@@ -154,7 +136,7 @@ def _gap(op: Op, time_model: TimeModel) -> Uncounted | None:
     return Uncounted(op.name, op.type, reason)
 
 
-def _could_matter(op: Op) -> bool:
+def _could_matter(op: FlatOp) -> bool:
     """Arithmetic on a few indices of unknown number changes no total."""
     is_indexing = all(t.dtype in ("int32", "int64", "bool") for t in (*op.inputs, *op.outputs))
     return not is_indexing or traffic(op) > _GUESS_MATTERS_BYTES

@@ -97,7 +97,6 @@ class PassContext:
 
     def _catch_up(self) -> None:
         if not self._open_edits and self._analysed_at != self.program.edits.count:
-            _trace(self)
             self.refresh()
 
     @property
@@ -194,17 +193,3 @@ class PassContext:
         """Leaves out the nodes that a later edit removed after all."""
         graphs = set(self.program.graphs)
         return [s for n, s in self._declined.items() if n in n.graph and n.graph in graphs]
-
-
-def _trace(context: PassContext) -> None:
-    import os
-    import sys
-
-    f, where = sys._getframe(2), []
-    while f and len(where) < 3:
-        n = f.f_code.co_filename
-        if "graphopt/" in n and "context.py" not in n:
-            where.append(f"{n.split('graphopt/')[-1]}:{f.f_code.co_name}:{f.f_lineno}")
-        f = f.f_back
-    with open("/tmp/refresh.log", "a") as log:
-        log.write(f"{os.getpid()}-{id(context)} {' '.join(where)}\n")

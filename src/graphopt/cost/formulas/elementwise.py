@@ -3,8 +3,8 @@
 import math
 
 from graphopt.analysis import op_kinds
-from graphopt.cost.formulas.work import Work, formula, runs, traffic
-from graphopt.cost.ops import Op
+from graphopt.cost.formulas.work import Work, formula, one_pass, runs, traffic
+from graphopt.cost.ops import FlatOp
 
 TRANSCENDENTAL_FLOPS = 10
 
@@ -24,6 +24,8 @@ _FUNCTIONS = {
     for op in names.split()
 }
 _ROOTS = op_kinds.ops("Sqrt Rsqrt Reciprocal Inv Softsign")
+_VARIANTS = {"Select": "select", "SelectV2": "select", "Cast": "cast"}
+_VARIANTS |= dict.fromkeys(_ROOTS, "root")
 _MORE = op_kinds.ops(
     "ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SoftsignGrad SigmoidGrad TanhGrad SqrtGrad "
     "RsqrtGrad ReciprocalGrad InvGrad ClipByValue ApproximateEqual Complex ComplexAbs Real Imag "
@@ -43,29 +45,21 @@ _UPDATES = op_kinds.ops(
 
 
 @formula(op_kinds.ELEMENTWISE | _FUNCTIONS.keys() | _MORE)
-def _elementwise(op: Op) -> Work:
-    count, moved = op.output.elements, traffic(op)
-    function = _FUNCTIONS.get(op.type)
+def _elementwise(op: FlatOp) -> Work:
     power = op.inputs[1].value if op.type == "Pow" else None
     if power is not None and power.size == 1 and power.item() in (2, 3, 0.5, -0.5, 1, -1):
         # Grappler turns these powers into a product or a root.
-        return Work("elementwise/unary", (count,), count, moved)
-    if function is not None:
-        return Work(f"function/{function}", (count,), TRANSCENDENTAL_FLOPS * count, moved)
-    if op.type in ("Select", "SelectV2"):
-        return Work("elementwise/select", (count,), count, moved)
-    if op.type == "Cast":
-        return Work("elementwise/cast", (count,), count, moved)
-    if len(op.inputs) == 1:
-        return Work(
-            f"elementwise/{'root' if op.type in _ROOTS else 'unary'}", (count,), count, moved
-        )
-    flops = count * (2 if op.type == "SquaredDifference" else 1)
+        return one_pass(op, "elementwise/unary", op.output, 1)
+    if op.type in _FUNCTIONS:
+        return one_pass(op, f"function/{_FUNCTIONS[op.type]}", op.output, TRANSCENDENTAL_FLOPS)
+    if op.type in _VARIANTS or len(op.inputs) == 1:
+        return one_pass(op, f"elementwise/{_VARIANTS.get(op.type, 'unary')}", op.output, 1)
+    flops = 2 if op.type == "SquaredDifference" else 1
     variant, inner = _broadcast(op)
-    return Work(f"elementwise/{variant}", (count, inner) if inner else (count,), flops, moved)
+    return one_pass(op, f"elementwise/{variant}", op.output, flops, *([inner] if inner else []))
 
 
-def _broadcast(op: Op) -> tuple[str, int]:
+def _broadcast(op: FlatOp) -> tuple[str, int]:
     """The pattern, and the length of the innermost stretch that is regular."""
     shape = op.output.shape
     if any(tensor.elements == 1 for tensor in op.inputs):
@@ -84,25 +78,22 @@ def _broadcast(op: Op) -> tuple[str, int]:
 
 
 @formula("BiasAdd BiasAddV1")
-def _bias(op: Op) -> Work:
-    count = op.output.elements
-    return Work("elementwise/bias", (count, op.inputs[1].elements), count, traffic(op))
+def _bias(op: FlatOp) -> Work:
+    return one_pass(op, "elementwise/bias", op.output, 1, op.inputs[1].elements)
 
 
 @formula("AddN AccumulateNV2")
-def _sum_of_many(op: Op) -> Work:
-    count = op.output.elements
-    return Work("elementwise/binary", (count,), count * (len(op.inputs) - 1), traffic(op))
+def _sum_of_many(op: FlatOp) -> Work:
+    return one_pass(op, "elementwise/binary", op.output, len(op.inputs) - 1)
 
 
 @formula(_QUANTISING)
-def _quantise(op: Op) -> Work:
-    count = op.output.elements
-    return Work("function/exp", (count,), 5 * count, traffic(op))
+def _quantise(op: FlatOp) -> Work:
+    return one_pass(op, "function/exp", op.output, 5)
 
 
 @formula(_UPDATES)
-def _update(op: Op) -> Work:
+def _update(op: FlatOp) -> Work:
     count = op.inputs[0].elements
     flops = count * (len(op.inputs) - 1)
     return Work("elementwise/binary", (count,), flops, traffic(op) + op.inputs[0].bytes)
@@ -116,13 +107,13 @@ def _update(op: Op) -> Work:
         "StatelessMultinomial"
     )
 )
-def _random(op: Op) -> Work:
-    count = max(op.output.elements, op.inputs[0].elements)
-    return Work("function/random", (count,), TRANSCENDENTAL_FLOPS * count, traffic(op))
+def _random(op: FlatOp) -> Work:
+    larger = max(op.output, op.inputs[0], key=lambda tensor: tensor.elements)
+    return one_pass(op, "function/random", larger, TRANSCENDENTAL_FLOPS)
 
 
 @formula("FFT FFT2D FFT3D IFFT IFFT2D IFFT3D RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D")
-def _fourier(op: Op) -> Work:
+def _fourier(op: FlatOp) -> Work:
     signal = max(op.inputs[0], op.output, key=lambda tensor: tensor.elements)
     length = math.prod(signal.shape[-(int(op.type[-2]) if op.type.endswith("D") else 1) :])
     flops = (2.5 if "RFFT" in op.type else 5) * signal.elements * math.log2(max(length, 2))

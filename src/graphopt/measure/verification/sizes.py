@@ -2,8 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+
+from graphopt.grouping import grouped
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -12,23 +14,23 @@ _CHEAP_TO_MULTIPLY = 128 * 128
 _MAX_ALONE = 8
 
 
-class Axis(NamedTuple):
+class InputAxis(NamedTuple):
     input: str
     position: int
     size: int
 
 
-Groups: TypeAlias = list[list[Axis]]
+Groups: TypeAlias = list[list[InputAxis]]
 """The axes of a group change together."""
 
 
 def try_sizes(
-    shapes: Shapes, free: Sequence[Axis], accepts: Callable[[Shapes, bool], bool]
-) -> list[Axis]:
+    shapes: Shapes, free: Sequence[InputAxis], accepts: Callable[[Shapes, bool], bool]
+) -> list[InputAxis]:
     """Calls `accepts` with new shapes, and whether they are tiny. Returns the axes that never
     changed in an accepted call."""
     verdicts = {tuple(shapes.values()): True}
-    changed: set[Axis] = set()
+    changed: set[InputAxis] = set()
 
     def attempt(groups: Groups, sizes: Iterable[int], is_tiny: bool = False) -> bool:
         chosen = {axis: size for group, size in zip(groups, sizes, strict=False) for axis in group}
@@ -40,10 +42,10 @@ def try_sizes(
             changed.update(axis for axis, size in chosen.items() if size != axis.size)
         return verdicts[key]
 
-    batches = _grouped([axis for axis in free if not axis.position], lambda axis: axis.size)
+    batches = [*grouped((a for a in free if not a.position), lambda axis: axis.size).values()]
     inner = [axis for axis in free if axis.position]
-    by_place = _grouped(inner, lambda axis: (axis.position, axis.size))
-    by_size = _grouped(inner, lambda axis: axis.size)
+    by_place = [*grouped(inner, lambda axis: (axis.position, axis.size)).values()]
+    by_size = [*grouped(inner, lambda axis: axis.size).values()]
     # Which axes must be equal is not declared: ids and their mask are, two sentences need not be.
     for groups in ([[axis] for axis in inner], by_place, by_size):
         if attempt(batches + groups, [*_odd(batches, 2), *_odd(groups, _MODERATE)]):
@@ -58,13 +60,6 @@ def try_sizes(
             if not changed.issuperset(group):
                 attempt([group], [other])
     return [axis for axis in free if axis not in changed]
-
-
-def _grouped(axes: Iterable[Axis], key: Callable[[Axis], Hashable]) -> Groups:
-    groups: dict[Hashable, list[Axis]] = {}
-    for axis in axes:
-        groups.setdefault(key(axis), []).append(axis)
-    return list(groups.values())
 
 
 def _odd(groups: Groups, cap: int) -> list[int]:
@@ -85,8 +80,8 @@ def _multiples(batches: Groups, inner: Groups) -> list[int]:
     return [*rows, 2 * first, *(3 * size for size in others[:1]), *others[1:]]
 
 
-def _resized(shapes: Shapes, chosen: Mapping[Axis, int]) -> Shapes:
+def _resized(shapes: Shapes, chosen: Mapping[InputAxis, int]) -> Shapes:
     return {
-        name: tuple(chosen.get(Axis(name, index, size), size) for index, size in enumerate(shape))
+        name: tuple(chosen.get(InputAxis(name, i, size), size) for i, size in enumerate(shape))
         for name, shape in shapes.items()
     }

@@ -22,10 +22,10 @@ from graphopt.measure.verification.original import Original
 from graphopt.measure.verification.pairing import MismatchError, SignaturePair, takes_same_inputs
 from graphopt.measure.verification.probes import Kind
 from graphopt.measure.verification.recording import (
-    Call,
     Entry,
     Lane,
     Outcome,
+    RecordedCall,
     Recording,
     record,
     replay,
@@ -167,7 +167,7 @@ class _Verifier:
             self.result.unchecked += recording.unchecked
             verdicts = Verdicts(first, original, self.terms, self.result)
 
-            def judged(lane: Lane, outcomes: dict[Call, Outcome]) -> bool:
+            def judged(lane: Lane, outcomes: dict[RecordedCall, Outcome]) -> bool:
                 twin = Lane(lane.host, own.get(lane.loader.runtime, recording.lane.loader))
                 return verdicts.add(lane, twin, outcomes)
 
@@ -204,8 +204,8 @@ class _Verifier:
         return [Lane(hosts[i % len(hosts)], loaders[i % len(loaders)]) for i in range(count)]
 
     def _replayed(
-        self, lanes: list[Lane], calls: list[Call], program: Program, original: Original
-    ) -> dict[Lane, dict[Call, Outcome]]:
+        self, lanes: list[Lane], calls: list[RecordedCall], program: Program, original: Original
+    ) -> dict[Lane, dict[RecordedCall, Outcome]]:
         shares = [calls] * len(lanes)
         is_large = sum(map(len, program.graphs)) > _SLOW_TO_COMPILE
         if self._compiles and is_large and not original.keeps_state:
@@ -290,7 +290,7 @@ class _Verifier:
         with closing:
             yield recording, Original(self.reference, recording, runner)
 
-    def _warn_if_uninformative(self, calls: list[Call]) -> None:
+    def _warn_if_uninformative(self, calls: list[RecordedCall]) -> None:
         first = calls[0]
         varied = (Kind.SIZES, Kind.VARIED, Kind.PADDED, Kind.WORDS) if first.generated else ()
         runs = [
