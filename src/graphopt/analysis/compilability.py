@@ -16,7 +16,7 @@ from graphopt.analysis.variability import Flow, Varies, structural_slots
 from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import reachable
-from graphopt.tfapi.xla import has_xla_kernel
+from graphopt.tfapi.registries import has_xla_kernel
 
 CHECKS = op_kinds.ops("Assert CheckNumerics")
 _RANDOM = re.compile(

@@ -1,17 +1,52 @@
-"""Which ops TensorFlow's CPU device has."""
+"""Which ops TensorFlow and XLA have CPU kernels for."""
 
+from collections.abc import Callable
 from functools import cache
 
-from graphopt.tfapi.lazy import LazyModule
+from graphopt.tfapi.lazy import LazyModule, tf
 
+_context = LazyModule("tensorflow.python.eager.context")
 _kernels = LazyModule("tensorflow.python.framework.kernels")
+
+TypeAttr = Callable[[str], str | list[str] | None]
+"""Gives the dtype, or the dtypes, in a type attribute. None stands for any."""
+
+
+def has_cpu_kernel(op: str, attr: TypeAttr) -> bool:
+    return _has_kernel(op, attr, "CPU") or _has_kernel(op, attr, "DEFAULT")
+
+
+def has_xla_kernel(op: str, attr: TypeAttr) -> bool:
+    return _has_xla() and _has_kernel(op, attr, "XLA_CPU_JIT")
+
+
+def _has_kernel(op: str, attr: TypeAttr, device: str) -> bool:
+    def fits(name: str, allowed: frozenset[str]) -> bool:
+        given = attr(name) or []
+        return allowed.issuperset([given] if isinstance(given, str) else given)
+
+    return any(all(fits(*limit) for limit in kernel.items()) for kernel in _limits(op, device))
 
 
 @cache
-def cpu_kernels(op: str) -> list[dict[str, frozenset[int]]]:
-    """For each kernel of the op, the dtype enums that its type attributes may have."""
+def _limits(op: str, device: str) -> list[dict[str, frozenset[str]]]:
+    """For each kernel, the dtypes that its type attributes may have."""
     return [
-        {c.name: frozenset(c.allowed_values.list.type) for c in kernel.constraint}
+        {
+            limit.name: frozenset(tf.as_dtype(enum).name for enum in limit.allowed_values.list.type)
+            for limit in kernel.constraint
+        }
         for kernel in _kernels.get_registered_kernels_for_op(op).kernel
-        if kernel.device_type in ("CPU", "DEFAULT")
+        if kernel.device_type == device
     ]
+
+
+@cache
+def _has_xla() -> bool:
+    """XLA registers its kernels when it first compiles."""
+    try:
+        with _context.eager_mode(), tf.device("CPU:0"):
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+    except tf.errors.OpError:
+        return False
+    return True

@@ -41,7 +41,8 @@ def mlp_ratio(
     if any(isinstance(weight, str) for block in widths for weight in block.weights):
         context.baked_weights()
     if widths:
-        reshape_graphs(context, parameters, widths)
+        with context.editing():
+            reshape_graphs(context, parameters, widths)
         _add_notes(context, widths, moments)
 
 

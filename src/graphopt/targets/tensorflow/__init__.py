@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from graphopt.analysis.facts import Facts
-from graphopt.ir import Node, types
+from graphopt.ir import Node
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
 from graphopt.passes.split_groups import CONVOLUTIONS, group_count
 from graphopt.targets import obstacles
 from graphopt.targets.target import REGISTERED, Obstacle, Target, register_target
-from graphopt.tfapi.registries import cpu_kernels
+from graphopt.tfapi.registries import has_cpu_kernel
 
 
 @register_target
@@ -57,12 +57,11 @@ def _pinned(node: Node) -> Obstacle | None:
 
 
 def _no_kernel(node: Node) -> Obstacle | None:
-    def fits(name: str, allowed: frozenset[int]) -> bool:
-        given = node.attr(name)
-        return not isinstance(given, str) or types.dtype_enum(given) in allowed
-
-    kernels = cpu_kernels(node.op)
-    if is_xla_op(node.op) or any(all(fits(*limit) for limit in k.items()) for k in kernels):
+    if is_xla_op(node.op) or has_cpu_kernel(node.op, node.attr):
         return None
-    dtype = f" for {node.attr('T')}" if kernels and node.attr("T") else ""
+    dtype = (
+        f" for {node.attr('T')}"
+        if node.attr("T") and has_cpu_kernel(node.op, lambda _: None)
+        else ""
+    )
     return Obstacle(f"there is no CPU kernel{dtype}")
