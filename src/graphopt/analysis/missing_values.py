@@ -17,7 +17,7 @@ from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import RESULT
 
 
-class Origin(IntFlag):
+class Trail(IntFlag):
     NONE = 0
     INPUT = 1
     """An input reaches it without passing a product."""
@@ -46,7 +46,7 @@ class MissingValues:
 
     def __init__(self, facts: Facts, roots: Iterable[Graph]) -> None:
         self._facts = facts
-        self._origins: dict[Value, Origin] = defaultdict(lambda: Origin.NONE)
+        self._origins: dict[Value, Trail] = defaultdict(lambda: Trail.NONE)
         roots = list(roots)
         self._graphs = facts.calls.below(roots)
         self._pending = deque(node for graph in self._graphs for node in graph)
@@ -55,22 +55,22 @@ class MissingValues:
             for node in root.arguments or [root[name] for name in root.fed if name in root]:
                 if node not in captured:
                     for value in node.outputs:
-                        self._add(value, Origin.INPUT | Origin.MISSING)
+                        self._add(value, Trail.INPUT | Trail.MISSING)
         while self._pending:
             for value, origin in self._passed_on(self._pending.popleft()):
                 self._add(value, origin)
 
     def reaches(self, value: Value) -> bool:
-        return Origin.MISSING in self._origins[value]
+        return Trail.MISSING in self._origins[value]
 
     def is_raw(self, value: Value) -> bool:
         """Whether it comes from the inputs, and no product has a part in it."""
-        return self._origins[value] & (Origin.INPUT | Origin.PRODUCT) == Origin.INPUT
+        return self._origins[value] & (Trail.INPUT | Trail.PRODUCT) == Trail.INPUT
 
     def changes(self, node: Node) -> bool:
         """Whether XLA could give another answer for the node."""
         origins = [self._origins[value] for value in node.inputs]
-        if not any(Origin.MISSING in origin for origin in origins):
+        if not any(Trail.MISSING in origin for origin in origins):
             return False
         if node.op in _BOUNDS:
             # Against one constant number, XLA keeps a NaN as TensorFlow does.
@@ -79,7 +79,7 @@ class MissingValues:
             return "int" in node.attr("DstT")
         if node.op == "Softmax":
             # Only oneDNN's kernel differs. Attention scores under a float mask are not data.
-            return Origin.PRODUCT not in origins[0]
+            return Trail.PRODUCT not in origins[0]
         return bool(_ORDERS_VALUES.search(node.op))
 
     def _is_number(self, value: Value) -> bool:
@@ -87,14 +87,14 @@ class MissingValues:
         is_plain = node.op == "Const" and not node.control_inputs
         return is_plain and types.element_count(self._facts.of(value).shape) == 1
 
-    def _add(self, value: Value, origin: Origin) -> None:
+    def _add(self, value: Value, origin: Trail) -> None:
         if value.dtype not in (*types.FLOATS, "variant", None):
-            origin &= Origin.NONE if value.dtype == "resource" else ~Origin.MISSING
+            origin &= Trail.NONE if value.dtype == "resource" else ~Trail.MISSING
         if origin & ~self._origins[value]:
             self._origins[value] |= origin
             self._pending += value.readers
 
-    def _passed_on(self, node: Node) -> Iterator[tuple[Value, Origin]]:
+    def _passed_on(self, node: Node) -> Iterator[tuple[Value, Trail]]:
         program, known = self._facts.program, self._origins
         if node.op == RESULT:
             yield from self._returned(node)
@@ -110,7 +110,7 @@ class MissingValues:
             ports = {port for port, _, _ in node.graph.data_edges(node)}
             yield from ((node.output(port), origin) for port in ports)
 
-    def _returned(self, result: Node) -> Iterator[tuple[Value, Origin]]:
+    def _returned(self, result: Node) -> Iterator[tuple[Value, Trail]]:
         index, origin = result.graph.results.index(result), self._origins[result.inputs[0]]
         for site in self._facts.calls.callers[result.graph]:
             functions = calls.bodies(self._facts.program, site)
@@ -120,18 +120,18 @@ class MissingValues:
                 if is_loop:
                     yield from ((f.arguments[index].output(), origin) for f in functions)
 
-    def _computed(self, node: Node) -> Origin:
+    def _computed(self, node: Node) -> Trail:
         if _PRODUCTS.search(node.op):
-            return Origin.PRODUCT
+            return Trail.PRODUCT
         inputs = node.inputs[:1] if node.op in _LOOKUPS else node.inputs
         origins = [self._origins[value] for value in inputs]
         origin = reduce(or_, origins)
-        if Origin.INPUT not in origin:
+        if Trail.INPUT not in origin:
             return origin
-        if node.op in ("Mul", "RealDiv") and Origin.PRODUCT in origins:
-            factor = inputs[1 - origins.index(Origin.PRODUCT)]
+        if node.op in ("Mul", "RealDiv") and Trail.PRODUCT in origins:
+            factor = inputs[1 - origins.index(Trail.PRODUCT)]
             if self._facts.of(factor).shape == ():
-                return Origin.PRODUCT  # A temperature spoils all logits, as the product would.
-        is_partial = node.op in _PARTIAL and origins[_PARTIAL[node.op]] == Origin.INPUT
+                return Trail.PRODUCT  # A temperature spoils all logits, as the product would.
+        is_partial = node.op in _PARTIAL and origins[_PARTIAL[node.op]] == Trail.INPUT
         is_parsed = any(value.dtype == "string" for value in inputs)
-        return origin | Origin.MISSING if is_partial or is_parsed else origin
+        return origin | Trail.MISSING if is_partial or is_parsed else origin

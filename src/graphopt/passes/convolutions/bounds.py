@@ -1,12 +1,12 @@
 """Keeps a convolution's refusal of an image that is smaller than its window."""
 
 from graphopt.ir import Value
-from graphopt.passes.convolutions.layer import Layer
+from graphopt.passes.convolutions.layer import ConvLayer
 from graphopt.passes.convolutions.sizes import combine
 from graphopt.rewriting import Rewriter
 
 
-def checked_input(rw: Rewriter, layer: Layer) -> Value:
+def checked_input(rw: Rewriter, layer: ConvLayer) -> Value:
     """The layer's input, behind a Reshape that fails where the convolution would.
 
     Slices are clipped to the tensor, so a form made of them would return an empty result.

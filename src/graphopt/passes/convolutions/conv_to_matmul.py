@@ -6,7 +6,7 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.passes.convolutions.layer import (
-    Layer,
+    ConvLayer,
     layer_ending_at,
     layer_pattern,
     padded,
@@ -50,14 +50,14 @@ def conv_to_matmul(
     apply_rules(context, [convolution_as_matmul])
 
 
-def _multiplied(rw: Rewriter, layer: Layer, windows: Value, grid: list[Size]) -> Value:
+def _multiplied(rw: Rewriter, layer: ConvLayer, windows: Value, grid: list[Size]) -> Value:
     depth, filters = math.prod(layer.kernel_shape[:3]), layer.kernel_shape[3]
     kernel = rw.reshape(layer.kernel, [depth, filters])
     product = rw.op("MatMul", rw.reshape(windows, [-1, depth]), kernel)
     return rw.reshape(layer.finish(rw, product), with_batch(rw, layer.x, [*grid, filters]))
 
 
-def _is_small(rw: Rewriter, layer: Layer, max_pixels: int) -> bool:
+def _is_small(rw: Rewriter, layer: ConvLayer, max_pixels: int) -> bool:
     """Whether the kernel outweighs the copy of the windows, which is when XLA's own is slow."""
     pixels = types.element_count((rw.shape(layer.conv.output()) or (None,) * 4)[1:3])
     if pixels is None or layer.layout.dilations != (1, 1) or math.prod(layer.window) > _MAX_TAPS:
@@ -65,7 +65,7 @@ def _is_small(rw: Rewriter, layer: Layer, max_pixels: int) -> bool:
     return pixels <= min(max_pixels, layer.kernel_shape[3])
 
 
-def _has_disjoint_windows(rw: Rewriter, layer: Layer) -> bool:
+def _has_disjoint_windows(rw: Rewriter, layer: ConvLayer) -> bool:
     layout, sizes = layer.layout, (rw.shape(layer.x) or (None,) * 4)[1:3]
     if layer.window == (1, 1):
         return True
@@ -78,7 +78,7 @@ def _has_disjoint_windows(rw: Rewriter, layer: Layer) -> bool:
     )
 
 
-def _patches(rw: Rewriter, x: Value, layer: Layer) -> tuple[Value, list[Size]]:
+def _patches(rw: Rewriter, x: Value, layer: ConvLayer) -> tuple[Value, list[Size]]:
     """`x` with the elements of each window next to each other, and the windows on each axis."""
     height, width, channels, _ = layer.kernel_shape
     sizes = rw.sizes(x)[1:3]

@@ -14,7 +14,7 @@ _FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
 
 
 @dataclass(frozen=True)
-class Layer:
+class ConvLayer:
     conv: Node
     followers: tuple[Node, ...]
     layout: ConvLayout
@@ -65,7 +65,7 @@ def layer_pattern(op: str) -> Op:
     return Op({op}.union(*_FOLLOWERS), name="last")
 
 
-def layer_ending_at(rw: Rewriter, last: Node, op: str) -> Layer | None:
+def layer_ending_at(rw: Rewriter, last: Node, op: str) -> ConvLayer | None:
     conv = last
     for ops in reversed(_FOLLOWERS):
         conv = conv.inputs[0].node if conv.op in ops else conv
@@ -80,7 +80,7 @@ def layer_ending_at(rw: Rewriter, last: Node, op: str) -> Layer | None:
             nodes.append(reader)
     if nodes[-1] is not last:
         return None
-    return Layer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
+    return ConvLayer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
 
 
 def padded(rw: Rewriter, x: Value, pads: list[Pair]) -> Value:

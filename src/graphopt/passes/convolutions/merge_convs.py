@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from graphopt.analysis.evaluate import attr_key
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.layer import DEPTHWISE, Layer, layer_ending_at
+from graphopt.passes.convolutions.layer import DEPTHWISE, ConvLayer, layer_ending_at
 from graphopt.rewriting import (
     Op,
     PassContext,
@@ -65,7 +65,7 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
     return value
 
 
-def _layer_of(rw: Rewriter, last: Node) -> Layer | None:
+def _layer_of(rw: Rewriter, last: Node) -> ConvLayer | None:
     return layer_ending_at(rw, last, "Conv2D") or layer_ending_at(rw, last, DEPTHWISE)
 
 
@@ -74,14 +74,14 @@ def _is_channel_axis(rw: Rewriter, axis: Value) -> bool:
     return known is not None and known.item() in (3, -1)
 
 
-def _kind(layer: Layer, is_shared: bool) -> Hashable:
+def _kind(layer: ConvLayer, is_shared: bool) -> Hashable:
     """Groups must be equally wide. Filters on one input need not be equally many."""
     shape = layer.kernel_shape[:3] if is_shared else layer.kernel_shape
     followers = tuple((node.op, attr_key(node)) for node in layer.followers)
     return layer.conv.op, layer.layout, shape, followers
 
 
-def _suits_depthwise(layer: Layer) -> bool:
+def _suits_depthwise(layer: ConvLayer) -> bool:
     layout = layer.layout
     return (
         layer.kernel_shape[2] == 1 and len(set(layout.strides)) == 1 and layout.dilations == (1, 1)

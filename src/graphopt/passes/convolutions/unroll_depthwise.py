@@ -13,7 +13,7 @@ from graphopt.ir.traversal import sole_reader
 from graphopt.passes.convolutions.bounds import checked_input
 from graphopt.passes.convolutions.layer import (
     DEPTHWISE,
-    Layer,
+    ConvLayer,
     layer_ending_at,
     layer_pattern,
     padded,
@@ -62,7 +62,7 @@ def unroll_depthwise(
         context.note("Unrolled convolutions are fast only under XLA. Follow with jit-cluster.")
 
 
-def _would_be_repeated(layer: Layer) -> bool:
+def _would_be_repeated(layer: ConvLayer) -> bool:
     """XLA copies cheap ops into each reader, but stores a sum or a swish that a reduction reads."""
     node, is_bare = layer.conv, True
     while (reader := sole_reader(node)) and reader.op in _FUSES_THROUGH:

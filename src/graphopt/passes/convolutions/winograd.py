@@ -11,7 +11,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.bounds import checked_input
-from graphopt.passes.convolutions.layer import Layer, layer_ending_at, layer_pattern
+from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at, layer_pattern
 from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
@@ -59,7 +59,7 @@ def winograd(
         context.note("Winograd's transforms are fast only under XLA. Follow with jit-cluster.")
 
 
-def _best_side(rw: Rewriter, layer: Layer) -> int:
+def _best_side(rw: Rewriter, layer: ConvLayer) -> int:
     batch, height, width, _ = rw.shape(layer.conv.output()) or (None,) * 4
     if not height or not width:
         return 4
@@ -77,7 +77,7 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(powers(3), np.linalg.inv(powers(side + 2)).T, powers(side).T)
 
 
-def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
+def _convolved(rw: Rewriter, layer: ConvLayer, side: int) -> Value:
     kernel = rw.weight(layer.kernel)
     if kernel is None:
         rw.decline("the kernel is not a fixed weight")
@@ -113,7 +113,9 @@ def _convolved(rw: Rewriter, layer: Layer, side: int) -> Value:
     return rw.op("Slice", y, rw.const([0] * 4), rw.vector([-1, *outputs, filters]))
 
 
-def _padded_to_tiles(rw: Rewriter, layer: Layer, side: int) -> tuple[Value, list[Size], list[Size]]:
+def _padded_to_tiles(
+    rw: Rewriter, layer: ConvLayer, side: int
+) -> tuple[Value, list[Size], list[Size]]:
     """The padded input, and the outputs and the tiles along each axis."""
     outputs: list[Size] = []
     tiles: list[Size] = []

@@ -8,7 +8,7 @@ from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Rewriter
 
 
-class Layer(NamedTuple):
+class DenseLayer(NamedTuple):
     product: Node
     bias_add: Node | None
 
@@ -33,7 +33,7 @@ def fixed_weight(rw: Rewriter, value: Value) -> np.ndarray:
     return array
 
 
-def layer_of(rw: Rewriter, node: Node) -> Layer | None:
+def layer_of(rw: Rewriter, node: Node) -> DenseLayer | None:
     """The layer whose MatMul or BiasAdd `node` is."""
     product = node.inputs[0].node if node.op == "BiasAdd" else node
     if product.op != "MatMul" or product.attr("transpose_a"):
@@ -43,4 +43,6 @@ def layer_of(rw: Rewriter, node: Node) -> Layer | None:
         return None
     readers = rw.graph.successors(product)
     has_bias = len(readers) == 1 and readers[0].op == "BiasAdd" and bool(product.output().readers)
-    return Layer(product, readers[0] if has_bias and product.name not in rw.graph.pinned else None)
+    return DenseLayer(
+        product, readers[0] if has_bias and product.name not in rw.graph.pinned else None
+    )

@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.analysis.reshape_checks import demand_of
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.layers import Layer, fixed_weight, layer_of
+from graphopt.passes.dense.layers import DenseLayer, fixed_weight, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
 from graphopt.rewriting import (
     Op,
@@ -57,7 +57,7 @@ def merge_siblings(rw: Rewriter, node: Node) -> Value | None:
     return parts[0]
 
 
-def _siblings(rw: Rewriter, first: Layer) -> list[Layer]:
+def _siblings(rw: Rewriter, first: DenseLayer) -> list[DenseLayer]:
     copies, shape = [first.x], rw.shape(first.x)
     if first.x.node.op == "Reshape" and shape and shape[-1]:
         # In a raw export, each layer flattens the tokens for itself.

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.layers import Layer, layer_of
+from graphopt.passes.dense.layers import DenseLayer, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
 from graphopt.rewriting import (
     Op,
@@ -63,7 +63,7 @@ def weight_layout(
     apply_rules(context, [change_layout], graphs_with_products(context))
 
 
-def _by_output(rw: Rewriter, layer: Layer) -> Value:
+def _by_output(rw: Rewriter, layer: DenseLayer) -> Value:
     """The weights with a row for each output. A tied embedding is stored so already."""
     if layer.product.attr("transpose_b"):
         return layer.product.inputs[1]

@@ -12,7 +12,7 @@ from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import cancellation, steps
 from graphopt.passes.fold_affine.products import OPS as PRODUCTS
 from graphopt.passes.fold_affine.products import Product, add_bias, fuses_wrongly, product_of
-from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
+from graphopt.passes.fold_affine.steps import AffineStep, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
@@ -42,8 +42,8 @@ def rule_for(max_bytes: int) -> Rule:
     return fold_into_previous_product
 
 
-def _node_of(link: Step | Node) -> Node:
-    return link.node if isinstance(link, Step) else link
+def _node_of(link: AffineStep | Node) -> Node:
+    return link.node if isinstance(link, AffineStep) else link
 
 
 def _product_before(rw: Rewriter, last: Node) -> Product | None:
@@ -61,9 +61,9 @@ def _product_before(rw: Rewriter, last: Node) -> Product | None:
     return product_of(rw, node)
 
 
-def _chain_after(rw: Rewriter, product: Product) -> list[Step | Node]:
+def _chain_after(rw: Rewriter, product: Product) -> list[AffineStep | Node]:
     """Up to the last step that folds, or to an activation that a reshape keeps from fusing."""
-    chain: list[Step | Node] = []
+    chain: list[AffineStep | Node] = []
     node, length = product.node, 0
     stride = _stride(rw, node.output(), -1 if product.channels_last else 1)
     has_fixed_kernel = rw.is_weight(product.kernel)
@@ -116,8 +116,10 @@ def _stride_after(rw: Rewriter, node: Node, stride: Stride | None, channels: int
     return _stride(rw, node.output(), order.index(axes[0]))
 
 
-def _folded(rw: Rewriter, product: Product, chain: Sequence[Step | Node], max_bytes: int) -> Value:
-    affine = [link for link in chain if isinstance(link, Step)]
+def _folded(
+    rw: Rewriter, product: Product, chain: Sequence[AffineStep | Node], max_bytes: int
+) -> Value:
+    affine = [link for link in chain if isinstance(link, AffineStep)]
     others = [link for link in chain if isinstance(link, Node) and link.op not in COPIES]
     scale, shift = steps.composed(rw, affine, product.channels)
     cancels = len(affine) > 1 or affine[0].scales

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.passes.fold_affine import steps
 from graphopt.passes.fold_affine.products import Product
-from graphopt.passes.fold_affine.steps import Step
+from graphopt.passes.fold_affine.steps import AffineStep
 from graphopt.rewriting import Rewriter
 
 REASON = "folding so large a shift would cancel digits"
@@ -21,7 +21,7 @@ MAX_RESPONSE = 32.0
 _MAX_IN_16_BITS = 16.0
 
 
-def has_large_shift(rw: Rewriter, chain: Sequence[Step], size: int) -> bool:
+def has_large_shift(rw: Rewriter, chain: Sequence[AffineStep], size: int) -> bool:
     """Whether any step's shift is large, once the scales after it have been applied."""
     limit, later = _limit(chain[0], _MAX_SHIFT), np.ones(size)
     with np.errstate(all="ignore"):
@@ -34,11 +34,13 @@ def has_large_shift(rw: Rewriter, chain: Sequence[Step], size: int) -> bool:
     return False
 
 
-def has_large_response(product: Product, kernel: np.ndarray, shift: np.ndarray, step: Step) -> bool:
+def has_large_response(
+    product: Product, kernel: np.ndarray, shift: np.ndarray, step: AffineStep
+) -> bool:
     """Whether the terms that the shift adds to one of the product's sums are large."""
     squares = product.response(kernel**2, shift**2)
     return bool(squares.max() > _limit(step, MAX_RESPONSE) ** 2)
 
 
-def _limit(step: Step, in_float32: float) -> float:
+def _limit(step: AffineStep, in_float32: float) -> float:
     return in_float32 if step.source.dtype in ("float32", "float64") else _MAX_IN_16_BITS

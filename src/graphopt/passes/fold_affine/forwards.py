@@ -14,7 +14,7 @@ from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import cancellation, products, steps
 from graphopt.passes.fold_affine.backwards import COPIES
 from graphopt.passes.fold_affine.products import Product, add_bias, product_of
-from graphopt.passes.fold_affine.steps import Step, finite_const, step_of
+from graphopt.passes.fold_affine.steps import AffineStep, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
@@ -74,7 +74,11 @@ def rule_for(max_bytes: int) -> Rule:
 
 
 def _centring_steps(
-    rw: Rewriter, chain: Sequence[Step], shift: np.ndarray, targets: list[Product], max_bytes: int
+    rw: Rewriter,
+    chain: Sequence[AffineStep],
+    shift: np.ndarray,
+    targets: list[Product],
+    max_bytes: int,
 ) -> int:
     """How many of the first steps have to stay as they are, because folding them would cancel."""
     count = max((index + 1 for index, step in enumerate(chain) if step.shifts), default=0)
@@ -91,9 +95,9 @@ def _centring_steps(
     return len(chain) if cancellation.has_large_shift(rw, chain, shift.size) else 0
 
 
-def _chain_ending_at(rw: Rewriter, last: Node) -> tuple[list[Step], list[Node]]:
+def _chain_ending_at(rw: Rewriter, last: Node) -> tuple[list[AffineStep], list[Node]]:
     """The steps in order, and the Mul of Keras' layer norm if the first step is inside that."""
-    chain: list[Step] = []
+    chain: list[AffineStep] = []
     node = last
     while node is last or sole_reader(node) is chain[0].node:
         step = step_of(rw, node)
@@ -107,7 +111,7 @@ def _chain_ending_at(rw: Rewriter, last: Node) -> tuple[list[Step], list[Node]]:
     return chain, []
 
 
-def _scaled_factor(rw: Rewriter, node: Node) -> Step | None:
+def _scaled_factor(rw: Rewriter, node: Node) -> AffineStep | None:
     """The product with gamma in `centred * (inverse_deviation * gamma)`."""
     if node.op != "Mul":
         return None
@@ -118,11 +122,11 @@ def _scaled_factor(rw: Rewriter, node: Node) -> Step | None:
             shape, whole = rw.shape(gamma), rw.shape(other)
             is_channel_vector = shape and whole and shape[0] and shape == whole[-1:]
             if shape and is_channel_vector and rw.is_weight(gamma):
-                return Step(factor.node, slot, -1, shape[0] or 1)
+                return AffineStep(factor.node, slot, -1, shape[0] or 1)
     return None
 
 
-def _source(rw: Rewriter, chain: Sequence[Step], factors: Sequence[Node]) -> Value:
+def _source(rw: Rewriter, chain: Sequence[AffineStep], factors: Sequence[Node]) -> Value:
     if not factors:
         return chain[0].source
     (other,) = (value for value in factors[0].inputs if value.node is not chain[0].node)

@@ -15,7 +15,7 @@ OPS = BATCH_NORMS | _ADDITIONS | op_kinds.ops("Mul RealDiv")
 
 
 @dataclass(frozen=True)
-class Step:
+class AffineStep:
     node: Node
     slot: int
     """The input that is not a weight."""
@@ -36,7 +36,7 @@ class Step:
         return self.node.op in _ADDITIONS | BATCH_NORMS
 
 
-def step_of(rw: Rewriter, node: Node) -> Step | None:
+def step_of(rw: Rewriter, node: Node) -> AffineStep | None:
     """Decided from the structure alone, without reading a weight."""
     if node.op not in OPS or node.output().dtype not in types.FLOATS:
         return None
@@ -54,17 +54,17 @@ def step_of(rw: Rewriter, node: Node) -> Step | None:
     # These do not broadcast: they check the number of channels, even if that is one.
     is_strict = node.op in BATCH_NORMS | {"BiasAdd"}
     if not varying and not is_strict:
-        return Step(node, slot, None, 1)
+        return AffineStep(node, slot, None, 1)
     ((axis, size),) = varying.items() or [(-1, 1)]
     if node.attr("data_format", "NHWC").startswith("NC"):
         axis = 1 - len(shape or ())
     # An operand that broadcasts the tensor does more than scale it.
     if not shape or not size or shape[axis] != size:
         return None
-    return Step(node, slot, axis if varying else None, size)
+    return AffineStep(node, slot, axis if varying else None, size)
 
 
-def composed(rw: Rewriter, steps: Sequence[Step], size: int) -> tuple[np.ndarray, np.ndarray]:
+def composed(rw: Rewriter, steps: Sequence[AffineStep], size: int) -> tuple[np.ndarray, np.ndarray]:
     """The float64 scale and shift of the steps in order, each repeated to `size` elements."""
     scale, shift = np.ones(size), np.zeros(size)
     with np.errstate(all="ignore"):
@@ -74,7 +74,7 @@ def composed(rw: Rewriter, steps: Sequence[Step], size: int) -> tuple[np.ndarray
     return scale, shift
 
 
-def _coefficients(rw: Rewriter, step: Step) -> tuple[np.ndarray | float, np.ndarray | float]:
+def _coefficients(rw: Rewriter, step: AffineStep) -> tuple[np.ndarray | float, np.ndarray | float]:
     node = step.node
     operands = [
         weight_of(rw, value).astype(np.float64).ravel()

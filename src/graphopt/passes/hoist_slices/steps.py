@@ -18,7 +18,7 @@ _ROW_BY_ROW = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("BiasAdd Identity 
 _ADDS = ("Add", "AddV2")
 
 
-class Pick(NamedTuple):
+class StepPick(NamedTuple):
     """`sequence[step]` along an axis. The sequence is in front of the loop, the step inside."""
 
     sequence: Value
@@ -31,7 +31,7 @@ class Pick(NamedTuple):
 class Stacked:
     """A value of the body for all steps at once, with the steps on the first axis."""
 
-    pick: Pick
+    pick: StepPick
     value: Value
     has_product: bool = False
 
@@ -145,7 +145,7 @@ class _Stacker:
     def _shape(self, value: Value) -> tuple[int | None, ...]:
         return self._site.scope.shape(value) or ()
 
-    def _pick(self, node: Node) -> Pick | None:
+    def _pick(self, node: Node) -> StepPick | None:
         if node.op not in ("TensorListGetItem", "GatherV2", "StridedSlice"):
             return None
         source, index = self._twins.get(node.inputs[0]), node.inputs[1]
@@ -165,7 +165,7 @@ class _Stacker:
             return None
         if not self._follows_counter(index):
             return None
-        return Pick(source, axis % rank, behind_identities(index), node.op)
+        return StepPick(source, axis % rank, behind_identities(index), node.op)
 
     def _sliced_axis(self, node: Node, source: Value) -> tuple[int | None, Value]:
         """The axis and the index of `x[:, t]`."""

@@ -34,7 +34,7 @@ _INDIFFERENT = op_kinds.ops(
 )
 
 
-class Size(NamedTuple):
+class SizeElement(NamedTuple):
     """An element of an integer input that holds a multiple of the hidden width."""
 
     slot: int
@@ -47,7 +47,7 @@ class Link(NamedTuple):
 
     axes: list[tuple[int, int, int]]
     """The end, its axis, and how many times the units repeat along that axis."""
-    sizes: Sequence[Size] = ()
+    sizes: Sequence[SizeElement] = ()
     mixes: bool = False
     """Whether the op reduces over the units."""
 
@@ -63,7 +63,7 @@ def link(node: Node, ends: list[Fact], end: int, axis: int, parts: int, width: i
     if op == "IdentityN":
         return Link([(end % first_output + offset, axis, parts) for offset in (0, first_output)])
     if op in _SHAPED_BY_FIRST_INPUT:
-        return Link([], [Size(0, axis, parts)]) if end == first_output else None
+        return Link([], [SizeElement(0, axis, parts)]) if end == first_output else None
     if op in op_kinds.RESHAPES:
         return _reshaped(node, shapes, end, axis, parts)
     if op in ("Split", "SplitV"):
@@ -164,7 +164,7 @@ def _reshaped(node: Node, shapes: list[Shape], end: int, axis: int, parts: int) 
         sides = ((own[:axis], other[:twin]), (own[axis + 1 :], other[twin + 1 :]))
         lines_up = any(count(a) is not None and count(a) == count(b) for a, b in sides)
         if lines_up and size is not None and size == own[axis]:
-            sizes = [Size(1, axis if end else twin, parts)] if node.op == "Reshape" else []
+            sizes = [SizeElement(1, axis if end else twin, parts)] if node.op == "Reshape" else []
             return Link([(output - end, twin, parts)], sizes)
     return None
 
@@ -181,7 +181,7 @@ def _split(
         return Link([(e, axis, parts) for e in (source, *outputs)])
     if any(e.shape is None or e.shape[axis] != width for e in ends[outputs.start :]):
         return None
-    sizes = [] if source else [Size(1, index, 1) for index in range(len(outputs))]
+    sizes = [] if source else [SizeElement(1, index, 1) for index in range(len(outputs))]
     return Link([(source, axis, len(outputs)), *((e, axis, 1) for e in outputs)], sizes)
 
 
@@ -205,4 +205,4 @@ def _sliced(
     index, dots = items.index(item), node.attr("ellipsis_mask")
     if dots and index >= dots.bit_length() - 1:
         index += len(ends[1].elements or ()) - len(items)
-    return Link(axes, [Size(1, index, start // width), Size(2, index, stop // width)])
+    return Link(axes, [SizeElement(1, index, start // width), SizeElement(2, index, stop // width)])

@@ -9,7 +9,7 @@ from graphopt.analysis.entry_points import signature_values
 from graphopt.ir import Node
 from graphopt.ir.traversal import reachable
 from graphopt.passes.mlp_ratio import axes
-from graphopt.passes.mlp_ratio.frames import Frame, Place
+from graphopt.passes.mlp_ratio.frames import CallFrame, Spot
 from graphopt.passes.mlp_ratio.parameters import Parameter, Parameters
 from graphopt.passes.mlp_ratio.units import Mark, Units
 from graphopt.rewriting import PassContext
@@ -21,10 +21,10 @@ _KEEP_ORDER = op_kinds.RESHAPES | {"Identity", "Cast"}
 _MAX_EXPANSIONS = 2  # A gate and a value.
 
 
-class Layer(NamedTuple):
+class Linear(NamedTuple):
     """A product of activations and a weight, with one summed axis and one new axis."""
 
-    frame: Frame
+    frame: CallFrame
     node: Node
     weight: Parameter
     slot: int
@@ -38,8 +38,8 @@ class Layer(NamedTuple):
 @dataclass(eq=False)
 class Block:
     units: Units
-    expansions: list[Layer]
-    projections: list[Layer]
+    expansions: list[Linear]
+    projections: list[Linear]
     """One for each place that runs the block."""
     bias: Parameter | None
     """Of the projection."""
@@ -95,12 +95,12 @@ def find_blocks(context: PassContext, parameters: Parameters, accepts_narrow: bo
     return blocks
 
 
-def _layer(parameters: Parameters, frame: Frame, node: Node) -> Layer | None:
+def _layer(parameters: Parameters, frame: CallFrame, node: Node) -> Linear | None:
     if len(node.inputs) != 2:
         return None
     ends = [*node.inputs, node.output()]
     labels = axes.labels(node, [frame.scope.of(value) for value in ends])
-    weights = [parameters.behind(Place(frame, value)) for value in node.inputs]
+    weights = [parameters.behind(Spot(frame, value)) for value in node.inputs]
     slot = int(weights[0] is not None)
     weight, shape = weights[1 - slot], frame.scope.shape(node.inputs[1 - slot])
     if labels is None or weight is None or weights[slot] is not None or not shape or None in shape:
@@ -113,12 +113,12 @@ def _layer(parameters: Parameters, frame: Frame, node: Node) -> Layer | None:
     inputs, outputs = (shape[kernel.index(label)] or 0 for label in (*summed, *new))
     if inputs * outputs != math.prod(size or 0 for size in shape):
         return None  # A window, or a weight for each member of a batch.
-    source = Mark(Place(frame, node.inputs[slot]), own.index(summed[0]))
-    output = Mark(Place(frame, node.output()), result.index(new[0]))
-    return Layer(frame, node, weight, slot, source, output, inputs, outputs)
+    source = Mark(Spot(frame, node.inputs[slot]), own.index(summed[0]))
+    output = Mark(Spot(frame, node.output()), result.index(new[0]))
+    return Linear(frame, node, weight, slot, source, output, inputs, outputs)
 
 
-def _block(parameters: Parameters, units: Units, layers: list[Layer]) -> Block | None:
+def _block(parameters: Parameters, units: Units, layers: list[Linear]) -> Block | None:
     """None for an axis that is no hidden layer at all, such as a residual stream."""
     expansions = [layer for layer in layers if layer.result in units.marks]
     projections = [layer for layer in layers if layer.source in units.marks]
@@ -126,7 +126,7 @@ def _block(parameters: Parameters, units: Units, layers: list[Layer]) -> Block |
     if not 0 < len(first) <= _MAX_EXPANSIONS or not second:
         return None
 
-    def after(places: list[Place]) -> dict[Place, None]:
+    def after(places: list[Spot]) -> dict[Spot, None]:
         return reachable(places, lambda place: units.flow.get(place, ()))
 
     hidden = after([layer.result.place for layer in expansions])
@@ -151,9 +151,9 @@ def _block(parameters: Parameters, units: Units, layers: list[Layer]) -> Block |
     return Block(units, expansions, projections, bias, names, next(iter(problems), None))
 
 
-def _is_activation(place: Place, hidden: dict[Place, None]) -> bool:
+def _is_activation(place: Spot, hidden: dict[Spot, None]) -> bool:
     node = place.value.node
-    is_gate = node.op == "Mul" and all(Place(place.frame, v) in hidden for v in node.inputs)
+    is_gate = node.op == "Mul" and all(Spot(place.frame, v) in hidden for v in node.inputs)
     return is_gate or node.op in _NONLINEAR
 
 
@@ -163,7 +163,7 @@ def _expands(block: Block) -> bool:
     return block.width > block.input_width or (block.width == block.input_width and returns)
 
 
-def _bias(parameters: Parameters, layer: Layer) -> Parameter | None:
+def _bias(parameters: Parameters, layer: Linear) -> Parameter | None:
     """The vector that is added straight to the layer's result, if there is one."""
     frame, value = layer.result.place
     is_last = layer.result.axis == len(layer.result.place.shape or ()) - 1
@@ -172,7 +172,7 @@ def _bias(parameters: Parameters, layer: Layer) -> Parameter | None:
         if (frame.scope.shape(value) or (None,))[-1] != layer.outputs:
             break
         if node.op in ("BiasAdd", "Add", "AddV2") and node.attr("data_format") != "NCHW":
-            other = Place(frame, node.inputs[node.inputs[0] == value])
+            other = Spot(frame, node.inputs[node.inputs[0] == value])
             bias = parameters.behind(other)
             is_vector = (other.shape or (None,))[-1] == layer.outputs
             return bias if bias and is_vector and parameters.count(bias) == layer.outputs else None

@@ -19,13 +19,13 @@ from graphopt.rewriting import PassContext
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     scope: Scope
-    parent: Frame | None = None
+    parent: CallFrame | None = None
     call: Node | None = None
     """The call, branch or loop of the parent that runs this frame."""
     is_served: bool = False
-    children: dict[Node, list[Frame]] = field(default_factory=dict)
+    children: dict[Node, list[CallFrame]] = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
@@ -36,8 +36,8 @@ class Frame:
         return (*self.parent.path, self.call) if self.parent and self.call else ()
 
 
-class Place(NamedTuple):
-    frame: Frame
+class Spot(NamedTuple):
+    frame: CallFrame
     value: Value
 
     @property
@@ -52,15 +52,15 @@ class Frames:
     def __init__(self, context: PassContext) -> None:
         facts, program = context.facts, context.program
         self._served = context.served_nodes
-        self.main = Frame(facts.scope(program.main), is_served=True)
+        self.main = CallFrame(facts.scope(program.main), is_served=True)
         entered = [
             function
             for function in program.functions.values()
             if function in facts.calls.exposed
             or any(function not in calls.bodies(program, n) for n in facts.calls.callers[function])
         ]
-        self.roots = [self.main, *(Frame(facts.from_outside(function)) for function in entered)]
-        self.of_graph: dict[Graph, list[Frame]] = {}
+        self.roots = [self.main, *(CallFrame(facts.from_outside(function)) for function in entered)]
+        self.of_graph: dict[Graph, list[CallFrame]] = {}
         self.all = list(self.roots)  # Parents come before their children.
         size = 0
         for frame in self.all:
@@ -72,14 +72,16 @@ class Frames:
                 )
             for call in calls.call_sites(program, frame.graph):
                 is_served = self.serves(frame, call)
-                inner = [Frame(scope, frame, call, is_served) for scope in frame.scope.enter(call)]
+                inner = [
+                    CallFrame(scope, frame, call, is_served) for scope in frame.scope.enter(call)
+                ]
                 frame.children[call] = inner
                 self.all += inner
 
-    def serves(self, frame: Frame, node: Node) -> bool:
+    def serves(self, frame: CallFrame, node: Node) -> bool:
         """Whether a signature runs the node."""
         return node in self._served if frame is self.main else frame.is_served
 
-    def served(self, *ops: str) -> Iterator[tuple[Frame, Node]]:
+    def served(self, *ops: str) -> Iterator[tuple[CallFrame, Node]]:
         for frame in self.all:
             yield from ((frame, n) for n in frame.graph.find(*ops) if self.serves(frame, n))

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import ARGUMENT, Node, types
-from graphopt.passes.mlp_ratio.frames import Frames, Place
+from graphopt.passes.mlp_ratio.frames import Frames, Spot
 from graphopt.rewriting import PassContext
 
 Parameter: TypeAlias = str | Node
@@ -22,39 +22,39 @@ class Parameters:
         _unshare_vectors(context)
         self.frames = Frames(context)
         self._variables = variables = context.facts.variables
-        self._at: dict[Place, Parameter] = {
-            Place(self.frames.main, node.output()): key for node, key in variables.keys.items()
+        self._at: dict[Spot, Parameter] = {
+            Spot(self.frames.main, node.output()): key for node, key in variables.keys.items()
         }
         objects = program.meta.object_graph_def.nodes
         for root in self.frames.roots[1:]:
             for argument, index in variables.bound_objects(root.graph).items():
                 constants = program.main_nodes(objects[index].constant.operation)
                 if found := variables.object_keys.get(index) or next(iter(constants), None):
-                    self._at[Place(root, argument.output())] = found
-        self._places: dict[Parameter, list[Place]] = {}
+                    self._at[Spot(root, argument.output())] = found
+        self._places: dict[Parameter, list[Spot]] = {}
         for place, parameter in self._at.items():
             self._places.setdefault(parameter, []).append(place)
 
-    def at(self, place: Place) -> Parameter | None:
+    def at(self, place: Spot) -> Parameter | None:
         return place.value.node if place.value.node.op == "Const" else self._at.get(place)
 
-    def places(self, parameter: Parameter) -> list[Place]:
+    def places(self, parameter: Parameter) -> list[Spot]:
         """Everywhere that the parameter enters a frame."""
         own = []
         if isinstance(parameter, Node):
-            own = [Place(f, parameter.output()) for f in self.frames.of_graph[parameter.graph]]
+            own = [Spot(f, parameter.output()) for f in self.frames.of_graph[parameter.graph]]
         return own + self._places.get(parameter, [])
 
-    def behind(self, place: Place) -> Parameter | None:
+    def behind(self, place: Spot) -> Parameter | None:
         """The parameter that a value is a copy of, up to layout and type."""
         while (found := self.at(place)) is None:
             frame, node = place.frame, place.value.node
             if node.op == ARGUMENT and frame.parent and frame.call:
                 skipped = frame.call.op in op_kinds.BRANCHES
                 index = frame.graph.arguments.index(node) + skipped
-                place = Place(frame.parent, frame.call.inputs[index])
+                place = Spot(frame.parent, frame.call.inputs[index])
             elif node.op in _CARRIERS and node.name not in frame.graph.fed:
-                place = Place(frame, node.inputs[0])
+                place = Spot(frame, node.inputs[0])
             else:
                 return None
         return found

@@ -11,7 +11,7 @@ from graphopt.ir import ARGUMENT, Graph, Node, Program, Value, types
 from graphopt.ir.recorded import forget_size, record_size
 from graphopt.ir.traversal import post_order
 from graphopt.passes.mlp_ratio.blocks import Block
-from graphopt.passes.mlp_ratio.frames import Frame
+from graphopt.passes.mlp_ratio.frames import CallFrame
 from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
@@ -61,11 +61,11 @@ def _gradient_functions(context: PassContext, node: Node) -> list[Graph]:
 
 
 def _versions(
-    program: Program, frames: list[Frame], edits: dict[Frame, _Edits]
-) -> dict[Frame, Graph]:
+    program: Program, frames: list[CallFrame], edits: dict[CallFrame, _Edits]
+) -> dict[CallFrame, Graph]:
     """A graph for each frame. A function is copied only where its frames need different edits."""
     kinds: dict[Hashable, int] = {}
-    kind_of: dict[Frame, int] = {}
+    kind_of: dict[CallFrame, int] = {}
     for frame in reversed(frames):
         own = edits[frame]
         inner = tuple(kind_of[child] for group in frame.children.values() for child in group)
@@ -96,7 +96,7 @@ def _point_at(call: Node, functions: list[Graph]) -> None:
         call.graph.change_op(call, names[0])
 
 
-def _set_elements(context: PassContext, graph: Graph, frame: Frame, edits: _Edits) -> None:
+def _set_elements(context: PassContext, graph: Graph, frame: CallFrame, edits: _Edits) -> None:
     if not edits.elements:
         return
     lengths = {

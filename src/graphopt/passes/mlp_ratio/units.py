@@ -6,12 +6,12 @@ from typing import NamedTuple
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import ARGUMENT, RESULT, Node, Value
 from graphopt.passes.mlp_ratio import axes
-from graphopt.passes.mlp_ratio.frames import Frame, Place
+from graphopt.passes.mlp_ratio.frames import CallFrame, Spot
 from graphopt.passes.mlp_ratio.parameters import Parameter, Parameters
 
 
 class Mark(NamedTuple):
-    place: Place
+    place: Spot
     axis: int
 
 
@@ -31,11 +31,11 @@ class Units:
         """With the number of times that the units repeat along the axis."""
         self.parameters: dict[Parameter, tuple[int, int]] = {}
         """With the axis, and that number."""
-        self.sizes: dict[tuple[Frame, Node, axes.Size], None] = {}
-        self.flow: dict[Place, set[Place]] = {}
+        self.sizes: dict[tuple[CallFrame, Node, axes.SizeElement], None] = {}
+        self.flow: dict[Spot, set[Spot]] = {}
         """From each marked value to those computed from it."""
-        self.products: dict[tuple[Frame, Node], None] = {}
-        self.mixed: dict[Place, Node] = {}
+        self.products: dict[tuple[CallFrame, Node], None] = {}
+        self.mixed: dict[Spot, Node] = {}
         self.problems: list[str] = []
         self._stored, self._fetched, self._only_served = parameters, fetched, only_served
         self._pending: list[Mark] = []
@@ -103,13 +103,13 @@ class Units:
             self.mixed[mark.place] = node
         self.sizes.update(((frame, node, size), None) for size in link.sizes)
         for position, axis, repeats in link.axes:
-            place = Place(frame, ends[position])
+            place = Spot(frame, ends[position])
             self._add(Mark(place, axis), repeats)
             if end < len(node.inputs) <= position:
                 self.flow.setdefault(mark.place, set()).add(place)
 
 
-def _across_call(frame: Frame, node: Node, end: int) -> Iterator[Place]:
+def _across_call(frame: CallFrame, node: Node, end: int) -> Iterator[Spot]:
     """The values on the other side of a function's boundary."""
     if node.op in (ARGUMENT, RESULT):
         if frame.parent is None or frame.call is None:
@@ -123,8 +123,8 @@ def _across_call(frame: Frame, node: Node, end: int) -> Iterator[Place]:
         index = end - len(node.inputs) + (len(calls.operands(node)) if is_entry else 0)
     inner, is_loop = frame.children[node], node.op in op_kinds.LOOPS
     if is_entry or is_loop:
-        yield Place(frame, calls.operands(node)[index])
-        yield from (Place(body, body.graph.arguments[index].output()) for body in inner)
+        yield Spot(frame, calls.operands(node)[index])
+        yield from (Spot(body, body.graph.arguments[index].output()) for body in inner)
     if not is_entry or is_loop:
-        yield Place(frame, node.output(index))
-        yield from (Place(body, body.graph.results[index].inputs[0]) for body in inner[is_loop:])
+        yield Spot(frame, node.output(index))
+        yield from (Spot(body, body.graph.results[index].inputs[0]) for body in inner[is_loop:])

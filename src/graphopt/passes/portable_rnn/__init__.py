@@ -2,7 +2,7 @@
 
 from graphopt.analysis import calls
 from graphopt.ir import Node, Value
-from graphopt.passes.portable_rnn.recurrence import GATES, Weights, run_layer
+from graphopt.passes.portable_rnn.recurrence import GATES, GateWeights, run_layer
 from graphopt.rewriting import (
     Any,
     Op,
@@ -77,7 +77,7 @@ def loop_for_cudnn(
 
 def _unpacked(
     rw: Rewriter, packed: Value, widths: list[int], units: int, gates: int
-) -> list[Weights]:
+) -> list[GateWeights]:
     """cuDNN stores the two matrices of each layer and direction, and then their two biases."""
     rows = gates * units
     matrices = [(rows, columns) for width in widths for columns in (width, units)]
@@ -86,4 +86,4 @@ def _unpacked(
     parts = rw.node("SplitV", packed, rw.const([*sizes, -1]), rw.const(0), num_split=len(sizes) + 1)
     shaped = [rw.reshape(part, shape) for part, shape in zip(parts.outputs, matrices, strict=False)]
     biases = parts.outputs[len(matrices) :]
-    return [Weights(*shaped[i : i + 2], *biases[i : i + 2]) for i in range(0, len(matrices), 2)]
+    return [GateWeights(*shaped[i : i + 2], *biases[i : i + 2]) for i in range(0, len(matrices), 2)]

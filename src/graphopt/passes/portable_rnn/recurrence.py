@@ -10,7 +10,7 @@ from graphopt.rewriting.building import Builder
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
-class Weights(NamedTuple):
+class GateWeights(NamedTuple):
     """A row for each unit of each gate."""
 
     kernel: Value
@@ -24,7 +24,7 @@ def run_layer(
     mode: str,
     x: Value,
     states: list[Value],
-    weights: Weights,
+    weights: GateWeights,
     lengths: Value | None,
     backwards: bool,
 ) -> tuple[Value, list[Value]]:

@@ -5,7 +5,7 @@ from graphopt.analysis.loops import Loop, integer
 from graphopt.ir import Node, Value
 from graphopt.porting.onnx.cuts import Cut, Inliner
 from graphopt.porting.onnx.writer import Writer, element_type
-from graphopt.rewriting.recognisers.cells import Cell, match_cell
+from graphopt.rewriting.recognisers.cells import RecurrentCell, match_cell
 
 _TO_THE_END = 2**62
 
@@ -100,7 +100,9 @@ def _sequence(loop: Loop, step_input: Value, counters: list[int]) -> int | None:
     return rows if rows in loop.invariants and position in counters else None
 
 
-def _keeps_every_step(loop: Loop, index: int, cell: Cell, counters: list[int]) -> bool | None:
+def _keeps_every_step(
+    loop: Loop, index: int, cell: RecurrentCell, counters: list[int]
+) -> bool | None:
     """False for a variable that keeps the last output only; None for any other."""
     node = loop.next_value(index).node
     if node.op != "TensorScatterUpdate" or _variable(loop, node.inputs[0]) != index:

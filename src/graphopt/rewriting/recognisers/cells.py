@@ -36,7 +36,7 @@ _RESET = Op("Mul", Op("Sigmoid", Any("reset")), Any("gated"))
 
 
 @dataclass(frozen=True)
-class Cell:
+class RecurrentCell:
     """The gates are stacked by rows: enter, leave, forget, candidate; or update, reset, candidate.
 
     The bias has the input's half, and then the state's.
@@ -63,7 +63,7 @@ class _Affine:
     bias: np.ndarray
 
 
-def match_cell(loop: Loop) -> Cell | None:
+def match_cell(loop: Loop) -> RecurrentCell | None:
     for index, argument in enumerate(loop.body.arguments):
         state = argument.output()
         if state.dtype == "float32" and _width(loop.in_body, state):
@@ -77,7 +77,7 @@ def _matches(pattern: Op, value: Value) -> Iterator[dict[str, AnyType]]:
     return (match.bindings for match in pattern.match(value, Match()))
 
 
-def _lstm(loop: Loop, index: int) -> Cell | None:
+def _lstm(loop: Loop, index: int) -> RecurrentCell | None:
     for parts in _matches(_LSTM, loop.next_value(index)):
         for memory, argument in enumerate(loop.body.arguments):
             if (parts["memory"].node, parts["next_memory"]) == (
@@ -90,14 +90,14 @@ def _lstm(loop: Loop, index: int) -> Cell | None:
     return None
 
 
-def _rnn(loop: Loop, index: int) -> Cell | None:
+def _rnn(loop: Loop, index: int) -> RecurrentCell | None:
     node = loop.next_value(index).node
     if node.op != "Tanh":
         return None
     return _cell("RNN", loop, [index], [_affine(loop.in_body, node.inputs[0])])
 
 
-def _gru(loop: Loop, index: int) -> Cell | None:
+def _gru(loop: Loop, index: int) -> RecurrentCell | None:
     scope, state = loop.in_body, loop.body.arguments[index].output()
     for parts in _matches(_GRU, loop.next_value(index)):
         one, candidate = scope.of(parts["one"]).small, _affine(scope, parts["candidate"])
@@ -121,7 +121,9 @@ def _gru(loop: Loop, index: int) -> Cell | None:
     return None
 
 
-def _cell(op: str, loop: Loop, states: list[int], found: list[_Affine | None]) -> Cell | None:
+def _cell(
+    op: str, loop: Loop, states: list[int], found: list[_Affine | None]
+) -> RecurrentCell | None:
     state = loop.body.arguments[states[0]].output()
     gates = [gate for gate in found if gate and len(gate.bias) == _width(loop.in_body, state)]
     inputs = {source for gate in gates for source in gate.matrices} - {state}
@@ -133,7 +135,7 @@ def _cell(op: str, loop: Loop, states: list[int], found: list[_Affine | None]) -
         for source in (step_input, state)
     )
     bias = np.concatenate([gate.bias for gate in gates])
-    return Cell(op, step_input, states, kernel, recurrent, np.pad(bias, (0, len(bias))))
+    return RecurrentCell(op, step_input, states, kernel, recurrent, np.pad(bias, (0, len(bias))))
 
 
 def _width(scope: Scope, value: Value) -> int | None:
