@@ -18,7 +18,6 @@ COMPILE_MARKS = (MUST_COMPILE, "_noinline")
 """What `jit_compile=True` puts on a function."""
 SKIPS_GRAPPLER = "_tf_data_function"
 """The one mark for which a Session's Grappler leaves a function's body as it is."""
-_FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
 _FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
 
@@ -30,7 +29,7 @@ def callee(program: Program, node: Node) -> Graph | None:
 
 def runs_function(node: Node) -> bool:
     """Whether the node is a call, a branch or a loop. A call's op may be its function's name."""
-    return node.op in _FUNCTIONAL or (
+    return node.op in op_kinds.FUNCTIONAL or (
         node.op not in INTERFACE_OPS and registered_op(node.op) is None
     )
 

@@ -25,8 +25,7 @@ _RANDOM = re.compile(
 _OTHER_RESULTS = re.compile("^(Svd|Qr|SelfAdjointEig|Resize|ApproxTopK|Empty$)|Quant|Dequantize")
 _V1_STATE = re.compile("^(TensorArray|Stack.*V2)")
 _VARIABLE_WRITES = re.compile("^Assign.*VariableOp")
-_GATHERS = op_kinds.ops("Gather GatherV2 ResourceGather")
-_KEEPS_MEAN = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient")
+_KEEPS_MEAN = op_kinds.RESHAPES | op_kinds.COPIES
 _SPREADS = op_kinds.RESHAPES | op_kinds.ops(
     "Add AddV2 BroadcastTo Cast Identity Slice StridedSlice Sub Tile"
 )
@@ -136,7 +135,7 @@ class Compilability:
         return any(reader.op in ("Sub", "SquaredDifference") for reader, _ in uses)
 
     def _accepts_more(self, flow: Flow, node: Node) -> str | None:
-        if node.op in _GATHERS:
+        if node.op in op_kinds.GATHERS:
             is_lenient = _reads_by_position(flow, node)
         else:
             is_lenient = bool(_LENIENT.search(node.op)) and not cannot_fail(flow.scope, node)

@@ -62,9 +62,7 @@ class Effects:
 
     def _of_op(self, op: str) -> Effect | None:
         """None when the node's functions decide."""
-        if op in op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES:
-            return None
-        if op in self._program.functions:
+        if op in op_kinds.FUNCTIONAL or op in self._program.functions:
             return None
         if op in _ONLY_READ:
             return Effect.READS

@@ -232,7 +232,7 @@ class Scope:
             return [
                 Fact((), handle=Handle(node.attr("shape"), self.facts.variables.keys.get(node)))
             ]
-        if node.op in ("Merge", "RefMerge"):
+        if node.op in op_kinds.MERGES:
             return [self._merged(node), Fact(())]
         if next(self.facts.program.referenced_functions(node), None) is not None:
             return self._returned(node)

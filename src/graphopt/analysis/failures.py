@@ -73,10 +73,10 @@ def _bias(node: Node, inputs: list[Fact]) -> bool:
     return node.attr("data_format") == "NHWC" and len(x) > 1 and _all_equal([x[-1:], bias])
 
 
-@_proves([*op_kinds.BATCH_MATMULS, "MatMul"])
+@_proves(op_kinds.MATMULS)
 def _product(node: Node, inputs: list[Fact]) -> bool:
     left, right = map(_sizes, inputs)
-    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    flags = op_kinds.transpose_flags(node.op)
     return (
         min(len(left), len(right)) >= 2
         and same_size(left[-1 - node.attr(flags[0])], right[-2 + node.attr(flags[1])])

@@ -4,11 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.traversal import BACK_EDGE_OPS, forward_predecessors, topological_order
-
-ENTERS = ("Enter", "RefEnter")
 
 
 class FrameVariable(NamedTuple):
@@ -31,13 +30,13 @@ class Frame:
 
 def frames_in(graph: Graph) -> list[Frame]:
     """Inner loops come first. A frame that is not built in the usual way is left out."""
-    if not graph.find(*ENTERS):
+    if not graph.find(*op_kinds.ENTERS):
         return []
     paths: dict[Node, tuple[str, ...]] = {}
     members = defaultdict(list)
     for node in topological_order(graph):
         path = max((paths.get(p, ()) for p in forward_predecessors(node)), key=len, default=())
-        if node.op in ENTERS:
+        if node.op in op_kinds.ENTERS:
             path += (node.attr("frame_name"),)
         members[path].append(node)
         paths[node] = path[:-1] if node.op in ("Exit", "RefExit") else path

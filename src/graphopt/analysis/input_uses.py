@@ -12,7 +12,6 @@ KEEPS_VALUES = op_kinds.RESHAPES | op_kinds.ops(
     "Identity Cast Transpose StridedSlice Slice Tile ConcatV2 Pad SelectV2 TensorListFromTensor "
     "TensorListGetItem"
 )
-_COMPARISONS = op_kinds.ops("Less LessEqual Greater GreaterEqual")
 _DECISIONS = (RESULT, "LoopCond", "LogicalAnd")
 _DECODERS = op_kinds.ops("DecodeWav DecodeJpeg DecodePng DecodeImage ParseSingleExample")
 
@@ -49,7 +48,7 @@ def demanded_shape(facts: Facts, value: Value) -> Shape:
 
 def may_bound_a_loop(facts: Facts, value: Value) -> bool:
     return any(
-        (node.op in _COMPARISONS or node.op == "NotEqual") and _decides(node)
+        (node.op in op_kinds.INEQUALITIES or node.op == "NotEqual") and _decides(node)
         for node, _ in eventual_uses(facts, value)
     )
 
@@ -62,7 +61,7 @@ def _decides(comparison: Node) -> bool:
 
 
 def _rows(facts: Facts, node: Node) -> int | None:
-    if node.op not in ("Gather", "GatherV2", "ResourceGather") or node.attr("batch_dims"):
+    if node.op not in op_kinds.GATHERS or node.attr("batch_dims"):
         return None
     table = facts.of(node.inputs[0])
     shape = table.handle.shape if table.handle else table.shape
@@ -72,9 +71,9 @@ def _rows(facts: Facts, node: Node) -> int | None:
 
 def _operand_shape(facts: Facts, node: Node, slot: int) -> Shape:
     # A loop takes any condition that is not a scalar for true, and would never end.
-    if node.op in _DECODERS or (node.op in _COMPARISONS and _decides(node)):
+    if node.op in _DECODERS or (node.op in op_kinds.INEQUALITIES and _decides(node)):
         return ()
-    if node.op in ("Conv2D", "DepthwiseConv2dNative") and slot == 0:
+    if node.op in op_kinds.CONVOLUTIONS and slot == 0:
         kernel = facts.of(node.inputs[1]).shape
         channels = kernel[2] if kernel and len(kernel) == 4 else None
         is_last = node.attr("data_format") == "NHWC"

@@ -27,8 +27,8 @@ class Trail(IntFlag):
 
 
 _PRODUCTS = re.compile("MatMul|Einsum|^(Xla)?Conv|^DepthwiseConv|^XlaDot|LSTM|GRU|RNN")
-_IGNORES_VALUES = op_kinds.ops("Shape ShapeN Size Rank ZerosLike OnesLike TensorListLength")
-_LOOKUPS = op_kinds.ops("Gather GatherV2 GatherNd ResourceGather ResourceGatherNd")
+_IGNORES_VALUES = op_kinds.SHAPE_ONLY | {"TensorListLength"}
+_LOOKUPS = op_kinds.GATHERS | {"GatherNd", "ResourceGatherNd"}
 # For each op that makes a NaN or an infinity of ordinary numbers, the input that decides it.
 _PARTIAL = {
     **dict.fromkeys(op_kinds.ops("Div FloorDiv FloorMod Mod RealDiv Xdivy Xlogy"), 1),

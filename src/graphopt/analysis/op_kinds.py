@@ -9,6 +9,10 @@ PLACEHOLDERS = ops("Placeholder PlaceholderV2 PlaceholderWithDefault")
 CALLS = ops("PartitionedCall StatefulPartitionedCall")
 LOOPS = ops("While StatelessWhile")
 BRANCHES = ops("If StatelessIf Case StatelessCase")
+FUNCTIONAL = CALLS | LOOPS | BRANCHES
+SWITCHES = ops("Switch RefSwitch")
+MERGES = ops("Merge RefMerge")
+ENTERS = ops("Enter RefEnter")
 V1_CONTROL_FLOW = ops(
     "Switch RefSwitch _SwitchN Merge RefMerge Enter RefEnter Exit RefExit NextIteration "
     "RefNextIteration LoopCond ControlTrigger"
@@ -32,11 +36,24 @@ BINARY = ops(
 """Elementwise, with two inputs that broadcast."""
 
 ELEMENTWISE = UNARY | BINARY | ops("SelectV2")
+ADDS = ops("Add AddV2")
+INEQUALITIES = ops("Greater GreaterEqual Less LessEqual")
 REDUCTIONS = ops("All Any EuclideanNorm Max Mean Min Prod Sum")
 RESHAPES = ops("Reshape Squeeze ExpandDims")
+COPIES = ops("Identity StopGradient")
+GATHERS = ops("Gather GatherV2 ResourceGather")
+SHAPE_ONLY = ops("Shape ShapeN Size Rank ZerosLike OnesLike")
+"""They ignore their input's values."""
+
 BATCH_MATMULS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3")
-PRODUCTS = BATCH_MATMULS | ops("MatMul Einsum")
-CONVOLUTIONS = ops("Conv2D DepthwiseConv2dNative")
+MATMULS = BATCH_MATMULS | {"MatMul"}
+PRODUCTS = MATMULS | {"Einsum"}
+DEPTHWISE = "DepthwiseConv2dNative"
+CONVOLUTIONS = frozenset({"Conv2D", DEPTHWISE})
+FULL_CONVOLUTIONS = ops("Conv2D Conv3D")
+"""Each filter reads all the channels of its group."""
+
+ALL_CONVOLUTIONS = CONVOLUTIONS | FULL_CONVOLUTIONS
 BATCH_NORMS = ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 FUSED_ACTIVATIONS = ops("Relu Relu6 Elu LeakyRelu")
 """What TensorFlow's CPU kernels apply while they add a product's bias."""
@@ -49,3 +66,10 @@ VARIABLE_READS = ops(
     "ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp "
     "IsVariableInitialized"
 )
+NEVER_FOLDED = ("FakeQuant", "Quantize", "Dequantize", "Xla")
+"""Prefixes. Converters read the ranges in quantisation ops, and to run an XLA op is to compile."""
+
+
+def transpose_flags(op: str) -> tuple[str, str]:
+    """The attributes that transpose the two operands of one of the MATMULS."""
+    return ("transpose_a", "transpose_b") if op == "MatMul" else ("adj_x", "adj_y")

@@ -7,8 +7,6 @@ from graphopt.analysis.calls import CallGraph
 from graphopt.ir import ARGUMENT, Node, Signature, Value
 from graphopt.ir.traversal import reachable
 
-_ONLY_SHAPE = op_kinds.ops("Shape ShapeN Size Rank ZerosLike OnesLike")
-
 
 def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Node]:
     """Those whose values reach the output. A function's callers are not told apart."""
@@ -34,7 +32,7 @@ def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Nod
             yield from (body.results[value.port].inputs[0] for body in bodies)
         elif node.op == "IdentityN":
             yield node.inputs[value.port]
-        elif node.op not in _ONLY_SHAPE and (graph.is_function or node.name not in fed):
+        elif node.op not in op_kinds.SHAPE_ONLY and (graph.is_function or node.name not in fed):
             yield from node.inputs
 
     start = program.main.value(signature.outputs[output].tensor)

@@ -168,12 +168,12 @@ def _reduce(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     return [Fact.of_dims(tuple(kept))]
 
 
-@_rule([*op_kinds.BATCH_MATMULS, "MatMul"])
+@_rule(op_kinds.MATMULS)
 def _product(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     left, right = inputs[0].sizes, inputs[1].sizes
     if left is None or right is None or min(len(left), len(right)) < 2:
         return None
-    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    flags = op_kinds.transpose_flags(node.op)
     rows, columns = (
         left[-1 if node.attr(flags[0]) else -2],
         right[-2 if node.attr(flags[1]) else -1],

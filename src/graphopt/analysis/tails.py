@@ -15,9 +15,9 @@ from graphopt.ir.traversal import reachable
 # An error of one rounding step of 1 may grow this much, to about 1e-5.
 _MAX_GAIN = 256.0
 
-_SUMS = op_kinds.ops("Add AddV2 Sub")
+_SUMS = op_kinds.ADDS | {"Sub"}
 _DIVISIONS = op_kinds.ops("RealDiv Div DivNoNan")
-_COMPARISONS = op_kinds.ops("Greater GreaterEqual Less LessEqual Equal NotEqual")
+_COMPARISONS = op_kinds.INEQUALITIES | {"Equal", "NotEqual"}
 _KEEP_SMALL = op_kinds.RESHAPES | op_kinds.ops(
     "Identity IdentityN StopGradient Cast Neg Abs Square Relu Relu6 LeakyRelu Tanh Erf Log1p Expm1 "
     "Minimum Maximum Select SelectV2 Transpose ConcatV2 Pack Unpack Split SplitV Slice "

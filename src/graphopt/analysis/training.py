@@ -9,10 +9,9 @@ from graphopt.ir import Node, Value
 from graphopt.ir.traversal import reachable
 
 UNIFORM = ("RandomUniform", "StatelessRandomUniformV2", "StatelessRandomUniform")
-_ADDS = ("Add", "AddV2")
 _SUMS = op_kinds.ops("Mean Sum")
 _DIFFERENCES = op_kinds.ops("Sub SquaredDifference")
-_COPIES = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient Cast")
+_COPIES = op_kinds.RESHAPES | op_kinds.COPIES | {"Cast"}
 _ARITHMETIC = op_kinds.ELEMENTWISE | _COPIES
 _SELECTIONS = op_kinds.BRANCHES | op_kinds.ops("Switch Merge")
 _ASSIGNMENTS = op_kinds.ops(
@@ -35,7 +34,7 @@ def is_dropout_mask(node: Node) -> bool:
     """`uniform >= rate` or `floor(keep + uniform)`, where it zeroes some other tensor."""
     if node.op == "GreaterEqual":
         noise = node.inputs[:1]
-    elif node.op == "Floor" and node.inputs[0].node.op in _ADDS:
+    elif node.op == "Floor" and node.inputs[0].node.op in op_kinds.ADDS:
         noise = node.inputs[0].node.inputs
     else:
         return False
@@ -47,7 +46,7 @@ def is_dropout_mask(node: Node) -> bool:
 def _is_uniform(value: Value) -> bool:
     """Older exports scale and shift the draw."""
     node = behind_identities(value).node
-    for ops in (_ADDS, ("Mul",)):
+    for ops in (op_kinds.ADDS, ("Mul",)):
         node = node.inputs[0].node if node.op in ops else node
     return node.op in UNIFORM
 

@@ -36,9 +36,8 @@ _STRUCTURAL_INPUTS = op_kinds.ops(
     "orig_input_shape output_shape padding_value paddings perm reduction_indices s0 s1 shape "
     "size size_indices size_splits slice_sizes split_dim start strides"
 )
-_READS_ONLY_SHAPE = op_kinds.ops(
-    "Shape ShapeN Size Rank ZerosLike OnesLike VariableShape TensorListLength "
-    "TensorListElementShape"
+_READS_ONLY_SHAPE = op_kinds.SHAPE_ONLY | op_kinds.ops(
+    "VariableShape TensorListLength TensorListElementShape"
 )
 _SIZED_BY_DATA = re.compile(
     "Where|Unique|DynamicPartition|ListDiff|NonMax|Bincount|Decode|Parse|Ragged|^Sparse|Unicode|"
@@ -154,7 +153,7 @@ class Flow:
         flags = combined(inputs)
         if node.op in _READS_ONLY_SHAPE and Varies.IN_SHAPE not in flags:
             return [Varies.NEVER] * count
-        if facts.effects.of(node) is not Effect.NONE or node.op in ("Merge", "RefMerge"):
+        if facts.effects.of(node) is not Effect.NONE or node.op in op_kinds.MERGES:
             flags |= Varies.WITH_DATA
         if flags and (
             _SIZED_BY_DATA.search(node.op)

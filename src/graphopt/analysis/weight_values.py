@@ -23,8 +23,6 @@ _PASSES_ON = op_kinds.ops("Identity IdentityN Enter Switch DisableCopyOnRead") |
 }
 _OTHER_RESOURCES = ("LookupTable", "InitializeTable", "TensorArray", "Stack", "Queue", "Iterator")
 _NOT_COMPUTED = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS
-# Converters read the ranges in quantisation ops, and running an XLA op means compiling it.
-_KEPT_PREFIXES = ("FakeQuant", "Quantize", "Dequantize", "Xla")
 
 
 class WeightValues:
@@ -103,7 +101,7 @@ class WeightValues:
     def _operands(self, value: Value) -> list[Value]:
         """What to compute `value` from. Empty when it is stored, or cannot be computed ahead."""
         node, dtype = value.node, value.dtype
-        if node.op in _NOT_COMPUTED or node.op.startswith(_KEPT_PREFIXES):
+        if node.op in _NOT_COMPUTED or node.op.startswith(op_kinds.NEVER_FOLDED):
             return []
         if node.name in node.graph.fed or self._facts.effects.of(node) is not Effect.NONE:
             return []

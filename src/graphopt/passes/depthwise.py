@@ -18,7 +18,6 @@ from graphopt.rewriting import (
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
 from graphopt.rewriting.specialising import specialise
 
-_DEPTHWISE = "DepthwiseConv2dNative"
 _GLUE = (
     INTERFACE_OPS
     | op_kinds.RESHAPES
@@ -65,7 +64,7 @@ def grouped_to_depthwise(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> V
         rw.require(stride == 1, "the depthwise kernel cannot combine a stride with dilation")
         return _dilated(rw, x, weights, layout, (height, width))
     padding = conv.pick("padding", "explicit_paddings")
-    return rw.op(_DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
+    return rw.op(op_kinds.DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
 
 
 @rule(Op("Conv3D", Any("x"), Any("kernel"), name="conv"))
@@ -113,7 +112,7 @@ def _dilated(
             crops += [0, rest]
     block = rw.const(layout.dilations)
     tiles = rw.op("SpaceToBatchND", x, block, rw.reshape(rw.vector(pads), [2, 2]))
-    result = rw.op(_DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")
+    result = rw.op(op_kinds.DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")
     return rw.op("BatchToSpaceND", result, block, rw.reshape(rw.vector(crops), [2, 2]))
 
 
@@ -129,9 +128,9 @@ def _needs_caller(context: PassContext, function: Graph) -> bool:
 
 
 def _only_convolves(function: Graph) -> bool:
-    return len(function.find(_DEPTHWISE)) == 1 and all(
+    return len(function.find(op_kinds.DEPTHWISE)) == 1 and all(
         node.op in _GLUE
-        or node.op == _DEPTHWISE
+        or node.op == op_kinds.DEPTHWISE
         or (node.outputs and all(value.dtype in types.INDEX_TYPES for value in node.outputs))
         for node in function
     )

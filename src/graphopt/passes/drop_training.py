@@ -1,11 +1,12 @@
 """Removes what only training runs: branches on a training flag, and dropout that drops nothing."""
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.training import UNIFORM
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, topological_order
 from graphopt.passes.simplify import branches
-from graphopt.passes.training_flags import SWITCHES, selects_training
+from graphopt.passes.training_flags import selects_training
 from graphopt.rewriting import (
     Any,
     Op,
@@ -20,7 +21,6 @@ from graphopt.rewriting import (
 )
 from graphopt.rewriting.building import Builder
 
-_ADDS = ("Add", "AddV2")
 _ACTIVE = "the dropout is active when the model serves, so removing it would change the model"
 _PLACE = Place("open", [Try(0.1, usual=True)], serves="any")
 
@@ -77,7 +77,7 @@ def _may_be_off(default: object) -> bool:
 def _resolve_switches(context: PassContext, graph: Graph) -> int:
     """Bypass each v1 Switch whose predicate is known, and the Merges that it decides."""
     taken = {}
-    for node in graph.find(*sorted(SWITCHES)):
+    for node in graph.find(*sorted(op_kinds.SWITCHES)):
         known = context.facts.of(node.inputs[1]).small
         if known is not None and not known.ndim:
             taken[node] = int(known)
@@ -112,7 +112,7 @@ def _dead_nodes(graph: Graph, taken: dict[Node, int]) -> tuple[set[Node], dict[N
     for node in topological_order(graph):
         inputs = [value for value in node.inputs if value.node.op not in BACK_EDGE_OPS]
         live = [v for v in inputs if v.node not in dead and taken.get(v.node, v.port) == v.port]
-        if node.op in ("Merge", "RefMerge"):
+        if node.op in op_kinds.MERGES:
             if not live:
                 dead.add(node)
             elif len(live) == 1 < len(inputs) == len(node.inputs):
@@ -127,7 +127,7 @@ def _dead_nodes(graph: Graph, taken: dict[Node, int]) -> tuple[set[Node], dict[N
 def _is_uniform(rw: Rewriter, value: Value) -> bool:
     """Whether it is uniform in [0, 1), which older exports write as `u * (1 - 0) + 0`."""
     node = behind_identities(value).node
-    for ops, neutral in ((_ADDS, 0), (("Mul",), 1)):
+    for ops, neutral in ((op_kinds.ADDS, 0), (("Mul",), 1)):
         if node.op in ops and _scalar(rw, node.inputs[1]) == neutral:
             node = node.inputs[0].node
     return node.op in UNIFORM
@@ -165,7 +165,9 @@ def _fits(rw: Rewriter, x: Value, noise: Value) -> bool:
 
 
 _KEEPS = Op("GreaterEqual", Any("noise"), Any("rate"), shared=True)
-_ONE_PLUS_NOISE = Op("Floor", Op(_ADDS, Any("keep"), Any("noise"), shared=True), shared=True)
+_ONE_PLUS_NOISE = Op(
+    "Floor", Op(op_kinds.ADDS, Any("keep"), Any("noise"), shared=True), shared=True
+)
 
 
 @rule(Op("SelectV2", _KEEPS, Any("x"), Any("zero")), checked=False)

@@ -15,9 +15,9 @@ from graphopt.rewriting.specialising import own_copy
 # Ops whose shape function refuses operands only when the kernel would too.
 _PARTICULAR = (
     op_kinds.BINARY
-    | op_kinds.BATCH_MATMULS
-    | op_kinds.ops("MatMul Einsum BiasAdd ConcatV2 Conv2D Conv3D DepthwiseConv2dNative")
-    | op_kinds.ops("MaxPool AvgPool FusedBatchNorm FusedBatchNormV3 Transpose")
+    | op_kinds.PRODUCTS
+    | op_kinds.ALL_CONVOLUTIONS
+    | op_kinds.ops("BiasAdd ConcatV2 MaxPool AvgPool FusedBatchNorm FusedBatchNormV3 Transpose")
 )
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.analysis.op_kinds import DEPTHWISE
 from graphopt.ir import Node, Value
 from graphopt.passes.split_groups import group_count
 from graphopt.rewriting import (
@@ -16,7 +17,6 @@ from graphopt.rewriting import (
     register_pass,
     rule,
 )
-from graphopt.rewriting.padding import DEPTHWISE
 from graphopt.rewriting.patterns import Rule
 
 _WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")

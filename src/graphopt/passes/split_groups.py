@@ -1,5 +1,6 @@
 """A grouped convolution as one ordinary convolution for each group."""
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Graph, Node, Value
 from graphopt.rewriting import (
     Any,
@@ -13,8 +14,6 @@ from graphopt.rewriting import (
 )
 from graphopt.rewriting.specialising import specialise
 
-CONVOLUTIONS = ("Conv2D", "Conv3D")
-
 
 @register_pass("split-groups", place=Place("port", after=["depthwise"]))
 def split_groups(context: PassContext) -> None:
@@ -24,7 +23,7 @@ def split_groups(context: PassContext) -> None:
     apply_rules(context, [split_grouped_convolution])
 
 
-@rule(Op(CONVOLUTIONS, Any("x"), Any("kernel"), name="conv"))
+@rule(Op(op_kinds.FULL_CONVOLUTIONS, Any("x"), Any("kernel"), name="conv"))
 def split_grouped_convolution(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> Value | None:
     groups = group_count(rw.context, conv)
     if groups is None:
@@ -51,4 +50,6 @@ def group_count(context: PassContext, conv: Node) -> int | None:
 
 
 def _needs_caller(context: PassContext, function: Graph) -> bool:
-    return any(group_count(context, conv) is None for conv in function.find(*CONVOLUTIONS))
+    return any(
+        group_count(context, conv) is None for conv in function.find(*op_kinds.FULL_CONVOLUTIONS)
+    )

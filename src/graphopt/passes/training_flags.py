@@ -7,18 +7,17 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds, training
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.op_kinds import MERGES, SWITCHES
 from graphopt.ir import Node, Program
 from graphopt.ir.traversal import reachable
 
-SWITCHES = op_kinds.ops("Switch RefSwitch")
-_MERGES = op_kinds.ops("Merge RefMerge")
 _CARRIERS = op_kinds.ELEMENTWISE | op_kinds.ops("Identity Squeeze Select")
 
 
 def selects_training(program: Program, setting: Node, default: np.ndarray) -> bool:
     """Whether another value than the default would turn on training work."""
     facts = Facts(program, {setting.output().name: Fact.of_array(default)})
-    carriers = _CARRIERS | SWITCHES | _MERGES | op_kinds.BRANCHES | {"Const"}
+    carriers = _CARRIERS | SWITCHES | MERGES | op_kinds.BRANCHES | {"Const"}
 
     def following(node: Node) -> list[Node]:
         is_scalar = node.op in carriers and any(facts.of(v).shape == () for v in node.outputs)
@@ -59,7 +58,7 @@ def _not_taken(facts: Facts, choice: Node) -> Iterator[Node]:
     if is_switch:
         if readers := choice.output(side).readers:
             yield from training.copied_from(choice.inputs[:1])
-        stops = SWITCHES | _MERGES
+        stops = SWITCHES | MERGES
         yield from reachable(readers, lambda n: () if n.op in stops else n.graph.successors(n))
         return
     program = facts.program

@@ -13,7 +13,7 @@ from graphopt.passes import lower_lists, no_xla, portable_rnn
 from graphopt.passes.channels_last import needs_channels_last
 from graphopt.passes.erfc_to_erf import why_erfc_stays
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
-from graphopt.passes.split_groups import CONVOLUTIONS, group_count
+from graphopt.passes.split_groups import group_count
 from graphopt.porting.lowering.applying import would_lower
 from graphopt.porting.onnx import forms as onnx_forms
 from graphopt.porting.onnx.converter import supported_ops
@@ -110,7 +110,7 @@ class Support:
         return None
 
     def _grouped(self, node: Node) -> Obstacle | None:
-        if node.op in CONVOLUTIONS and (group_count(self._context, node) or 1) > 1:
+        if node.op in op_kinds.FULL_CONVOLUTIONS and (group_count(self._context, node) or 1) > 1:
             return Obstacle("grouped convolutions lack fused and gradient kernels", "no-xla")
         return None
 

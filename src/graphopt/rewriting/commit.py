@@ -1,6 +1,6 @@
 """Wires a rule's staged nodes in, and removes what they replace."""
 
-from graphopt.analysis import calls
+from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.ir import RESULT, Node, Value
 from graphopt.ir.graph import CONTROL
@@ -8,7 +8,7 @@ from graphopt.ir.traversal import reachable
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.rewriter import Rewriter
 
-_SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
+_SWITCHES = op_kinds.SWITCHES | {"_SwitchN"}
 _SHAPE_OPS = ("Shape", "Size", "Rank", "Const")
 
 

@@ -15,14 +15,15 @@ from graphopt.rewriting.driver import apply_rules
 from graphopt.rewriting.patterns import Any, Op, rule
 from graphopt.rewriting.rewriter import Rewriter
 
-_CONVOLUTIONS = ("Conv2D", "Conv3D", padding.DEPTHWISE)
 _SCALINGS = ("Mul", "RealDiv", "Div")
 
 
 def defuse(context: PassContext) -> None:
-    if any(graph.find(*_CONVOLUTIONS) for graph in context.program.graphs):
+    if any(graph.find(*op_kinds.ALL_CONVOLUTIONS) for graph in context.program.graphs):
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
-        apply_rules(context, rules, [g for g in context.graphs if g.find(*_CONVOLUTIONS)])
+        apply_rules(
+            context, rules, [g for g in context.graphs if g.find(*op_kinds.ALL_CONVOLUTIONS)]
+        )
     _hide_compiled_norms(context.program)
 
 
@@ -47,7 +48,7 @@ def _may_fuse_layer_norm(function: Graph) -> bool:
     )
 
 
-@rule(Op(padding.DEPTHWISE, name="conv"))
+@rule(Op(op_kinds.DEPTHWISE, name="conv"))
 def pad_depthwise_apart(rw: Rewriter, conv: Node) -> Value | None:
     """The driver settles the padding of the copy, as of every node that a rule stages."""
     return rw.like(conv).output() if padding.is_fragile(conv) else None
@@ -87,10 +88,10 @@ def merge_scalings(rw: Rewriter, outer: Node, scaled: Value, second: Value) -> V
     if inner.op not in _SCALINGS or scaled.dtype not in types.FLOATS:
         return None
     x, first = inner.inputs
-    if inner.op == "Mul" and behind_identities(x).node.op not in _CONVOLUTIONS:
+    if inner.op == "Mul" and behind_identities(x).node.op not in op_kinds.ALL_CONVOLUTIONS:
         x, first = first, x
     conv = behind_identities(x).node
-    if conv.op not in ("Conv2D", "Conv3D") or len(inner.output().readers) > 1:
+    if conv.op not in op_kinds.FULL_CONVOLUTIONS or len(inner.output().readers) > 1:
         return None
     if not all(_is_constant(value) for value in (conv.inputs[1], first, second)):
         return None

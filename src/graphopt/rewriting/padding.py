@@ -1,10 +1,9 @@
 """Keeps EXPLICIT padding off the convolutions that cannot take it on every CPU."""
 
 from graphopt.analysis.convolution import ConvLayout
+from graphopt.analysis.op_kinds import DEPTHWISE
 from graphopt.ir import Node
 from graphopt.rewriting.rewriter import Rewriter
-
-DEPTHWISE = "DepthwiseConv2dNative"
 
 
 def is_fragile(node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
-from graphopt.passes.convolutions.layer import DEPTHWISE, padded, subsampled
+from graphopt.passes.convolutions.layer import padded, subsampled
 from graphopt.passes.split_groups import group_count
 from graphopt.rewriting import (
     Any,
@@ -20,7 +20,6 @@ from graphopt.rewriting import (
     rule,
 )
 
-_CONVOLUTIONS = ("Conv2D", DEPTHWISE)
 _PER_CHANNEL = op_kinds.BATCH_NORMS | {"BiasAdd"}
 _PLACE = Place("merge", [Try(0.1, usual=True)], serves="export", after=["merge-convs"])
 
@@ -41,7 +40,7 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
         reader for reader, slot in rw.graph.uses(x) if _sampling(rw, reader) == strides and not slot
     ]
     feeders = _only_sampled(rw, x.node, samplers, strides)
-    if not any(node.op in _CONVOLUTIONS for node in feeders):
+    if not any(node.op in op_kinds.CONVOLUTIONS for node in feeders):
         return None
     rw.absorb(*feeders)
     twins: dict[Value, Value] = {}
@@ -107,7 +106,7 @@ def _only_sampled(
 
 def _pixel_inputs(rw: Rewriter, node: Node, strides: Pair) -> list[int] | None:
     """The inputs read pixel by pixel. Empty for a convolution that can take the stride itself."""
-    if node.op in _CONVOLUTIONS:
+    if node.op in op_kinds.CONVOLUTIONS:
         layout = ConvLayout.of(node)
         if not layout.channels_last or {layout.strides, layout.dilations} != {(1, 1)}:
             return None

@@ -9,7 +9,6 @@ from graphopt.ir.traversal import sole_reader
 from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Op, Rewriter
 
-DEPTHWISE = "DepthwiseConv2dNative"
 _FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
 
 

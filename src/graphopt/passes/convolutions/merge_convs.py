@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from graphopt.analysis.evaluate import attr_key
+from graphopt.analysis.op_kinds import DEPTHWISE
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.layer import DEPTHWISE, ConvLayer, layer_ending_at
+from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at
 from graphopt.rewriting import (
     Op,
     PassContext,

@@ -11,13 +11,7 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
 from graphopt.passes.convolutions.bounds import checked_input
-from graphopt.passes.convolutions.layer import (
-    DEPTHWISE,
-    ConvLayer,
-    layer_ending_at,
-    layer_pattern,
-    padded,
-)
+from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at, layer_pattern, padded
 from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
 
@@ -36,9 +30,9 @@ def unroll_depthwise(
     """Write depthwise convolutions as shifted multiply-adds. Follow it with jit-cluster: the
     form is fast under XLA and slow without."""
 
-    @rule(layer_pattern(DEPTHWISE))
+    @rule(layer_pattern(op_kinds.DEPTHWISE))
     def depthwise_as_shifted_sum(rw: Rewriter, last: Node) -> Value | None:
-        layer = layer_ending_at(rw, last, DEPTHWISE)
+        layer = layer_ending_at(rw, last, op_kinds.DEPTHWISE)
         if layer is None:
             return None
         layer.absorb(rw)

@@ -18,11 +18,7 @@ from graphopt.rewriting import (
     rule,
 )
 from graphopt.rewriting.recognisers.gelu import ROOT_HALF, Gelu, gelu_at
-from graphopt.rewriting.recognisers.polynomials import (
-    ADDS,
-    DIVISIONS,
-    scalar,
-)
+from graphopt.rewriting.recognisers.polynomials import DIVISIONS, scalar
 
 _OPS_IN_ERF_FORM = 5
 _PLACE = Place("spell", [Try(0.1, "gelu=foldable", usual=True), Try(0.05)], op_kinds.UNARY)
@@ -99,7 +95,7 @@ def _sigmoid_form(rw: Rewriter, gelu: Gelu) -> Value:
     return _times(rw, rw.op("Mul", gate, x), 2 * gelu.scale)
 
 
-@rule(Op(["Softmax", "LogSoftmax"], Op(ADDS, Any("x"), Any("shift")), name="softmax"))
+@rule(Op(["Softmax", "LogSoftmax"], Op(op_kinds.ADDS, Any("x"), Any("shift")), name="softmax"))
 def drop_softmax_shift(rw: Rewriter, softmax: Node, x: Value, shift: Value) -> Value | None:
     number = scalar(rw.scope, shift)
     if number is None:

@@ -12,7 +12,7 @@ from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import post_order, reachable
 from graphopt.passes.dense.products import lower_products
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, Try, register_pass, rule
-from graphopt.rewriting.recognisers.polynomials import ADDS, operands_near
+from graphopt.rewriting.recognisers.polynomials import operands_near
 
 _POINTWISE = op_kinds.UNARY | op_kinds.BINARY | {"BiasAdd", "Identity"}
 _LONGEST_ACTIVATION = 10
@@ -108,7 +108,7 @@ def _flat_operand(rw: Rewriter, value: Value, reshape: Node) -> Value | None:
     return rw.reshape(value, [-1, width]) if is_residual else None
 
 
-@rule(Op(ADDS, Op("MatMul", name="product", shared=True), Any("bias")))
+@rule(Op(op_kinds.ADDS, Op("MatMul", name="product", shared=True), Any("bias")))
 def add_as_bias(rw: Rewriter, product: Node, bias: Value) -> Value | None:
     shape, full = rw.shape(bias), rw.shape(product.output())
     if not full or not full[1] or shape not in (full[1:], (1, full[1])):

@@ -15,9 +15,9 @@ from graphopt.rewriting import (
     rule,
 )
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
-from graphopt.rewriting.recognisers.polynomials import ADDS, DIVISIONS
+from graphopt.rewriting.recognisers.polynomials import DIVISIONS
 
-LAST_OP = Op(ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
+LAST_OP = Op(op_kinds.ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
 _OPS_IN_LEAN_CORE = 7
 # Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
 FUSED_EPSILON = 1e-3

@@ -7,7 +7,6 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Entry, factored, same_size
 from graphopt.analysis.subscripts import einsum_labels
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.products import transpose_flags
 from graphopt.passes.simplify.reshapes import fixed_target
 from graphopt.rewriting import Rewriter
 
@@ -113,8 +112,10 @@ def _einsum(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
 
 def _source_axis(rw: Rewriter, node: Node, axis: int, from_end: int) -> int | None:
     """For the ops whose first input alone has the tokens."""
-    if node.op == "MatMul" or node.op in op_kinds.BATCH_MATMULS:
-        rows = rw.rank(node.inputs[0]) - (1 if node.attr(transpose_flags(node)[0]) else 2)
+    if node.op in op_kinds.MATMULS:
+        rows = rw.rank(node.inputs[0]) - (
+            1 if node.attr(op_kinds.transpose_flags(node.op)[0]) else 2
+        )
         return rows if from_end == -2 else None
     if node.op != "Transpose" and node.op not in op_kinds.REDUCTIONS:
         return None

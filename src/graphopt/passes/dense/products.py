@@ -26,10 +26,6 @@ def lower_products(context: PassContext, more_rules: Sequence[Rule] = ()) -> Non
             return
 
 
-def transpose_flags(product: Node) -> tuple[str, str]:
-    return ("transpose_a", "transpose_b") if product.op == "MatMul" else ("adj_x", "adj_y")
-
-
 @rule(Op("Einsum", Any("x"), Any("weights"), name="einsum"))
 def einsum_as_matmul(rw: Rewriter, einsum: Node, x: Value, weights: Value) -> Value | None:
     labels = contraction_at(rw.scope, einsum)
@@ -90,12 +86,12 @@ def _dense(
     return rw.reshape(product, target)
 
 
-@rule(Op(op_kinds.BATCH_MATMULS | {"MatMul"}, name="product"))
+@rule(Op(op_kinds.MATMULS, name="product"))
 def absorb_transposes(rw: Rewriter, product: Node) -> Value | None:
     if product.output().dtype not in types.FLOATS:
         return None
     operands, flags = product.inputs, {}
-    for slot, flag in enumerate(transpose_flags(product)):
+    for slot, flag in enumerate(op_kinds.transpose_flags(product.op)):
         source = operands[slot].node
         if source.op == "Transpose" and _swaps_last_axes(rw, source):
             rw.absorb(source, shared=True)

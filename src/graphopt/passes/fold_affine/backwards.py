@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Entry
+from graphopt.analysis.op_kinds import COPIES
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import cancellation, steps
@@ -16,7 +17,6 @@ from graphopt.passes.fold_affine.steps import AffineStep, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
-COPIES = op_kinds.ops("Identity StopGradient")
 _MOVES = op_kinds.RESHAPES | op_kinds.ops("Transpose BatchToSpaceND")
 
 Stride: TypeAlias = tuple[int, Counter[Entry]]

@@ -12,14 +12,13 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
 from graphopt.passes.fold_affine import cancellation, products, steps
-from graphopt.passes.fold_affine.backwards import COPIES
 from graphopt.passes.fold_affine.products import Product, add_bias, product_of
 from graphopt.passes.fold_affine.steps import AffineStep, finite_const, step_of
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
 _RECTIFIERS = op_kinds.ops("Relu LeakyRelu")
-_CARRIERS = COPIES | op_kinds.RESHAPES | _RECTIFIERS | {"Pad"}
+_CARRIERS = op_kinds.COPIES | op_kinds.RESHAPES | _RECTIFIERS | {"Pad"}
 # Below this, the scaled kernel may underflow while the shift that it multiplies still matters.
 _MIN_SCALE = 1e-12
 
@@ -62,7 +61,7 @@ def rule_for(max_bytes: int) -> Rule:
         twins = {last: x}
         for node in carriers:
             source, *rest = node.inputs
-            is_copy = node.op in COPIES
+            is_copy = node.op in op_kinds.COPIES
             x = twins[source.node]
             twins[node] = x if is_copy else rw.like(node, [x, *rest]).output()
         for target in targets:
@@ -166,7 +165,7 @@ def _pads_channels(rw: Rewriter, node: Node) -> bool:
 def _width(rw: Rewriter, product: Product) -> int:
     """The channels of the product's input, which are more than the kernel's if it is grouped."""
     per_group = product.shape[product.in_axis or 0]
-    if product.node.op not in ("Conv2D", "Conv3D"):
+    if product.node.op not in op_kinds.FULL_CONVOLUTIONS:
         return per_group
     return rw.static_dim(product.node.inputs[0], -1)
 

@@ -12,10 +12,8 @@ from graphopt.ir import Node, Value, types
 from graphopt.passes.fold_affine.steps import weight_of
 from graphopt.rewriting import Rewriter
 
-_DEPTHWISE = "DepthwiseConv2dNative"
 _TRANSPOSED = "Conv2DBackpropInput"
-_MATMULS = op_kinds.BATCH_MATMULS | {"MatMul"}
-OPS = _MATMULS | {"Conv2D", "Conv3D", "Einsum", _DEPTHWISE, _TRANSPOSED}
+OPS = op_kinds.PRODUCTS | op_kinds.ALL_CONVOLUTIONS | {_TRANSPOSED}
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Product:
     def reads_padding(self) -> bool:
         if self.node.op == "Conv3D":
             return bool(self.node.attr("padding") != "VALID")
-        if self.node.op not in ("Conv2D", _DEPTHWISE):
+        if self.node.op not in op_kinds.CONVOLUTIONS:
             return False
         layout = ConvLayout.of(self.node)
         return any(layout.pads(axis, self.shape[axis]) != (0, 0) for axis in (0, 1))
@@ -94,9 +92,10 @@ def product_of(rw: Rewriter, node: Node) -> Product | None:
     shape = tuple(size or 0 for size in known)
     if node.op == "Einsum":
         return _einsum(rw, node, shape)
-    if node.op in _MATMULS:
-        names = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-        flips_x, flips_kernel = (bool(node.attr(name)) for name in names)
+    if node.op in op_kinds.MATMULS:
+        flips_x, flips_kernel = (
+            bool(node.attr(name)) for name in op_kinds.transpose_flags(node.op)
+        )
         in_axis = None if flips_x else int(flips_kernel)
         return Product(node, shape, (1 - flips_kernel,), in_axis) if len(shape) == 2 else None
     channels_last = node.attr("data_format").endswith("C")
@@ -104,7 +103,7 @@ def product_of(rw: Rewriter, node: Node) -> Product | None:
     if node.op == _TRANSPOSED:
         is_grouped = (rw.shape(node.output()) or (None,))[-1 if channels_last else -3] != shape[2]
         return None if is_grouped else Product(node, shape, (2,), None, channels_last)
-    out_axes = (2, 3) if node.op == _DEPTHWISE else (last,)
+    out_axes = (2, 3) if node.op == op_kinds.DEPTHWISE else (last,)
     return Product(node, shape, out_axes, last - 1 if channels_last else None, channels_last)
 
 

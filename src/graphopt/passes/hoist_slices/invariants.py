@@ -10,7 +10,7 @@ from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
 from graphopt.rewriting import PassContext
 
 SLICES = op_kinds.ops("StridedSlice Slice Split SplitV Unpack GatherV2 ResourceGather")
-PRODUCTS = op_kinds.BATCH_MATMULS | op_kinds.ops("MatMul Einsum Conv2D Conv3D")
+PRODUCTS = op_kinds.PRODUCTS | op_kinds.FULL_CONVOLUTIONS
 # Another loop variable costs as much as one of these.
 _TRIFLES = op_kinds.RESHAPES | op_kinds.ops(
     "Const Fill Identity IdentityN NoOp OnesLike ReadVariableOp StopGradient ZerosLike"

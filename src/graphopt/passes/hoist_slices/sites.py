@@ -10,7 +10,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.entry_points import v1_nesting
 from graphopt.analysis.facts import Scope
-from graphopt.analysis.frames import ENTERS, Frame
+from graphopt.analysis.frames import Frame
 from graphopt.analysis.loops import LOWERING, Loop, integer
 from graphopt.analysis.ordering import After
 from graphopt.analysis.variables import behind_identities
@@ -99,7 +99,7 @@ class LoopSite(ABC):
 
 
 def _identity(scope: Scope, handle: Value) -> str | Node | None:
-    while handle.node.op in (*ENTERS, "Identity"):
+    while handle.node.op in (*op_kinds.ENTERS, "Identity"):
         handle = handle.node.inputs[0]
     known = scope.of(handle).handle
     if known is not None and known.variable is not None:
@@ -175,7 +175,7 @@ class WhileSite(LoopSite):
             for node in body.arguments
             if node.output().dtype in types.FLOATS and node.output() not in self.entries
         ]
-        products = body.find("MatMul", *op_kinds.BATCH_MATMULS)
+        products = body.find(*op_kinds.MATMULS)
         return bool(products) and set(products) <= descendants(states).keys()
 
     def _writes_before(self, node: Node) -> bool:
@@ -187,7 +187,7 @@ class WhileSite(LoopSite):
 
 class FrameSite(LoopSite):
     def __init__(self, context: PassContext, frame: Frame) -> None:
-        enters = [node for node in frame.nodes if node.op in ENTERS]
+        enters = [node for node in frame.nodes if node.op in op_kinds.ENTERS]
         super().__init__(context, frame.variables[0].enter, enters)
         self._frame = frame
         self.nodes = [node for node in frame.nodes if node.op not in op_kinds.V1_CONTROL_FLOW]

@@ -15,7 +15,6 @@ from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 
 _ROW_BY_ROW = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("BiasAdd Identity OnesLike")
-_ADDS = ("Add", "AddV2")
 
 
 class StepPick(NamedTuple):
@@ -182,7 +181,7 @@ class _Stacker:
         index = behind_identities(index)
         if index in self._site.counters:
             return True
-        if index.node.op not in (*_ADDS, "Sub", "Cast"):
+        if index.node.op not in (*op_kinds.ADDS, "Sub", "Cast"):
             return False
         varying = [
             value

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 import networkx as nx
 
 from graphopt.ir import Graph, Node
-from graphopt.ir.traversal import post_order
+from graphopt.ir.traversal import BACK_EDGE_OPS, post_order
 
 
 def inseparable_units(graph: Graph) -> list[list[Node]]:
@@ -18,7 +18,7 @@ def inseparable_units(graph: Graph) -> list[list[Node]]:
     lists = [
         (value.node, node) for node in graph for value in node.inputs if value.dtype == "variant"
     ]
-    if not lists and not graph.find("NextIteration", "RefNextIteration"):
+    if not lists and not graph.find(*BACK_EDGE_OPS):
         return [[node] for node in post_order(graph, graph.predecessors)]
     linked = nx.DiGraph()
     linked.add_nodes_from(graph)

@@ -20,9 +20,7 @@ VIEWS = op_kinds.RESHAPES | op_kinds.ops("Identity IdentityN StopGradient Snapsh
 _LIGHT = (
     op_kinds.ELEMENTWISE
     | op_kinds.REDUCTIONS
-    | op_kinds.CALLS
-    | op_kinds.LOOPS
-    | op_kinds.BRANCHES
+    | op_kinds.FUNCTIONAL
     | VIEWS
     | INTERFACE_OPS
     | op_kinds.ops(
@@ -33,9 +31,7 @@ _LIGHT = (
         "Unpack XlaDynamicSlice XlaDynamicUpdateSlice ZerosLike"
     )
 )
-_TAKES_BIAS = op_kinds.ops("Conv2D Conv3D DepthwiseConv2dNative MatMul")
-_NORMALISATIONS = op_kinds.ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
-_FUSED_ACTIVATIONS = op_kinds.ops("Relu Relu6 Elu LeakyRelu")
+_TAKES_BIAS = op_kinds.ALL_CONVOLUTIONS | {"MatMul"}
 
 
 @dataclass(frozen=True)
@@ -67,9 +63,9 @@ def fused_followers(node: Node) -> list[Node]:
     """The bias and activation that TensorFlow runs inside the node's own kernel."""
     if node.op not in _TAKES_BIAS:
         return []
-    first = {"BiasAdd", *(_NORMALISATIONS if node.op == "Conv2D" else ())}
+    first = {"BiasAdd", *(op_kinds.BATCH_NORMS if node.op == "Conv2D" else ())}
     followers: list[Node] = []
-    for expected in (first, _FUSED_ACTIVATIONS):
+    for expected in (first, op_kinds.FUSED_ACTIVATIONS):
         readers = node.output().readers
         if len(readers) != 1 or readers[0].op not in expected:
             break

@@ -13,8 +13,7 @@ _SOURCES = op_kinds.ops("TensorListReserve TensorListFromTensor")
 LOWERED_OPS = _SOURCES | op_kinds.ops(
     "TensorListGetItem TensorListSetItem TensorListStack TensorListLength"
 )
-_FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
-_PASSES_ON = _FUNCTIONAL | {"Identity", ARGUMENT, RESULT}
+_PASSES_ON = op_kinds.FUNCTIONAL | {"Identity", ARGUMENT, RESULT}
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def find_families(context: PassContext) -> list[Family]:
 def _same_list(program: Program, node: Node) -> Iterator[tuple[Value, Value]]:
     if node.op in ("Identity", "TensorListSetItem", "TensorListPushBack"):
         yield node.inputs[0], node.output()
-    elif node.op in _FUNCTIONAL and (bodies := calls.bodies(program, node)):
+    elif node.op in op_kinds.FUNCTIONAL and (bodies := calls.bodies(program, node)):
         for body in bodies:
             yield from zip(calls.operands(node), (a.output() for a in body.arguments), strict=True)
         is_loop = node.op in op_kinds.LOOPS
@@ -70,11 +69,11 @@ def _obstacle(context: PassContext, values: list[Value], nodes: list[Node]) -> s
             return f"the list meets {node.op}"
         if node.op == "TensorListSetItem" and node.attr("resize_if_index_out_of_bounds"):
             return "the list grows as it is written"
-        if node.op in _FUNCTIONAL and not calls.bodies(context.program, node):
+        if node.op in op_kinds.FUNCTIONAL and not calls.bodies(context.program, node):
             return "the list enters a function that cannot be read"
         if node.op in (ARGUMENT, RESULT) and (
             node.graph in call_graph.exposed
-            or any(site.op not in _FUNCTIONAL for site in call_graph.callers[node.graph])
+            or any(site.op not in op_kinds.FUNCTIONAL for site in call_graph.callers[node.graph])
         ):
             return "the list is part of an exported function's interface"
         if node.op in LOWERED_OPS and context.ordering(node.graph).is_gated(node):

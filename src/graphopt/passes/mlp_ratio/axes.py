@@ -11,8 +11,7 @@ from graphopt.ir import Node, Shape, types
 Labels: TypeAlias = list[Sequence[Hashable]]
 """A label for each axis of each input, then of each output. Equal labels are one axis."""
 
-CONVOLUTIONS = op_kinds.ops("Conv2D Conv3D")
-PRODUCTS = op_kinds.BATCH_MATMULS | CONVOLUTIONS | {"MatMul", "Einsum"}
+PRODUCTS = op_kinds.PRODUCTS | op_kinds.FULL_CONVOLUTIONS
 COPIES = op_kinds.ops(
     "Identity Snapshot StopGradient CheckNumerics Cast ZerosLike OnesLike EnsureShape "
     "ReadVariableOp Enter Exit NextIteration Switch"
@@ -118,7 +117,7 @@ def _product_labels(node: Node, ends: list[Fact]) -> Labels | None:
     left, right = ends[0].shape, ends[1].shape
     if left is None or right is None:
         return None
-    if node.op in CONVOLUTIONS:
+    if node.op in op_kinds.FULL_CONVOLUTIONS:
         window = [None] * (len(right) - 2)
         is_last = node.attr("data_format").endswith("C")
         channels = left[-1 if is_last else 1]
@@ -127,7 +126,7 @@ def _product_labels(node: Node, ends: list[Fact]) -> Labels | None:
             return None
         image, result = (["n", *window, c] if is_last else ["n", c, *window] for c in "io")
         return [image, [*window, "i", "o"], result]
-    names = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    names = op_kinds.transpose_flags(node.op)
     a, b = ([*range(2 - len(shape), 0)] for shape in (left, right))
     return [
         [*a, *("km" if node.attr(names[0]) else "mk")],

@@ -87,7 +87,7 @@ def _point_at(call: Node, functions: list[Graph]) -> None:
         return
     if "branches" in call.attrs:
         call.set_attr("branches", names)
-    elif call.op in op_kinds.LOOPS | op_kinds.BRANCHES | op_kinds.CALLS:
+    elif call.op in op_kinds.FUNCTIONAL:
         roles = ("cond", "body") if call.op in op_kinds.LOOPS else ("then_branch", "else_branch")
         for role, name in zip(("f",) if call.op in op_kinds.CALLS else roles, names, strict=True):
             if call.attr(role) != name:

@@ -17,9 +17,9 @@ from graphopt.rewriting.inlining import inline_nested
 from graphopt.rewriting.recognisers.einsum import contraction_at
 
 _PRODUCTS = sorted(
-    op_kinds.BATCH_MATMULS
-    | op_kinds.ops("MatMul Einsum Conv Conv2D Conv3D DepthwiseConv2dNative")
-    | op_kinds.ops("Conv2DBackpropInput Conv3DBackpropInputV2")
+    op_kinds.PRODUCTS
+    | op_kinds.ALL_CONVOLUTIONS
+    | op_kinds.ops("Conv Conv2DBackpropInput Conv3DBackpropInputV2")
 )
 _FLOAT16_MAX = 65504
 

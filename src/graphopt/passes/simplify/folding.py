@@ -19,15 +19,13 @@ _NEVER = (
     | op_kinds.PLACEHOLDERS
     | op_kinds.ops("Const Identity IdentityN NoOp")
 )
-# Converters read the ranges in quantisation ops, and running an XLA op means compiling it.
-_KEPT_PREFIXES = ("FakeQuant", "Quantize", "Dequantize", "Xla")
 _PLAIN = types.FLOATS | op_kinds.ops("bool int8 int16 int32 int64 uint8 complex64 complex128")
 _ALWAYS_SMALL_BYTES = 4096
 
 
 def rule_for(graphs: Iterable[Graph]) -> Rule:
     present = {op for graph in graphs for op in graph.op_types} | op_kinds.RESHAPES | {"Transpose"}
-    ops = [op for op in present - _NEVER if not op.startswith(_KEPT_PREFIXES)]
+    ops = [op for op in present - _NEVER if not op.startswith(op_kinds.NEVER_FOLDED)]
     return rule(Op(ops, name="node"), checked=False)(fold_constant)
 
 

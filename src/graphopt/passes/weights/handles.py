@@ -26,8 +26,7 @@ def why_fixed_interface(context: PassContext, function: Graph) -> str | None:
     if function.name in gradients | {g.gradient_func for g in library.registered_gradients}:
         return "the function is a gradient, or has one of its own"
     for site in call_graph.callers[function]:
-        is_plain = site.op in op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
-        if not is_plain or not calls.bodies(program, site):
+        if site.op not in op_kinds.FUNCTIONAL or not calls.bodies(program, site):
             return f"a {site.op} op runs the function"
     return None
 

@@ -11,6 +11,7 @@ from typing import Any as AnyType
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.evaluate import evaluate
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.loops import Loop
@@ -18,9 +19,8 @@ from graphopt.ir import Node, Value
 from graphopt.ir.traversal import post_order
 from graphopt.rewriting.patterns import Any, Match, Op
 
-_ADD = ("Add", "AddV2")
 _NEXT_MEMORY = Op(
-    _ADD,
+    op_kinds.ADDS,
     Op("Mul", Op("Sigmoid", Any("forget")), Any("memory")),
     Op("Mul", Op("Sigmoid", Any("enter")), Op("Tanh", Any("candidate"))),
     name="next_memory",
@@ -28,7 +28,7 @@ _NEXT_MEMORY = Op(
 _LSTM = Op("Mul", Op("Sigmoid", Any("leave")), Op("Tanh", _NEXT_MEMORY))
 _UPDATE = Op("Sigmoid", Any("update"))
 _GRU = Op(
-    _ADD,
+    op_kinds.ADDS,
     Op("Mul", _UPDATE, Any("state")),
     Op("Mul", Op("Sub", Any("one"), _UPDATE), Op("Tanh", Any("candidate"))),
 )
@@ -162,7 +162,7 @@ def _operands(scope: Scope, value: Value) -> list[Value]:
         return [node.inputs[node.op == "Split"]]
     if node.op == "MatMul" and scope.of(node.inputs[1]).constant and not node.attr("transpose_a"):
         return node.inputs[:1]
-    return node.inputs if node.op in (*_ADD, "BiasAdd") else []
+    return node.inputs if node.op in (*op_kinds.ADDS, "BiasAdd") else []
 
 
 def _combined(scope: Scope, value: Value, parts: list[_Affine]) -> _Affine | None:

@@ -11,10 +11,11 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Scope
 from graphopt.ir import Node, Value
 
-ADDS = op_kinds.ops("Add AddV2")
 DIVISIONS = op_kinds.ops("RealDiv Div")
 ARITHMETIC = (
-    ADDS | DIVISIONS | op_kinds.ops("Sub Mul Neg Square SquaredDifference Pow BiasAdd Identity")
+    op_kinds.ADDS
+    | DIVISIONS
+    | op_kinds.ops("Sub Mul Neg Square SquaredDifference Pow BiasAdd Identity")
 )
 PRECISE_FLOATS = op_kinds.ops("float32 float64")
 _MAX_TERMS = 16
