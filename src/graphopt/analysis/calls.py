@@ -54,6 +54,12 @@ def operands(node: Node) -> list[Value]:
     return node.inputs[1:] if node.op in op_kinds.BRANCHES else node.inputs
 
 
+def arguments_at(program: Program, node: Node, slot: int) -> list[Value]:
+    """What an input of the node is in each of its bodies. A branch's selector is in none."""
+    index = slot - (node.op in op_kinds.BRANCHES)
+    return [body.arguments[index].output() for body in bodies(program, node) if index >= 0]
+
+
 def only_forwards(graph: Graph) -> bool:
     """Whether all that the graph does is make one call."""
     return len(graph.find(*op_kinds.CALLS)) == 1 and _FORWARDING.issuperset(graph.op_types)

@@ -10,12 +10,12 @@ from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.input_uses import eventual_uses
 from graphopt.analysis.loops import integer
 from graphopt.analysis.missing_values import MissingValues
+from graphopt.analysis.origins import sources_through
 from graphopt.analysis.size_checks import SizeChecks
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
 from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import reachable
 from graphopt.tfapi.xla import has_xla_kernel
 
 CHECKS = op_kinds.ops("Assert CheckNumerics")
@@ -214,10 +214,7 @@ def _reads_by_position(flow: Flow, gather: Node) -> bool:
     indices = gather.inputs[1]
     if flow.of(indices) or types.element_count(flow.scope.shape(indices)) is not None:
         return False
-    sources = reachable(
-        [indices.node], lambda n: [v.node for v in n.inputs] if n.op in _SPREADS else []
-    )
-    return any(node.op == "Range" for node in sources)
+    return any(node.op == "Range" for node in sources_through([indices.node], _SPREADS))
 
 
 def _may_be_a_size(value: Value) -> bool:

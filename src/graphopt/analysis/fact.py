@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -27,9 +27,10 @@ class Dim(NamedTuple):
 
 
 Entry: TypeAlias = int | Dim | None
+Factors: TypeAlias = tuple[int, Counter[Dim]]
 
 
-def factored(sizes: Iterable[Entry]) -> tuple[int, Counter[Dim]] | None:
+def factored(sizes: Iterable[Entry]) -> Factors | None:
     """A product of sizes as a number and a bag of Dims, so that equal products compare equal."""
     number, symbols = 1, Counter[Dim]()
     for size in sizes:
@@ -41,6 +42,13 @@ def factored(sizes: Iterable[Entry]) -> tuple[int, Counter[Dim]] | None:
             else:
                 symbols[factor] += 1
     return number, symbols
+
+
+def quotient(top: Factors | None, bottom: Factors | None) -> Factors | None:
+    """None unless the division is known to leave nothing over."""
+    if top is None or bottom is None or not bottom[0] or top[0] % bottom[0] or bottom[1] - top[1]:
+        return None
+    return top[0] // bottom[0], top[1] - bottom[1]
 
 
 def same_size(first: Entry, second: Entry) -> bool:
@@ -139,6 +147,16 @@ class Fact:
         return known.array if known is not None and known.size <= SMALL else None
 
     @property
+    def variable(self) -> str | None:
+        """The checkpoint key behind a handle."""
+        return self.handle.variable if self.handle else None
+
+    @property
+    def content_shape(self) -> Shape:
+        """Of what a handle holds, or else of the tensor itself."""
+        return self.handle.shape if self.handle else self.shape
+
+    @property
     def elements(self) -> tuple[Entry, ...] | None:
         """As much as is known of each element of an integer vector or scalar."""
         count = types.element_count(self.shape)
@@ -147,6 +165,17 @@ class Fact:
         if (array := self.small) is not None:
             return tuple(array.ravel().tolist()) if array.dtype.kind == "i" else None
         return self.entries or (None,) * count
+
+    def as_axis(self, rank: int) -> int | None:
+        """The one axis that the value names, counted from the front."""
+        axis = None if self.small is None or self.small.size != 1 else int(self.small.item())
+        return axis % rank if axis is not None and -rank <= axis < rank else None
+
+    def sized(self, size_of_axis: Callable[[int], int]) -> Fact:
+        """With a number for each unknown size."""
+        if not self.shape or None not in self.shape:
+            return self
+        return Fact(tuple(size_of_axis(a) if s is None else s for a, s in enumerate(self.shape)))
 
     def labelled(self, value: Value) -> Fact:
         """Name each nameless unknown size after `value`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
@@ -262,3 +262,19 @@ class Scope:
                 scopes = [scopes[0 if predicate.item() else 1]]
         results = zip(*(scope.results for scope in scopes), strict=False)
         return [reduce(Fact.join, options) for options in results]
+
+
+def nodes_run(
+    outermost: Iterable[tuple[Scope, Iterable[Node]]],
+    is_wanted: Callable[[Node], bool] = lambda _: True,
+) -> Iterator[tuple[Scope, Node]]:
+    """The wanted nodes, with those of its bodies in place of each call, branch or loop."""
+    pending, seen = list(outermost), set[Scope]()
+    while pending:
+        scope, nodes = pending.pop()
+        for node in filter(is_wanted, nodes):
+            inner = scope.enter(node) if calls.bodies(scope.facts.program, node) else []
+            pending += [(s, s.graph) for s in inner if s not in seen]
+            seen.update(inner)
+            if not inner:
+                yield scope, node

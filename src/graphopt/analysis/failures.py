@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import Entry, Fact, factored, same_size
+from graphopt.analysis.fact import Entry, Fact, factored, quotient, same_size
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.ir import Node, types
 
-_Proof = Callable[[Node, list[Fact]], bool]
-_PROOFS: dict[str, _Proof] = {}
+_PROOFS: dict[str, Callable[[Node, list[Fact]], bool]] = {}
+_proves = op_kinds.filing_in(_PROOFS)
 _TOTAL = op_kinds.UNARY | op_kinds.ops(
     "Const Identity IdentityN NoOp OnesLike Rank ReadVariableOp Shape Size StopGradient ZerosLike"
 )
@@ -26,25 +26,12 @@ def cannot_fail(scope: Scope, node: Node) -> bool:
     return proof is not None and all(f.shape is not None for f in inputs) and proof(node, inputs)
 
 
-def _proves(ops: str | Iterable[str]) -> Callable[[_Proof], _Proof]:
-    def register(proof: _Proof) -> _Proof:
-        _PROOFS.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, proof))
-        return proof
-
-    return register
-
-
 def _sizes(fact: Fact) -> tuple[Entry, ...]:
     return fact.sizes or ()
 
 
 def _integers(fact: Fact) -> list[int] | None:
     return None if fact.small is None else fact.small.ravel().tolist()
-
-
-def _axis(fact: Fact, rank: int) -> int | None:
-    axes = _integers(fact)
-    return axes[0] % rank if axes and len(axes) == 1 and -rank <= axes[0] < rank else None
 
 
 def _all_equal(shapes: Sequence[Sequence[Entry]]) -> bool:
@@ -102,7 +89,7 @@ def _transpose(_: Node, inputs: list[Fact]) -> bool:
 
 @_proves("ExpandDims")
 def _expand(_: Node, inputs: list[Fact]) -> bool:
-    return _axis(inputs[1], len(_sizes(inputs[0])) + 1) is not None
+    return inputs[1].as_axis(len(_sizes(inputs[0])) + 1) is not None
 
 
 @_proves("Squeeze")
@@ -119,7 +106,7 @@ def _reshape(_: Node, inputs: list[Fact]) -> bool:
     whole, part = factored(_sizes(inputs[0])), factored(size for size in target if size != -1)
     if whole is None or part is None or part[0] <= 0:
         return False
-    return whole[0] % part[0] == 0 and not part[1] - whole[1] if -1 in target else whole == part
+    return quotient(whole, part) is not None if -1 in target else whole == part
 
 
 @_proves("Fill")
@@ -136,14 +123,14 @@ def _pack(_: Node, inputs: list[Fact]) -> bool:
 @_proves("ConcatV2")
 def _concat(_: Node, inputs: list[Fact]) -> bool:
     shapes = [_sizes(fact) for fact in inputs[:-1]]
-    axis = _axis(inputs[-1], len(shapes[0]))
+    axis = inputs[-1].as_axis(len(shapes[0]))
     return axis is not None and _all_equal([(*s[:axis], *s[axis + 1 :]) for s in shapes])
 
 
 @_proves("Split")
 def _split(node: Node, inputs: list[Fact]) -> bool:
     sizes = _sizes(inputs[1])
-    axis = _axis(inputs[0], len(sizes))
+    axis = inputs[0].as_axis(len(sizes))
     size = None if axis is None else sizes[axis]
     return isinstance(size, int) and size % node.attr("num_split") == 0
 
@@ -151,7 +138,7 @@ def _split(node: Node, inputs: list[Fact]) -> bool:
 @_proves("SplitV")
 def _split_by_sizes(_: Node, inputs: list[Fact]) -> bool:
     sizes, parts = _sizes(inputs[0]), _integers(inputs[1])
-    axis = _axis(inputs[2], len(sizes))
+    axis = inputs[2].as_axis(len(sizes))
     size = None if axis is None else sizes[axis]
     if not isinstance(size, int) or parts is None:
         return False
@@ -191,9 +178,8 @@ def _slice(_: Node, inputs: list[Fact]) -> bool:
 
 @_proves("GatherV2 ResourceGather")
 def _gather(node: Node, inputs: list[Fact]) -> bool:
-    table, indices = inputs[0], inputs[1].constant
-    sizes = (table.handle.shape or ()) if table.handle else _sizes(table)
-    axis = _axis(inputs[2], len(sizes)) if node.op == "GatherV2" else 0
+    sizes, indices = inputs[0].content_shape or (), inputs[1].constant
+    axis = inputs[2].as_axis(len(sizes)) if node.op == "GatherV2" else 0
     if not sizes or axis is None or indices is None or node.attr("batch_dims"):
         return False
     size = sizes[axis]

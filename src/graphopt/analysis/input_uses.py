@@ -25,10 +25,8 @@ def eventual_uses(
         for reader, slot in current.node.graph.uses(current):
             if reader.op in through:
                 yield reader.output()
-            elif (index := slot - (reader.op in op_kinds.BRANCHES)) >= 0:
-                yield from (
-                    f.arguments[index].output() for f in calls.bodies(facts.program, reader)
-                )
+            else:
+                yield from calls.arguments_at(facts.program, reader, slot)
 
     for current in reachable([value], onward):
         yield from current.node.graph.uses(current)
@@ -63,8 +61,7 @@ def _decides(comparison: Node) -> bool:
 def _rows(facts: Facts, node: Node) -> int | None:
     if node.op not in op_kinds.GATHERS or node.attr("batch_dims"):
         return None
-    table = facts.of(node.inputs[0])
-    shape = table.handle.shape if table.handle else table.shape
+    shape = facts.of(node.inputs[0]).content_shape
     axis = facts.of(node.inputs[2]).small if node.op == "GatherV2" else 0
     return shape[0] if shape and axis is not None and axis == 0 else None
 

@@ -185,10 +185,5 @@ def integer(fact: Fact) -> int | None:
 
 def probed(scope: Scope, size: int) -> Scope:
     """The same function, as if each unknown size of its arguments were `size`."""
-    arguments = [
-        Fact(tuple(size if dim is None else dim for dim in fact.shape))
-        if fact.shape and None in fact.shape
-        else fact
-        for fact in scope.arguments
-    ]
+    arguments = [fact.sized(lambda _: size) for fact in scope.arguments]
     return scope.facts.specialised(scope.graph, arguments)

@@ -1,8 +1,26 @@
 """Families of ops that several analyses and passes treat alike."""
 
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
 
 def ops(names: str) -> frozenset[str]:
     return frozenset(names.split())
+
+
+def filing_in(table: dict[str, T]) -> Callable[[str | Iterable[str]], Callable[[T], T]]:
+    """A decorator that takes op names, and enters its function in the table for each."""
+
+    def for_ops(names: str | Iterable[str]) -> Callable[[T], T]:
+        def enter(function: T) -> T:
+            table.update(dict.fromkeys(ops(names) if isinstance(names, str) else names, function))
+            return function
+
+        return enter
+
+    return for_ops
 
 
 PLACEHOLDERS = ops("Placeholder PlaceholderV2 PlaceholderWithDefault")

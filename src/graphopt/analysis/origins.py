@@ -1,6 +1,6 @@
-"""The nodes that one tensor is computed from, across calls, branches and loops."""
+"""The nodes that a tensor is computed from, and those that hand it on."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
@@ -8,8 +8,18 @@ from graphopt.ir import ARGUMENT, Node, Signature, Value
 from graphopt.ir.traversal import reachable
 
 
+def sources_through(nodes: Iterable[Node], ops: Container[str]) -> dict[Node, None]:
+    """The nodes and what they read in their own graph, looking behind the `ops` only."""
+    return reachable(nodes, lambda n: (v.node for v in n.inputs) if n.op in ops else ())
+
+
+def readers_through(node: Node, ops: Container[str]) -> dict[Node, None]:
+    """The node, and each chain of the `ops` that reads its first output."""
+    return reachable([node], lambda n: (r for r in n.output().readers if r.op in ops))
+
+
 def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Node]:
-    """Those whose values reach the output. A function's callers are not told apart."""
+    """The nodes whose values reach the output. A function's callers are not told apart."""
     program = call_graph.program
     live = call_graph.signature_nodes(signature)
     run = call_graph.functions_of(live)

@@ -6,14 +6,13 @@ may remove it only when it is sure to be met, or when another op makes it too.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from graphopt.analysis.fact import Dim, Entry, factored
+from graphopt.analysis.fact import Dim, Entry, Factors, factored, quotient
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.failures import cannot_fail
 from graphopt.ir import Node, Value
 
-_Product: TypeAlias = tuple[int, Counter[Dim]]
 _MAX_DEPTH = 16
 
 
@@ -65,13 +64,13 @@ def is_implied(scope: Scope, node: Node, later: Demand | None) -> bool:
     return checks_nothing(scope, node) or (demand is not None and demand.follows_from(later))
 
 
-def _demand(elements: list[_Product | None]) -> Demand | None:
+def _demand(elements: list[Factors | None]) -> Demand | None:
     fixed = [element for element in elements if element is None or element[0] != -1]
     product, open_count = _product(fixed), len(elements) - len(fixed)
     return None if product is None or open_count > 1 else Demand(*product, bool(open_count))
 
 
-def _product(factors: Iterable[_Product | None]) -> _Product | None:
+def _product(factors: Iterable[Factors | None]) -> Factors | None:
     number, symbols = 1, Counter[Dim]()
     for factor in factors:
         if factor is None or factor[0] < 0:
@@ -80,7 +79,7 @@ def _product(factors: Iterable[_Product | None]) -> _Product | None:
     return number, symbols
 
 
-def _elements(scope: Scope, value: Value, depth: int) -> list[_Product | None] | None:
+def _elements(scope: Scope, value: Value, depth: int) -> list[Factors | None] | None:
     """Facts follow sizes that are copied. This also follows those that are multiplied."""
     node, known = value.node, scope.of(value).elements
     if known is None:
@@ -100,8 +99,5 @@ def _elements(scope: Scope, value: Value, depth: int) -> list[_Product | None] |
     return parts if len(parts) == len(found) else found
 
 
-def _quotient(top: _Product | None, bottom: _Product | None) -> _Product | None:
-    if top is None or bottom is None or min(top[0], bottom[0]) <= 0:
-        return None
-    is_exact = not top[0] % bottom[0] and bottom[1] <= top[1]
-    return (top[0] // bottom[0], top[1] - bottom[1]) if is_exact else None
+def _quotient(top: Factors | None, bottom: Factors | None) -> Factors | None:
+    return quotient(top, bottom) if top and bottom and min(top[0], bottom[0]) > 0 else None

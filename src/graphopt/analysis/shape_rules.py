@@ -3,10 +3,9 @@
 A rule returns None to leave the op to TensorFlow.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import TypeVar
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import (
@@ -18,6 +17,7 @@ from graphopt.analysis.fact import (
     Handle,
     factored,
     merged_shape,
+    quotient,
     same_size,
 )
 from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
@@ -25,15 +25,7 @@ from graphopt.ir import Node, Shape, types
 
 ShapeRule = Callable[[Node, list[Fact]], list[Fact] | None]
 RULES: dict[str, ShapeRule] = {}
-_R = TypeVar("_R", bound=ShapeRule)
-
-
-def _rule(ops: str | Iterable[str]) -> Callable[[_R], _R]:
-    def register(rule: _R) -> _R:
-        RULES.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, rule))
-        return rule
-
-    return register
+_rule = op_kinds.filing_in(RULES)
 
 
 @_rule("Const")
@@ -94,7 +86,7 @@ def broadcast_sizes(operands: list[tuple[Entry, ...] | None]) -> tuple[Entry, ..
 @_rule("Shape ShapeN VariableShape")
 def _shape(node: Node, inputs: list[Fact]) -> list[Fact]:
     if node.op == "VariableShape":
-        inputs = _read_variable(node, inputs)
+        inputs = _read_variable(node, inputs) or []
     return [
         Fact((None,))
         if fact.sizes is None
@@ -128,18 +120,15 @@ def _reshape(node: Node, inputs: list[Fact]) -> list[Fact] | None:
 
 
 def _quotient(whole: Sequence[Entry], parts: Sequence[Entry], name: Dim) -> Entry:
-    dividend, divisor = factored(whole), factored(parts)
-    if dividend is None or divisor is None:
+    found = quotient(factored(whole), factored(parts))
+    if found is None:
         return None
-    (top, above), (bottom, below) = dividend, divisor
-    if bottom == 0 or top % bottom or below - above:
-        return None
-    remaining = list((above - below).elements())
+    number, remaining = found[0], list(found[1].elements())
     if not remaining:
-        return top // bottom
-    if len(remaining) == 1 and top == bottom:
+        return number
+    if len(remaining) == 1 and number == 1:
         return remaining[0]
-    return name._replace(factors=(top // bottom, *remaining))
+    return name._replace(factors=(number, *remaining))
 
 
 @_rule("Fill BroadcastTo")
@@ -221,15 +210,10 @@ def _strided_slice(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     return [Fact.of_dims(tuple(result))]
 
 
-def _axis(fact: Fact, rank: int) -> int | None:
-    axis = _scalar(fact)
-    return axis % rank if axis is not None and -rank <= axis < rank else None
-
-
 @_rule("ExpandDims")
 def _expand_dims(_: Node, inputs: list[Fact]) -> list[Fact] | None:
     sizes = inputs[0].dims
-    if sizes is None or (axis := _axis(inputs[1], len(sizes) + 1)) is None:
+    if sizes is None or (axis := inputs[1].as_axis(len(sizes) + 1)) is None:
         return None
     return [Fact.of_dims((*sizes[:axis], 1, *sizes[axis:]))]
 
@@ -248,7 +232,7 @@ def _concat(_: Node, inputs: list[Fact]) -> list[Fact] | None:
     parts = [fact.sizes or () for fact in inputs[:-1]]
     if not any(fact.dims for fact in inputs) or len(set(map(len, parts))) != 1:
         return None
-    if (axis := _axis(inputs[-1], len(parts[0]))) is None:
+    if (axis := inputs[-1].as_axis(len(parts[0]))) is None:
         return None
     sizes = [_best_known(across) for across in zip(*parts, strict=True)]
     lengths = [length for part in parts if isinstance(length := part[axis], int)]
@@ -260,7 +244,7 @@ def _concat(_: Node, inputs: list[Fact]) -> list[Fact] | None:
 def _split(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     whole, where = (inputs[1], inputs[0]) if node.op == "Split" else (inputs[0], inputs[2])
     sizes, count = whole.dims, node.attr("num_split")
-    if not sizes or not count or (axis := _axis(where, len(sizes))) is None:
+    if not sizes or not count or (axis := where.as_axis(len(sizes))) is None:
         return None
     total = sizes[axis]
     lengths = inputs[1].elements if node.op == "SplitV" else None
@@ -276,7 +260,7 @@ def _gather(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     table, indices = inputs[0].sizes, inputs[1].sizes
     if not table or indices is None or node.attr("batch_dims"):
         return None
-    axis = _axis(inputs[2], len(table))
+    axis = inputs[2].as_axis(len(table))
     return None if axis is None else [Fact.of_dims((*table[:axis], *indices, *table[axis + 1 :]))]
 
 
@@ -305,7 +289,7 @@ def _read_variable(_: Node, inputs: list[Fact]) -> list[Fact]:
 
 @_rule("ResourceGather")
 def _gather_from_variable(node: Node, inputs: list[Fact]) -> list[Fact]:
-    table, indices = _read_variable(node, inputs)[0].shape, inputs[1].sizes
+    table, indices = inputs[0].handle and inputs[0].handle.shape, inputs[1].sizes
     if not table or indices is None:
         return [UNKNOWN]
     return [Fact.of_dims((*indices, *table[1 + node.attr("batch_dims") :]))]

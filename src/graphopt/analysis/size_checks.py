@@ -1,11 +1,10 @@
 """Finds the ops that reject some sizes, by working out every shape for a few awkward calls."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.loops import Loop
@@ -88,20 +87,16 @@ class SizeChecks:
         return found
 
     def _probed(self, root: Graph, probe: _Probe) -> Scope:
-        def sized(position: int, fact: Fact) -> Fact:
-            if not fact.shape or None not in fact.shape:
-                return fact
-            sizes = enumerate(fact.shape)
-            return Fact(tuple(probe(position, axis) if s is None else s for axis, s in sizes))
-
         facts = self._facts
         if root.is_function:
             declared = facts.from_outside(root).arguments
-            return facts.specialised(root, [sized(*item) for item in enumerate(declared)])
+            return facts.specialised(
+                root, [fact.sized(partial(probe, at)) for at, fact in enumerate(declared)]
+            )
         values = [
             value for name in sorted(root.fed) if name in root for value in root[name].outputs
         ]
-        fed = {value.name: sized(at, facts.of(value)) for at, value in enumerate(values)}
+        fed = {v.name: facts.of(v).sized(partial(probe, at)) for at, v in enumerate(values)}
         probed = Facts(facts.program, fed)
         probed.inference = facts.inference
         return probed.scope(root)

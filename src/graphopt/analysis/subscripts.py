@@ -58,6 +58,13 @@ def slice_subscripts(node: Node, inputs: list[Fact]) -> list[Subscript] | None:
     return items + [Subscript(axis) for axis in axes]
 
 
+def sole_cut(node: Node, inputs: list[Fact]) -> Subscript | None:
+    """The one item of a StridedSlice that does something, if it cuts an axis of the input."""
+    items = slice_subscripts(node, inputs) or []
+    cuts = [item for item in items if not item.is_whole or item.axis is None]
+    return cuts[0] if len(cuts) == 1 and cuts[0].axis is not None else None
+
+
 def einsum_labels(node: Node, inputs: list[Fact]) -> tuple[list[str], str] | None:
     """A letter for each axis of each operand, and of the result.
 

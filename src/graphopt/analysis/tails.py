@@ -9,8 +9,8 @@ import numpy as np
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.origins import sources_through
 from graphopt.ir import RESULT, Node, Value
-from graphopt.ir.traversal import reachable
 
 # An error of one rounding step of 1 may grow this much, to about 1e-5.
 _MAX_GAIN = 256.0
@@ -93,10 +93,7 @@ def _gain(facts: Facts, node: Node, slot: int, so_far: float, is_activation: boo
 
 
 def _may_be_huge(factor: Value) -> bool:
-    carriers = _KEEP_SMALL | _SUMS | _DIVISIONS | {"Mul"}
-    sources = reachable(
-        [factor.node], lambda n: (v.node for v in n.inputs) if n.op in carriers else ()
-    )
+    sources = sources_through([factor.node], _KEEP_SMALL | _SUMS | _DIVISIONS | {"Mul"})
     return any(
         node.op in _HUGE or (node.op in _DIVISIONS and node.inputs[1].node.op != "Const")
         for node in sources
@@ -113,8 +110,7 @@ def _onward(facts: Facts, node: Node, slot: int) -> Iterator[Value]:
                 yield site.output(index)
                 if site.op in op_kinds.LOOPS:
                     yield graph.arguments[index].output()
-    elif bodies := calls.bodies(facts.program, node):
-        index = slot - (node.op in op_kinds.BRANCHES)
-        yield from (body.arguments[index].output() for body in bodies if index >= 0)
+    elif calls.bodies(facts.program, node):
+        yield from calls.arguments_at(facts.program, node, slot)
     else:
         yield from [node.output(slot)] if node.op == "IdentityN" else node.outputs

@@ -1,9 +1,10 @@
 """Recognises the work that only training does: dropout, batch statistics and updates."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.origins import readers_through, sources_through
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import reachable
@@ -38,16 +39,17 @@ def is_dropout_mask(node: Node) -> bool:
         noise = node.inputs[0].node.inputs
     else:
         return False
-    masks = reachable([node], lambda n: (r for r in n.output().readers if r.op in _COPIES))
+    masks = readers_through(node, _COPIES)
     readers = [reader for mask in masks for reader in mask.output().readers]
-    return any(map(_is_uniform, noise)) and any(map(_zeroes, readers))
+    return any(map(is_uniform, noise)) and any(map(_zeroes, readers))
 
 
-def _is_uniform(value: Value) -> bool:
-    """Older exports scale and shift the draw."""
+def is_uniform(value: Value, is_idle: Callable[[Value, int], bool] = lambda *_: True) -> bool:
+    """Older exports write the draw as `u * 1 + 0`. `is_idle` may check each operand for that."""
     node = behind_identities(value).node
-    for ops in (op_kinds.ADDS, ("Mul",)):
-        node = node.inputs[0].node if node.op in ops else node
+    for ops, neutral in ((op_kinds.ADDS, 0), ({"Mul"}, 1)):
+        if node.op in ops and is_idle(node.inputs[1], neutral):
+            node = node.inputs[0].node
     return node.op in UNIFORM
 
 
@@ -72,7 +74,7 @@ def updates_statistics(node: Node) -> bool:
     """Whether the node moves a batch norm's average towards what the norm just measured."""
     if node.op not in _ASSIGNMENTS:
         return False
-    sources = _sources([node.inputs[1].node], _ARITHMETIC)
+    sources = sources_through([node.inputs[1].node], _ARITHMETIC)
     return any(_is_fused_statistic(n) or (n.op in _SUMS and _normalises(n)) for n in sources)
 
 
@@ -84,17 +86,13 @@ def moves_average(node: Node) -> bool:
     return any(
         _is_fused_statistic(source)
         or (source.op == "ReadVariableOp" and behind_identities(source.inputs[0]) == handle)
-        for source in _sources([node.inputs[1].node], _ARITHMETIC)
+        for source in sources_through([node.inputs[1].node], _ARITHMETIC)
     )
 
 
 def copied_from(values: Iterable[Value]) -> dict[Node, None]:
     """The nodes that computed the values, give or take a change of shape or type."""
-    return _sources((value.node for value in values), _COPIES)
-
-
-def _sources(nodes: Iterable[Node], through: frozenset[str]) -> dict[Node, None]:
-    return reachable(nodes, lambda n: (v.node for v in n.inputs) if n.op in through else ())
+    return sources_through((value.node for value in values), _COPIES)
 
 
 def _is_fused_statistic(node: Node) -> bool:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import evaluate
-from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.facts import Facts, Scope, nodes_run
 from graphopt.analysis.setters import settable_variables
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import CONTROL_RESULT, RESULT, Node, Value, types
@@ -38,8 +38,7 @@ class WeightValues:
         if node.name in node.graph.fed:
             return None
         if node.op == "ReadVariableOp":
-            handle = self._facts.of(node.inputs[0]).handle
-            return handle.variable if handle else None
+            return self._facts.of(node.inputs[0]).variable
         return self._facts.variables.keys.get(node) if node.op != "VarHandleOp" else None
 
     def is_fixed(self, key: str) -> bool:
@@ -123,16 +122,7 @@ class WeightValues:
         pending = [(self._facts.scope(program.main), ancestors(roots))]
         if not program.signatures:
             pending += [(s, s.graph) for s in map(self._facts.scope, self._facts.calls.exposed)]
-        seen: set[Scope] = set()
-        written: set[str | None] = set()
-        while pending:
-            scope, nodes = pending.pop()
-            for node in nodes:
-                inner = scope.enter(node) if calls.bodies(program, node) else []
-                pending += [(s, s.graph) for s in inner if s not in seen]
-                seen.update(inner)
-                if not inner:
-                    written.update(self._written_by(scope, node))
+        written = {key for run in nodes_run(pending) for key in self._written_by(*run)}
         return None if None in written else {key for key in written if key is not None}
 
     def _written_by(self, scope: Scope, node: Node) -> Iterable[str | None]:
@@ -142,7 +132,6 @@ class WeightValues:
         takes_refs = op_def is None or any(arg.is_ref for arg in op_def.input_arg)
         for value in node.inputs:
             if value.dtype == "resource" and not node.op.startswith(_OTHER_RESOURCES):
-                handle = scope.of(value).handle
-                yield handle.variable if handle else None
+                yield scope.of(value).variable
             elif takes_refs and value.node in self._facts.variables.keys:
                 yield self._facts.variables.keys[value.node]

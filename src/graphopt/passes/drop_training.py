@@ -1,8 +1,7 @@
 """Removes what only training runs: branches on a training flag, and dropout that drops nothing."""
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.training import UNIFORM
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.training import UNIFORM, is_uniform
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, topological_order
 from graphopt.passes.simplify import branches
@@ -124,22 +123,13 @@ def _dead_nodes(graph: Graph, taken: dict[Node, int]) -> tuple[set[Node], dict[N
     return dead, merges
 
 
-def _is_uniform(rw: Rewriter, value: Value) -> bool:
-    """Whether it is uniform in [0, 1), which older exports write as `u * (1 - 0) + 0`."""
-    node = behind_identities(value).node
-    for ops, neutral in ((op_kinds.ADDS, 0), (("Mul",), 1)):
-        if node.op in ops and _scalar(rw, node.inputs[1]) == neutral:
-            node = node.inputs[0].node
-    return node.op in UNIFORM
-
-
 def _scalar(rw: Rewriter, value: Value) -> float | None:
     known = rw.weight(value) if rw.shape(value) == () else None
     return None if known is None else float(known)
 
 
 def _kept_whole(rw: Rewriter, x: Value, noise: Value, rate: Value, idle: int) -> Value | None:
-    if not _is_uniform(rw, noise):
+    if not is_uniform(noise, lambda operand, neutral: _scalar(rw, operand) == neutral):
         return None
     known = _scalar(rw, rate)
     rw.require(known is not None, "the dropout rate is not fixed")

@@ -8,6 +8,7 @@ from graphopt.analysis import calls, op_kinds, training
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.op_kinds import MERGES, SWITCHES
+from graphopt.analysis.origins import readers_through
 from graphopt.ir import Node, Program
 from graphopt.ir.traversal import reachable
 
@@ -29,9 +30,7 @@ def selects_training(program: Program, setting: Node, default: np.ndarray) -> bo
         return True
     if default.dtype != bool:
         return False
-    predicates = reachable(
-        [setting], lambda n: (r for r in n.output().readers if r.op in _CARRIERS)
-    )
+    predicates = readers_through(setting, _CARRIERS)
     return any(
         training.is_training_work(facts, node)
         for choice in reached

@@ -59,8 +59,7 @@ def specialise_reads(context: PassContext) -> None:
     """Make each read in a shared layer's function stand for one variable."""
 
     def is_ambiguous(read: Node) -> bool:
-        handle = context.facts.of(read.inputs[0]).handle
-        return handle is None or handle.variable is None
+        return context.facts.of(read.inputs[0]).variable is None
 
     functions = [graph for graph in context.graphs if graph.is_function]
     reads = ("ReadVariableOp", "ResourceGather")

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.fact import Dim
-from graphopt.analysis.subscripts import slice_subscripts
+from graphopt.analysis.subscripts import sole_cut
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.picks import (
     OperandPicks,
@@ -48,11 +48,10 @@ def narrow_tokens(context: PassContext) -> None:
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
 def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
-    items = slice_subscripts(node, [rw.fact(value) for value in node.inputs]) or []
-    cuts = [item for item in items if not item.is_whole]
-    if len(cuts) != 1 or any(item.axis is None for item in items):
+    item = sole_cut(node, [rw.fact(value) for value in node.inputs])
+    if item is None:
         return None
-    axis, cut, drops_axis = cuts[0]
+    axis, cut, drops_axis = item
     if axis is None or cut not in (*_FIRST, _LAST) or (rw.shape(x) or ())[axis] in (0, 1):
         return None
     narrowing = _Narrowing(rw, is_last=cut == _LAST, is_index=drops_axis)

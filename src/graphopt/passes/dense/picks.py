@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import Entry, factored, same_size
+from graphopt.analysis.fact import Entry, factored, quotient, same_size
 from graphopt.analysis.subscripts import einsum_labels
 from graphopt.ir import Node, Value
 from graphopt.passes.simplify.reshapes import fixed_target
@@ -83,19 +83,12 @@ def _reshaped(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
     for axis, size in reversed(list(enumerate(sizes))):
         if stride == 1 and same_size(size, tokens):
             return {0: Pick(axis)}
-        if _divides([tokens, stride], size):
+        if quotient(factored([size]), factored([tokens, stride])):
             return {0: Pick(axis, (tokens, stride))}
         if not isinstance(size, int) or not size or stride % size:
             break
         stride //= size
     return None
-
-
-def _divides(parts: list[Entry], whole: Entry) -> bool:
-    divisor, dividend = factored(parts), factored([whole])
-    if divisor is None or dividend is None or not divisor[0]:
-        return False
-    return dividend[0] % divisor[0] == 0 and divisor[1] <= dividend[1]
 
 
 def _einsum(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:

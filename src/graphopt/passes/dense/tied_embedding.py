@@ -38,10 +38,10 @@ def tied_embedding(context: PassContext) -> None:
 
     @rule(Op("ResourceGather", Any("table"), Any("ids"), name="node"), checked=False, stateful=True)
     def gather_from_read(rw: Rewriter, node: Node, table: Value, ids: Value) -> Value | None:
-        handle = rw.fact(table).handle
-        if handle is None or handle.variable is None or handle.variable not in read_whole:
+        key = rw.fact(table).variable
+        if key is None or key not in read_whole:
             return None
-        rw.require(not context.weights.is_written(handle.variable), "the model may write the table")
+        rw.require(not context.weights.is_written(key), "the model may write the table")
         rw.require(node.attr("batch_dims") == 0, "the lookup has batch axes")
         whole = rw.op("ReadVariableOp", table, dtype=node.attr("dtype"))
         return rw.op("GatherV2", whole, ids, rw.const(0))

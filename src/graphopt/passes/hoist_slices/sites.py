@@ -9,7 +9,7 @@ from functools import cached_property
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.entry_points import v1_nesting
-from graphopt.analysis.facts import Scope
+from graphopt.analysis.facts import Scope, nodes_run
 from graphopt.analysis.frames import Frame
 from graphopt.analysis.loops import LOWERING, Loop, integer
 from graphopt.analysis.ordering import After
@@ -77,17 +77,9 @@ class LoopSite(ABC):
     @cached_property
     def written(self) -> set[str | Node | None]:
         """None stands for a variable that cannot be named."""
-        found: set[str | Node | None] = set()
-        pending, seen = list(self._running()), set()
-        while pending:
-            scope, nodes = pending.pop()
-            for node in nodes:
-                if self.context.facts.effects.of(node) is Effect.WRITES:
-                    inner = scope.enter(node)
-                    pending += [(s, s.graph) for s in inner if s not in seen]
-                    seen.update(inner)
-                    found.update(() if inner else _written_by(scope, node))
-        return found
+        effects = self.context.facts.effects
+        writers = nodes_run(self._running(), lambda node: effects.of(node) is Effect.WRITES)
+        return {variable for writer in writers for variable in _written_by(*writer)}
 
     @cached_property
     def _waits(self) -> list[Node]:
@@ -101,9 +93,8 @@ class LoopSite(ABC):
 def _identity(scope: Scope, handle: Value) -> str | Node | None:
     while handle.node.op in (*op_kinds.ENTERS, "Identity"):
         handle = handle.node.inputs[0]
-    known = scope.of(handle).handle
-    if known is not None and known.variable is not None:
-        return known.variable
+    if (key := scope.of(handle).variable) is not None:
+        return key
     return scope.facts.variables.keys.get(handle.node) or (
         handle.node if handle.node.op in op_kinds.VARIABLES else None
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.loops import integer
-from graphopt.analysis.subscripts import slice_subscripts
+from graphopt.analysis.subscripts import sole_cut
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
 from graphopt.passes.hoist_slices.invariants import Invariants
@@ -170,11 +170,10 @@ class _Stacker:
         """The axis and the index of `x[:, t]`."""
         begin, mask = behind_identities(node.inputs[1]), node.attr("shrink_axis_mask")
         facts = self._context.facts
-        items = slice_subscripts(node, [facts.of(source), *map(facts.of, node.inputs[1:])])
-        cut = [item for item in items or () if not item.is_whole or item.axis is None]
-        if len(cut) != 1 or not cut[0].drops_axis or begin.node.op != "Pack" or mask & (mask - 1):
+        item = sole_cut(node, [facts.of(source), *map(facts.of, node.inputs[1:])])
+        if item is None or not item.drops_axis or begin.node.op != "Pack" or mask & (mask - 1):
             return None, begin
-        return cut[0].axis, begin.node.inputs[mask.bit_length() - 1]
+        return item.axis, begin.node.inputs[mask.bit_length() - 1]
 
     def _follows_counter(self, index: Value) -> bool:
         """Whether the index is a counter, give or take a fixed scalar."""

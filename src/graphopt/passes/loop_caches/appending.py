@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.loops import integer
-from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
+from graphopt.analysis.subscripts import einsum_labels, sole_cut
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import ARGUMENT, Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
@@ -55,15 +55,14 @@ def _stacked(rw: Rewriter, pack: Node) -> Appended | None:
 
 @rule(Op("StridedSlice", Any("joined"), name="cut"))
 def slice_of_appended_cache(rw: Rewriter, cut: Node, joined: Value) -> Value | None:
-    items = slice_subscripts(cut, [rw.fact(value) for value in cut.inputs]) or []
-    cuts = [item for item in items if not item.is_whole or item.axis is None]
-    if len(cuts) != 1 or cuts[0].cut is None or cuts[0].drops_axis:
+    item = sole_cut(cut, [rw.fact(value) for value in cut.inputs])
+    if item is None or item.cut is None or item.drops_axis:
         return None
     parts = _appended(rw, joined)
-    if parts is None or parts.axis != cuts[0].axis:
+    if parts is None or parts.axis != item.axis:
         return None
     old, total = parts.sizes[0], sum(parts.sizes)
-    return {(0, old, 1): parts.cache, (old, total, 1): parts.entry}.get(cuts[0].cut.indices(total))
+    return {(0, old, 1): parts.cache, (old, total, 1): parts.entry}.get(item.cut.indices(total))
 
 
 @rule(Op("SplitV", Any("joined"), Any("sizes"), Any("axis")))

@@ -54,7 +54,7 @@ class Link(NamedTuple):
 def link(node: Node, ends: list[Fact], end: int, axis: int, parts: int, width: int) -> Link | None:
     """`ends` describes the inputs, then the outputs. None when the op ties the axis to its size."""
     op, first_output = node.op, len(node.inputs)
-    shapes = [fact.handle.shape if fact.handle else fact.shape for fact in ends]
+    shapes = [fact.content_shape for fact in ends]
     if op in _INDIFFERENT:
         return Link([])
     if op in COPIES or op in op_kinds.UNARY:

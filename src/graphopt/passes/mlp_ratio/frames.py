@@ -42,8 +42,7 @@ class Spot(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        shape = self.frame.scope.of(self.value)
-        return shape.handle.shape if shape.handle else shape.shape
+        return self.frame.scope.of(self.value).content_shape
 
 
 class Frames:

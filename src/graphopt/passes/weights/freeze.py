@@ -83,5 +83,4 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
 def _key(context: PassContext, read: Node) -> str | None:
     if read.op == "Identity":
         return context.weights.key(read.output())
-    handle = context.facts.of(read.inputs[0]).handle
-    return handle.variable if handle else None
+    return context.facts.of(read.inputs[0]).variable
