@@ -15,6 +15,7 @@ from graphopt.rewriting import (
     register_pass,
     rule,
 )
+from graphopt.rewriting.building import combine
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
 from graphopt.rewriting.specialising import specialise
 
@@ -102,14 +103,9 @@ def _dilated(
     crops: list[int | Value] = []
     for axis, (size, rate) in enumerate(zip(rw.sizes(x)[1:3], layout.dilations, strict=True)):
         before, after = layout.pads(axis, window[axis]) or (0, 0)
-        if isinstance(size, int):
-            fill = -(size + before + after) % rate
-            pads += [before, after + fill]
-            crops += [0, fill]
-        else:
-            rest = rw.op("FloorMod", rw.op("Sub", rw.const(-before - after), size), rw.const(rate))
-            pads += [before, rw.op("AddV2", rest, rw.const(after))]
-            crops += [0, rest]
+        fill = combine(rw, "FloorMod", combine(rw, "Sub", -before - after, size), rate)
+        pads += [before, combine(rw, "AddV2", fill, after)]
+        crops += [0, fill]
     block = rw.const(layout.dilations)
     tiles = rw.op("SpaceToBatchND", x, block, rw.reshape(rw.vector(pads), [2, 2]))
     result = rw.op(op_kinds.DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")

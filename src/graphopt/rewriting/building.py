@@ -1,5 +1,6 @@
 """Adds nodes to a graph in the way that one writes a formula."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +10,16 @@ from graphopt.errors import PassError
 from graphopt.ir import Graph, Node, Value, types
 
 Operand: TypeAlias = Value | Sequence[Value]
+Size: TypeAlias = int | Value
+"""A number where it is fixed, and an int32 scalar where it is not."""
 
+_OPERATORS = {
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+}
 _INHERITED = ("_XlaCompile", "_XlaScope", "_XlaSeparateCompiledGradients", "_XlaCluster")
 
 
@@ -63,9 +73,7 @@ class Builder:
         """An int32 vector of numbers and int32 scalars."""
         if not any(isinstance(element, Value) for element in elements):
             return self.const(elements, "int32")
-        return self.op(
-            "Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements]
-        )
+        return self.op("Pack", [tensor(self, element) for element in elements])
 
     def size_of(self, value: Value, axis: int) -> Value:
         """The run-time size of an axis, as an int32 scalar."""
@@ -89,3 +97,27 @@ class Builder:
         node = self.graph.add(op, name, inputs, {**tags, **attrs}, device=near.device)
         self.added.append(node)
         return node
+
+
+def tensor(build: Builder, size: Size) -> Value:
+    return size if isinstance(size, Value) else build.const(int(size))
+
+
+def combine(build: Builder, op: str, first: Size, second: Size) -> Size:
+    """Arithmetic on sizes, done now where they are fixed and in the graph where they are not."""
+    if isinstance(first, int) and isinstance(second, int):
+        return int(_OPERATORS[op](first, second))
+    return build.op(op, tensor(build, first), tensor(build, second))
+
+
+def transposed(build: Builder, x: Value, order: list[int]) -> Value:
+    """Adds no node for an order that changes nothing."""
+    return x if order == sorted(order) else build.transpose(x, order)
+
+
+def sliced(build: Builder, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+    """`start:stop:step` along one axis. A stop of 0 is the end."""
+    earlier = (1 << axis) - 1
+    bounds = map(build.const, ([0] * axis + [start], [0] * axis + [stop], [1] * axis + [step]))
+    open_ends = earlier | (not stop) << axis
+    return build.op("StridedSlice", x, *bounds, begin_mask=earlier, end_mask=open_ends)

@@ -117,6 +117,13 @@ class Rewriter(Builder):
             self.bakes_variables |= self.context.weights.reads_variable(value)
         return array
 
+    def fixed_weight(self, value: Value, reason: str = "") -> np.ndarray:
+        """As `weight`, but declines any other value."""
+        array = self.weight(value)
+        if array is None:
+            self.decline(reason or f"{value.name} is not a fixed weight")
+        return array
+
     def variable(self, key: str) -> np.ndarray:
         """The value of a checkpoint entry. Declines one that the model may write."""
         self._check_use()

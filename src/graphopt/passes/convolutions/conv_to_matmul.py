@@ -11,10 +11,11 @@ from graphopt.passes.convolutions.layer import (
     layer_pattern,
     padded,
     subsampled,
+    with_batch,
 )
 from graphopt.passes.convolutions.shifts import shifted
-from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass, rule
+from graphopt.rewriting.building import Size, combine
 
 _MAX_TAPS = 25
 

@@ -1,13 +1,14 @@
 """A convolution together with the bias and the activation that follow it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Op, Rewriter
+from graphopt.rewriting.building import Size, combine, tensor
 
 _FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
 
@@ -93,3 +94,32 @@ def subsampled(rw: Rewriter, x: Value, strides: Pair) -> Value:
             kept = rw.op("Range", rw.const(0), tensor(rw, size), rw.const(stride))
             x = rw.op("GatherV2", x, kept, rw.const(axis))
     return x
+
+
+def with_batch(rw: Rewriter, x: Value, rest: Sequence[Size]) -> list[Size]:
+    """A shape with the batch size of `x`, left for Reshape to work out where it can."""
+    if all(isinstance(size, int) and size for size in rest):
+        return [-1, *rest]
+    return [rw.sizes(x)[0], *rest]
+
+
+def checked_input(rw: Rewriter, layer: ConvLayer) -> Value:
+    """The layer's input, behind a Reshape that fails where the convolution would.
+
+    Slices are clipped to the tensor, so a form made of them would return an empty result.
+    """
+    shape, layout = rw.shape(layer.x) or (None,) * 4, layer.layout
+    least = {
+        axis: extent - sum(pads) - 2 * stride + 1
+        for axis, extent, pads, stride in zip(
+            (1, 2), layer.window, layer.pads(rw), layout.strides, strict=True
+        )
+    }
+    at_risk = [axis for axis, size in least.items() if size > 1 and shape[axis] is None]
+    if not at_risk:
+        return layer.x
+    sizes = rw.sizes(layer.x)
+    for axis in at_risk:
+        fits = rw.op("GreaterEqual", rw.size_of(layer.x, axis), rw.const(least[axis]))
+        sizes[axis] = combine(rw, "Mul", sizes[axis], rw.cast(fits, "int32"))
+    return rw.reshape(layer.x, sizes)

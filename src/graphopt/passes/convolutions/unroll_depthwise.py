@@ -10,8 +10,13 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.convolutions.bounds import checked_input
-from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at, layer_pattern, padded
+from graphopt.passes.convolutions.layer import (
+    ConvLayer,
+    checked_input,
+    layer_ending_at,
+    layer_pattern,
+    padded,
+)
 from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
 

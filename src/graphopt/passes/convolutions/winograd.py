@@ -10,11 +10,16 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.bounds import checked_input
-from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at, layer_pattern
+from graphopt.passes.convolutions.layer import (
+    ConvLayer,
+    checked_input,
+    layer_ending_at,
+    layer_pattern,
+    with_batch,
+)
 from graphopt.passes.convolutions.shifts import shifted, total
-from graphopt.passes.convolutions.sizes import Size, combine, with_batch
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.building import Size, combine
 from graphopt.rewriting.specialising import specialise_reads
 
 # Points in reciprocal pairs round several times less than the textbook's 0, 1, -1, 2, -2.
@@ -78,9 +83,7 @@ def _transforms(side: int) -> _Transforms:
 
 
 def _convolved(rw: Rewriter, layer: ConvLayer, side: int) -> Value:
-    kernel = rw.weight(layer.kernel)
-    if kernel is None:
-        rw.decline("the kernel is not a fixed weight")
+    kernel = rw.fixed_weight(layer.kernel, "the kernel is not a fixed weight")
     channels, filters = layer.kernel_shape[2:]
     transforms, dtype, points = _transforms(side), layer.x.dtype, side + 2
     x, outputs, (rows, columns) = _padded_to_tiles(rw, layer, side)

@@ -3,8 +3,8 @@
 from functools import partial, reduce
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.sizes import Size, combine
 from graphopt.rewriting import Rewriter
+from graphopt.rewriting.building import Size, combine, transposed
 from graphopt.rewriting.recognisers.einsum import Contraction
 
 
@@ -41,4 +41,4 @@ def _grouped(rw: Rewriter, value: Value, labels: str, *groups: str) -> Value:
 
 
 def _ordered(rw: Rewriter, value: Value, labels: str, wanted: str) -> Value:
-    return value if labels == wanted else rw.transpose(value, [labels.index(w) for w in wanted])
+    return transposed(rw, value, [labels.index(w) for w in wanted])

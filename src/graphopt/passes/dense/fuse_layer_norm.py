@@ -70,9 +70,8 @@ def _is_fusable(rw: Rewriter, norm: LayerNorm) -> bool:
 
 
 def _vector(rw: Rewriter, value: Value | None, neutral: float, channels: int) -> Value:
-    array = np.full(channels, neutral, np.float32) if value is None else rw.weight(value)
-    if array is None:
-        rw.decline("the scale or the offset is not a fixed weight")
+    reason = "the scale or the offset is not a fixed weight"
+    array = rw.fixed_weight(value, reason) if value else np.full(channels, neutral, np.float32)
     array = array.reshape(channels).copy()
     if (array == neutral).all():
         # Grappler drops a factor of ones or an offset of zeros, and would break the pattern.

@@ -22,15 +22,8 @@ class DenseLayer(NamedTuple):
 
     def matrix(self, rw: Rewriter) -> np.ndarray:
         """With a row for each input and a column for each output."""
-        array = fixed_weight(rw, self.product.inputs[1])
+        array = rw.fixed_weight(self.product.inputs[1])
         return array.T if self.product.attr("transpose_b") else array
-
-
-def fixed_weight(rw: Rewriter, value: Value) -> np.ndarray:
-    array = rw.weight(value)
-    if array is None:
-        rw.decline(f"{value.name} is not a fixed weight")
-    return array
 
 
 def layer_of(rw: Rewriter, node: Node) -> DenseLayer | None:

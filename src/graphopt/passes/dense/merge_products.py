@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.analysis.reshape_checks import demand_of
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.layers import DenseLayer, fixed_weight, layer_of
+from graphopt.passes.dense.layers import DenseLayer, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
 from graphopt.rewriting import (
     Op,
@@ -48,7 +48,7 @@ def merge_siblings(rw: Rewriter, node: Node) -> Value | None:
     matrices = [layer.matrix(rw) for layer in layers]
     merged = rw.op("MatMul", first.x, rw.const(np.concatenate(matrices, axis=1)))
     if ends is adds:
-        biases = [fixed_weight(rw, add.inputs[1]) for add in adds]
+        biases = [rw.fixed_weight(add.inputs[1]) for add in adds]
         merged = rw.op("BiasAdd", merged, rw.const(np.concatenate(biases)))
     widths = [matrix.shape[1] for matrix in matrices]
     parts = rw.node("SplitV", merged, rw.const(widths), rw.const(1), num_split=len(widths)).outputs

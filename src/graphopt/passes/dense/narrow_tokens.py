@@ -30,6 +30,7 @@ from graphopt.rewriting import (
     register_pass,
     rule,
 )
+from graphopt.rewriting.building import sliced
 
 _FIRST = (slice(0, 1, 1), slice(None, 1, 1))
 _LAST = slice(-1, None, 1)
@@ -134,14 +135,11 @@ class _Narrowing:
         return self._rw.size_of(size.value, size.axis)
 
     def _token_of(self, value: Value, axis: int) -> Value:
-        rw, whole = self._rw, (1 << axis) - 1
-        start = -1 if self._is_last else 0
-        begin, end = [0] * axis + [start], [0] * axis + [start + 1]
-        bounds = map(rw.const, (begin, end, [1] * (axis + 1)))
-        if self._is_index and not (rw.shape(value) or ())[axis]:
-            # An index refuses a tensor without tokens, and a range does not.
-            masks = {"begin_mask": whole, "end_mask": whole, "shrink_axis_mask": 1 << axis}
-            token = rw.op("StridedSlice", value, *bounds, **masks)
-            return rw.op("ExpandDims", token, rw.const(axis))
-        open_ends = whole | self._is_last << axis
-        return rw.op("StridedSlice", value, *bounds, begin_mask=whole, end_mask=open_ends)
+        rw, start = self._rw, -1 if self._is_last else 0
+        token = sliced(rw, value, axis, start, start + 1)
+        if not self._is_index or (rw.shape(value) or ())[axis]:
+            return token
+        # An index refuses a tensor without tokens, and a range does not.
+        token.node.set_attr("end_mask", token.node.attr("begin_mask"))
+        token.node.set_attr("shrink_axis_mask", 1 << axis)
+        return rw.op("ExpandDims", token, rw.const(axis))

@@ -95,10 +95,7 @@ def _coefficients(rw: Rewriter, step: AffineStep) -> tuple[np.ndarray | float, n
 
 
 def weight_of(rw: Rewriter, value: Value) -> np.ndarray:
-    array = rw.weight(value)
-    if array is None:
-        rw.decline(f"{value.node.name} is not a fixed weight")
-    return array
+    return rw.fixed_weight(value, f"{value.node.name} is not a fixed weight")
 
 
 def finite_const(rw: Rewriter, array: np.ndarray, like: Value) -> Value:

@@ -12,7 +12,7 @@ from graphopt.ir import Node, Value, types
 from graphopt.passes.hoist_slices.invariants import Invariants
 from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
 from graphopt.rewriting import PassContext
-from graphopt.rewriting.building import Builder
+from graphopt.rewriting.building import Builder, transposed
 
 _ROW_BY_ROW = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("BiasAdd Identity OnesLike")
 
@@ -84,8 +84,9 @@ class _Stacker:
         if pick := self._pick(node):
             rank = len(self._shape(pick.sequence))
             order = [pick.axis, *(axis for axis in range(rank) if axis != pick.axis)]
-            steps = self.build.transpose(pick.sequence, order) if pick.axis else pick.sequence
-            self.stacked[node.output()] = Stacked(pick, steps)
+            self.stacked[node.output()] = Stacked(
+                pick, transposed(self.build, pick.sequence, order)
+            )
             return
         parts = [self.stacked[value] for value in node.inputs if value in self.stacked]
         if waits or len({part.pick for part in parts}) != 1:
@@ -230,8 +231,8 @@ class _Stacker:
         if is_conv:
             product = build.like(node, [rows, weights])
         else:
-            transposed = bool(node.attr("transpose_b") or node.attr("adj_y"))
-            product = build.node("MatMul", rows, weights, transpose_b=transposed)
+            is_flipped = bool(node.attr("transpose_b") or node.attr("adj_y"))
+            product = build.node("MatMul", rows, weights, transpose_b=is_flipped)
         widths = self._shape(product.output())[1:]
         is_safe = self._site.runs_once or is_conv or cannot_fail(self._site.scope, product)
         if (

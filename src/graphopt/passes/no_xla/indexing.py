@@ -5,6 +5,7 @@ import numpy as np
 from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import transposed
 from graphopt.tfapi.xla_protos import dimension_numbers
 
 
@@ -115,10 +116,6 @@ def integers(rw: Rewriter, value: Value) -> list[int]:
     if known is None:
         rw.decline(f"{value.name} is not a constant")
     return [int(element) for element in known.flat]
-
-
-def transposed(rw: Rewriter, x: Value, order: list[int]) -> Value:
-    return x if order == sorted(order) else rw.transpose(x, order)
 
 
 RULES = [drop_annotation, lower_dynamic_slice, lower_dynamic_update, lower_gather]

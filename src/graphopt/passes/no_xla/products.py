@@ -3,9 +3,10 @@
 from string import ascii_lowercase
 
 from graphopt.ir import Node, Value, types
-from graphopt.passes.no_xla.indexing import integers, transposed
+from graphopt.passes.no_xla.indexing import integers
 from graphopt.passes.no_xla.windows import padded, spread
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import transposed
 from graphopt.tfapi.xla_protos import dimension_numbers
 
 

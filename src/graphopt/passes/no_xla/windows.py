@@ -10,6 +10,7 @@ from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
 from graphopt.passes.no_xla.indexing import integers
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import combine, sliced
 
 _REDUCTIONS = {
     "AddV2": "Sum",
@@ -54,7 +55,7 @@ def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> V
     for axis, (extent, stride, gap) in enumerate(zip(window, strides, gaps, strict=True)):
         if (extent, stride) != (1, 1):
             parts = [
-                _sliced(rw, x, axis, index * gap, (extent - 1 - index) * gap, stride)
+                sliced(rw, x, axis, index * gap, (index + 1 - extent) * gap, stride)
                 for index in range(extent)
             ]
             x = reduce(lambda first, second: rw.op(op, first, second), parts)
@@ -92,12 +93,11 @@ def spread(rw: Rewriter, x: Value, steps: Sequence[int], filler: Value) -> Value
         if step == 1:
             continue
         sizes = rw.sizes(x)
-        size = sizes[axis]
-        sizes[axis] = size * step if isinstance(size, int) else rw.op("Mul", size, rw.const(step))
+        sizes[axis] = combine(rw, "Mul", sizes[axis], step)
         after = [(step - 1) * (index == axis + 1) for index in range(len(sizes) + 1)]
         apart = rw.op("ExpandDims", x, rw.const(axis + 1))
         x = rw.reshape(padded(rw, apart, [0] * len(after), after, filler), sizes)
-        x = _sliced(rw, x, axis, 0, step - 1)
+        x = sliced(rw, x, axis, 0, 1 - step)
     return x
 
 
@@ -111,22 +111,8 @@ def padded(rw: Rewriter, x: Value, low: Sequence[int], high: Sequence[int], fill
         x = rw.op("Pad", x, pads) if is_zero else rw.op("PadV2", x, pads, filler)
     for axis, (front, back) in enumerate((-amounts).clip(min=0).tolist()):
         if front or back:
-            x = _sliced(rw, x, axis, front, back)
+            x = sliced(rw, x, axis, front, -back)
     return x
-
-
-def _sliced(rw: Rewriter, x: Value, axis: int, front: int, back: int, stride: int = 1) -> Value:
-    """Every `stride`th element of an axis, without the first `front` and the last `back`."""
-    earlier = (1 << axis) - 1
-    return rw.op(
-        "StridedSlice",
-        x,
-        rw.const([0] * axis + [front]),
-        rw.const([0] * axis + [-back]),
-        rw.const([1] * axis + [stride]),
-        begin_mask=earlier,
-        end_mask=earlier | (not back) << axis,
-    )
 
 
 RULES = [lower_pad, lower_reduce, lower_reduce_window]

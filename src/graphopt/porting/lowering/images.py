@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.porting.lowering.formulas import Formula
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 
 _SUPPRESSIONS = [f"NonMaxSuppressionV{version}" for version in (3, 4, 5)]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.porting.lowering.formulas import Formula
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 
 _CUBIC_TABLE_SIZE = 1024
 

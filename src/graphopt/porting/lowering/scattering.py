@@ -3,9 +3,9 @@
 import numpy as np
 
 from graphopt.ir import Node, Value, types
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.porting.lowering.formulas import Formula
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 
 _UNSORTED = [f"UnsortedSegment{name}" for name in ("Sum", "Max", "Min", "Prod")]
 _ZERO_WHERE_EMPTY = [

@@ -5,9 +5,9 @@ import numpy as np
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import padded
-from graphopt.passes.convolutions.sizes import Size, combine
 from graphopt.porting.lowering.formulas import Formula
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import Size, combine
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _POOLS = ("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
