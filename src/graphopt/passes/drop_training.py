@@ -19,6 +19,7 @@ from graphopt.rewriting import (
     rule,
 )
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import add_waits
 
 _ACTIVE = "the dropout is active when the model serves, so removing it would change the model"
 _PLACE = Place("open", [Try(0.1, usual=True)], serves="any")
@@ -92,8 +93,7 @@ def _resolve_switches(context: PassContext, graph: Graph) -> int:
         gates = [v.node for v in node.inputs[1:] if node in taken and ordering.is_gated(v.node)]
         if gates or node.control_inputs:
             source = Builder(node).op("Identity", source)
-            for before in (*node.control_inputs, *gates):
-                graph.add_control(before, source.node)
+            add_waits((*node.control_inputs, *gates), [source.node])
         graph.redirect(value, source)
         context.applied(node, "take known branch")
         count += 1

@@ -4,9 +4,10 @@ from graphopt.ir import ARGUMENT, Graph, Node
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.guards import is_removable
+from graphopt.rewriting.replacing import bypass
 
 
-def drop_unread_reads(context: PassContext, graph: Graph) -> list[Node]:
+def drop_unread_reads(context: PassContext, graph: Graph) -> None:
     """Tracing ties each read of a variable to the function's end, which keeps unused ones alive."""
     ordering = context.ordering(graph)
     unread = [
@@ -16,8 +17,7 @@ def drop_unread_reads(context: PassContext, graph: Graph) -> list[Node]:
         if not ordering.is_gated(node) and node.inputs[0].node.op in (ARGUMENT, "VarHandleOp")
     ]
     for node in unread:
-        _bypass(node)
-    return unread
+        bypass(node)
 
 
 def drop_idle_waits(context: PassContext, graph: Graph) -> list[Node]:
@@ -30,7 +30,7 @@ def drop_idle_waits(context: PassContext, graph: Graph) -> list[Node]:
         elif node.op == "NoOp" and node.name not in graph.pinned:
             before, after_count = len(node.control_inputs), graph.successor_count(node)
             if min(before, after_count) <= 1 and not context.ordering(graph).is_gated(node):
-                _bypass(node)
+                bypass(node)
                 removed.append(node)
     return removed
 
@@ -41,11 +41,3 @@ def drop_dead_nodes(context: PassContext, graph: Graph) -> list[Node]:
     for node in dead:
         graph.remove(node)
     return dead
-
-
-def _bypass(node: Node) -> None:
-    graph = node.graph
-    for before in node.control_inputs:
-        for after in graph.control_outputs(node):
-            graph.add_control(before, after)
-    graph.remove(node)

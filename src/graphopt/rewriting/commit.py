@@ -6,6 +6,7 @@ from graphopt.ir import RESULT, Node, Value
 from graphopt.ir.graph import CONTROL
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import add_waits, remove_idle
 from graphopt.rewriting.rewriter import Rewriter
 
 _SWITCHES = op_kinds.SWITCHES | {"_SwitchN"}
@@ -14,9 +15,7 @@ _SHAPE_OPS = ("Shape", "Size", "Rank", "Const")
 
 def drop_unused(rw: Rewriter) -> None:
     kept = {value.node for outputs in rw.replacements.values() for value in outputs}
-    for node in reversed(rw.added):
-        if node not in kept and not rw.graph.successor_count(node):
-            rw.graph.remove(node)
+    remove_idle(node for node in reversed(rw.added) if node not in kept)
     rw.added = [node for node in rw.added if node in rw.graph]
 
 
@@ -58,9 +57,7 @@ def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
         if _needs_own_node(rw, node, bool(waits)):
             rw.replacements[node] = _identity(rw, rw.replacements[node]).outputs
         impure = [n for n in staged if rw.context.facts.effects.of(n) is not Effect.NONE]
-        for waiting in {*impure, *(value.node for value in rw.replacements[node])}:
-            for before in waits:
-                graph.add_control(before, waiting)
+        add_waits(waits, {*impure, *(value.node for value in rw.replacements[node])})
         ordering.inherit(rw.added, node)
     readers = [
         r for node, outputs in rw.replacements.items() for r in graph.hand_over(node, outputs)
@@ -113,9 +110,7 @@ def _anchor_in_frame(rw: Rewriter, staged: list[Node], waits: list[Node]) -> Non
     gated = [value for value in read if ordering.is_gated(value.node)]
     if loose:
         anchors = [waitable(gated[0])] if gated else [n for n in waits if ordering.is_gated(n)]
-        for node in loose:
-            for anchor in anchors[:1]:
-                rw.graph.add_control(anchor, node)
+        add_waits(anchors[:1], loose)
 
 
 def _needs_own_node(rw: Rewriter, node: Node, has_waits: bool) -> bool:

@@ -13,6 +13,7 @@ from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.replacing import add_waits
 
 
 def why_keep_call(context: PassContext, call: Node, function: Graph) -> str | None:
@@ -75,9 +76,7 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
         if context.facts.effects.of(node) is not Effect.NONE
     ]
     outputs = [build.node("Identity", twins[result.inputs[0]]) for result in function.results]
-    for gate in start:
-        for node in (*impure, *outputs):
-            graph.add_control(gate, node)
+    add_waits(start, (*impure, *outputs))
 
     waiting = graph.control_outputs(call)
     has_writes = context.facts.effects.of_function(function) is Effect.WRITES
@@ -89,10 +88,8 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
         waiting.append(stand_in)
     if waiting:
         done = build.node("NoOp")
-        for node in (*start, *impure, *_control_results(function, twins)):
-            graph.add_control(node, done)
-        for node in waiting:
-            graph.add_control(done, node)
+        add_waits((*start, *impure, *_control_results(function, twins)), [done])
+        add_waits([done], waiting)
     for port, reader, slot in graph.data_edges(call):
         graph.reconnect(reader, slot, call.output(port), outputs[port].output())
     context.ordering(graph).inherit([*build.added, *(v.node for v in twins.values())], call)
@@ -125,8 +122,7 @@ def _start_gate(context: PassContext, call: Node, build: Builder) -> Sequence[No
     if not waits:
         return []
     gate = build.node("NoOp")
-    for node in waits:
-        call.graph.add_control(node, gate)
+    add_waits(waits, [gate])
     return [gate]
 
 
@@ -142,10 +138,8 @@ def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value
         twin = graph.add_copy(node, f"{call.name}/{node.name}")
         twin.device = twin.device or call.device
         twin.drop_attrs("_class")
-        for slot, value in enumerate(node.inputs):
-            graph.connect(twins[value], twin, slot)
-        for before in node.control_inputs:
-            graph.add_control(twins[before.output()].node, twin)
+        graph.set_inputs(twin, [twins[value] for value in node.inputs])
+        add_waits((twins[before.output()].node for before in node.control_inputs), [twin])
         for port in range(max(len(node.outputs), 1)):
             twins[node.output(port)] = twin.output(port)
     return twins

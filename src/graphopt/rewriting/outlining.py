@@ -9,7 +9,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import SMALL
 from graphopt.analysis.facts import Facts
 from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value, interface, types
-from graphopt.rewriting.replacing import stand_in
+from graphopt.rewriting.replacing import add_waits, remove_idle, stand_in
 
 
 def is_literal(node: Node) -> bool:
@@ -83,9 +83,7 @@ def function_of(facts: Facts, piece: Piece, stem: str) -> Graph:
                 twins[value] = function.add_copy(value.node).output()
                 twins[value].node.drop_attrs("_class")
             function.connect(twins[value], twin, slot)
-        for before in node.control_inputs:
-            if before in copies:
-                function.add_control(copies[before], twin)
+        add_waits((copies[before] for before in node.control_inputs if before in copies), [twin])
         twins.update(zip(node.outputs, twin.outputs, strict=True))
         effect = facts.effects.of(node)
         if effect is Effect.WRITES:
@@ -124,10 +122,8 @@ def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) ->
             if reader not in piece.members:
                 graph.reconnect(reader, slot, value, moved[value])
     for node in piece.nodes:
-        for before in set(node.control_inputs) - piece.members:
-            graph.add_control(before, call)
-        for after in set(graph.control_outputs(node)) - piece.members:
-            graph.add_control(call, after)
+        add_waits(set(node.control_inputs) - piece.members, [call])
+        add_waits([call], set(graph.control_outputs(node)) - piece.members)
     fetched = {
         node.name: [moved[value] for value in node.outputs]
         for node in piece.nodes
@@ -136,9 +132,7 @@ def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) ->
     literals = {v.node for node in piece.nodes for v in node.inputs if is_literal(v.node)}
     for node in piece.nodes:
         graph.remove(node)
-    for node in literals - piece.members:
-        if not graph.successor_count(node) and node.name not in graph.pinned:
-            graph.remove(node)
+    remove_idle(literals - piece.members)
     for pinned, values in fetched.items():
         if values:
             stand_in(graph, pinned, values)

@@ -1,6 +1,6 @@
-"""The guarded replacement for an edit that is not a rule."""
+"""For edits that are not rules: the guarded replacement, waits, and removals."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node, Value
@@ -14,9 +14,7 @@ def replace_node(node: Node, outputs: Sequence[Value]) -> None:
     graph, producers = node.graph, list(dict.fromkeys(value.node for value in outputs))
     if node.name in graph.fed or any(v.node is node for new in producers for v in new.inputs):
         raise PassError(f"A pass replaces {node.name}, which the caller feeds or the result reads.")
-    for new in producers:
-        for before in node.control_inputs:
-            graph.add_control(before, new)
+    add_waits(node.control_inputs, producers)
     graph.hand_over(node, outputs)
     graph.remove(node)
     if node.name in graph.pinned:
@@ -30,3 +28,24 @@ def stand_in(graph: Graph, name: str, values: Sequence[Value]) -> None:
         graph.add("Identity", name, values, {"T": dtypes[0]})
     else:
         graph.add("IdentityN", name, values, {"T": dtypes})
+
+
+def add_waits(earlier: Iterable[Node], later: Collection[Node]) -> None:
+    """Make each of the `later` nodes wait for each of the `earlier`."""
+    for before in earlier:
+        for after in later:
+            after.graph.add_control(before, after)
+
+
+def bypass(node: Node) -> None:
+    """Remove a node that nothing reads. What waited for it waits for what it waited for."""
+    add_waits(node.control_inputs, node.graph.control_outputs(node))
+    node.graph.remove(node)
+
+
+def remove_idle(nodes: Iterable[Node]) -> None:
+    """In turn, remove each node that nothing reads, waits for or fetches."""
+    for node in nodes:
+        graph = node.graph
+        if node in graph and not graph.successor_count(node) and node.name not in graph.pinned:
+            graph.remove(node)

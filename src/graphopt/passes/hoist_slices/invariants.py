@@ -8,6 +8,7 @@ from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, types
 from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
 from graphopt.rewriting import PassContext
+from graphopt.rewriting.replacing import remove_idle
 
 SLICES = op_kinds.ops("StridedSlice Slice Split SplitV Unpack GatherV2 ResourceGather")
 PRODUCTS = op_kinds.PRODUCTS | op_kinds.FULL_CONVOLUTIONS
@@ -76,9 +77,7 @@ class Invariants:
         return len(needed)
 
     def discard(self) -> None:
-        for node in reversed(self.copies):
-            if node in node.graph and not node.graph.successor_count(node):
-                node.graph.remove(node)
+        remove_idle(reversed(self.copies))
 
     def _visit(self, node: Node) -> None:
         site, inputs = self._site, node.inputs
@@ -118,8 +117,7 @@ class Invariants:
         twin = site.outer.add_copy(node, f"{prefix}{node.name}/hoisted")
         twin.drop_attrs("_class")
         twin.device = twin.device or site.near.device
-        for slot, value in enumerate(node.inputs):
-            site.outer.connect(self.twins[value], twin, slot)
+        site.outer.set_inputs(twin, [self.twins[value] for value in node.inputs])
         site.anchor(twin)
         self.copies.append(twin)
         self.twins.update(zip(node.outputs, twin.outputs, strict=True))

@@ -9,10 +9,7 @@ from graphopt.passes.hoist_slices.invariants import PRODUCTS, SLICES
 from graphopt.passes.hoist_slices.sites import WhileSite
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
-from graphopt.rewriting.inlining import (
-    inline_call,
-    inline_reported,
-)
+from graphopt.rewriting.inlining import inline_call, inline_reported
 from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
 from graphopt.rewriting.replacing import replace_node
 

@@ -22,6 +22,7 @@ from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.guards import is_removable
 from graphopt.rewriting.loop_variables import add_invariant, drop_unused_invariants
+from graphopt.rewriting.replacing import add_waits, bypass
 
 _NOT_VARIABLES = ("Assert", "Print", "TensorArray", "Stack", "LookupTable", "CheckNumerics")
 
@@ -57,8 +58,7 @@ class LoopSite(ABC):
     def anchor(self, node: Node) -> None:
         """Make a node in front of the loop run when the loop would have run it."""
         if self.context.facts.effects.of(node) is not Effect.NONE:
-            for before in self._waits:
-                self.outer.add_control(before, node)
+            add_waits(self._waits, [node])
 
     def replace(self, old: Value, new: Value) -> None:
         old.node.graph.redirect(old, new)
@@ -203,8 +203,7 @@ class FrameSite(LoopSite):
 
     def anchor(self, node: Node) -> None:
         super().anchor(node)
-        for before in self._outer_gates:
-            self.outer.add_control(before, node)
+        add_waits(self._outer_gates, [node])
 
     def bring_in(self, value: Value, near: Node) -> Value:
         build, variable = Builder(near), self._frame.variables[0]
@@ -220,8 +219,7 @@ class FrameSite(LoopSite):
         super().replace(old, new)
         node = old.node
         if len(node.outputs) == 1 and node.name in self.outer.pinned:
-            for after in self.outer.control_outputs(node):
-                self.outer.add_control(new.node, after)
+            add_waits([new.node], self.outer.control_outputs(node))
             self.outer.remove(node)
             self.outer.rename(new.node, node.name)
 
@@ -272,8 +270,5 @@ def drop_unread(context: PassContext, nodes: Iterable[Node]) -> None:
         ordering = context.ordering(graph)
         if waiting and (ordering.is_gated(node) or After.WRITE in ordering.after(node)):
             continue
-        for before in node.control_inputs:
-            for after in waiting:
-                graph.add_control(before, after)
         pending += [value.node for value in node.inputs]
-        graph.remove(node)
+        bypass(node)

@@ -16,11 +16,9 @@ def keep_checks(facts: Facts, family: Family) -> None:
         elif node.op == "TensorListStack":
             count, shape = node.attr("num_elements"), facts.of(node.output()).shape
             if count >= 0 and lengths != {count} and shape:
-                uses = list(node.graph.uses(node.output()))
                 wanted = (count, *[None] * (len(shape) - 1))
                 checked = Builder(node).op("EnsureShape", node.output(), shape=wanted)
-                for reader, slot in uses:
-                    node.graph.set_input(reader, slot, checked)
+                node.graph.redirect(node.output(), checked)
 
 
 def _length(facts: Facts, source: Node) -> int | None:

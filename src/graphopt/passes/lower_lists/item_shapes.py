@@ -68,7 +68,6 @@ def _first_step(context: PassContext, loop: Node, body: Graph, item: Value) -> V
     for node in needed:
         if node.op != ARGUMENT:
             twin = loop.graph.add_copy(node, f"{loop.name}/first/{node.name}")
-            for slot, value in enumerate(node.inputs):
-                loop.graph.connect(twins[value], twin, slot)
+            loop.graph.set_inputs(twin, [twins[value] for value in node.inputs])
             twins.update(zip(node.outputs, twin.outputs, strict=True))
     return twins[item]

@@ -11,6 +11,7 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import ARGUMENT, Node, types
 from graphopt.passes.mlp_ratio.frames import Frames, Spot
 from graphopt.rewriting import PassContext
+from graphopt.rewriting.replacing import add_waits
 
 Parameter: TypeAlias = str | Node
 """A checkpoint key, or a Const."""
@@ -149,6 +150,5 @@ def _unshare_vectors(context: PassContext) -> None:
     for node in shared:
         for reader, slot in node.graph.uses(node.output())[1:]:
             twin = node.graph.add_copy(node)
-            for before in node.control_inputs:
-                node.graph.add_control(before, twin)
+            add_waits(node.control_inputs, [twin])
             node.graph.reconnect(reader, slot, node.output(), twin.output())

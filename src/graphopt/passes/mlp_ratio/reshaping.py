@@ -15,6 +15,7 @@ from graphopt.passes.mlp_ratio.frames import CallFrame
 from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import add_waits, remove_idle
 
 
 @dataclass
@@ -113,10 +114,8 @@ def _set_elements(context: PassContext, graph: Graph, frame: CallFrame, edits: _
             continue
         replaced.append(source)
         graph.set_input(node, slot, _with_element(node.inputs[slot], index, number, lengths))
-    for node in reversed(_only_shapes(replaced)):
-        is_unread = not graph.successor_count(node) and node.name not in graph.pinned
-        if is_unread and context.facts.effects.of(node) is Effect.NONE:
-            graph.remove(node)
+    arithmetic = reversed(_only_shapes(replaced))
+    remove_idle(node for node in arithmetic if context.facts.effects.of(node) is Effect.NONE)
 
 
 def _only_shapes(ends: list[Node]) -> list[Node]:
@@ -141,8 +140,7 @@ def _with_element(
         array = np.array(node.attr("value"))
         array.flat[index] = number
         twin = build.const(array)
-        for before in node.control_inputs:  # They place a constant inside a v1 loop.
-            node.graph.add_control(before, twin.node)
+        add_waits(node.control_inputs, [twin.node])  # They place a constant inside a v1 loop.
         return twin
     if node.op == "Pack":
         inputs[index] = _anchored(build.const(number, vector.dtype), inputs[index])

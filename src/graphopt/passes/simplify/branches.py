@@ -3,9 +3,7 @@
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph, Node
 from graphopt.rewriting import PassContext
-from graphopt.rewriting.inlining import (
-    inline_reported,
-)
+from graphopt.rewriting.inlining import inline_reported
 
 
 def inline_taken(context: PassContext, graph: Graph) -> int:

@@ -19,6 +19,7 @@ from graphopt.ir.weights import OBJECT_GRAPH_KEY
 from graphopt.passes.weights.handles import NewVariable
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import remove_idle
 from graphopt.tfapi.lazy import Proto, trackable_pb2
 
 _OWNER = "stored_weights"
@@ -179,8 +180,7 @@ def _set_entries(node: Node, names: list[bytes], slices: list[bytes], dtypes: li
     for slot, texts in ((1, names), (2, slices)):
         old = node.inputs[slot].node
         graph.set_input(node, slot, Builder(node).const(_strings(texts)))
-        if not graph.successor_count(old):
-            graph.remove(old)
+        remove_idle([old])
     node.set_attr("dtypes", dtypes)
 
 
