@@ -180,9 +180,13 @@ class Scope:
             state = widened
 
     def _sources(self, node: Node) -> list[Node]:
-        if node.name in self.graph.fed:
+        takes_default = node.op in op_kinds.PLACEHOLDERS and self._is_left_unfed(node)
+        if node.name in self.graph.fed and not takes_default:
             return []
         return [value.node for value in node.inputs if value.node.op not in BACK_EDGE_OPS]
+
+    def _is_left_unfed(self, node: Node) -> bool:
+        return self.facts.guesses and node.output() not in self.facts.fed
 
     def _outputs(self, node: Node) -> list[Fact]:
         if node.output_dtypes is None:
@@ -217,7 +221,7 @@ class Scope:
         is_old = self.facts.program.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
         if declared == () and is_old and node.op == "Placeholder":
             declared = None
-        if self.facts.guesses and node.output() not in self.facts.fed and node.inputs:
+        if self._is_left_unfed(node) and node.inputs:
             return [self.of(node.inputs[0])] if node.op in op_kinds.PLACEHOLDERS else []
         return [self.facts.fed.get(value, Fact(declared)) for value in node.outputs]
 

@@ -142,14 +142,11 @@ class Loop:
     @cached_property
     def _terms(self) -> list[Node]:
         """The parts of the condition that must all hold."""
-        terms, pending = [], self.condition.results[0].inputs
-        while pending:
-            node = behind_identities(pending.pop()).node
-            if node.op == "LogicalAnd":
-                pending += node.inputs
-            elif (known := self.in_condition.of(node.output()).small) is None or not known.all():
-                terms.append(node)
-        return terms
+        terms = conjuncts(self.condition.results[0].inputs[0])
+        known = (self.in_condition.of(term.output()).small for term in terms)
+        return [
+            t for t, value in zip(terms, known, strict=True) if value is None or not value.all()
+        ]
 
     def _bound(self, term: Node) -> Bound | None:
         op = _MIRRORED.get(term.op, term.op)
@@ -175,6 +172,18 @@ def loops_in(scope: Scope) -> list[Loop]:
     nodes = scope.graph.find(*sorted(op_kinds.LOOPS))
     program = scope.facts.program
     return [loop for n in nodes if calls.bodies(program, n) and (loop := Loop.at(scope, n))]
+
+
+def conjuncts(condition: Value) -> list[Node]:
+    """The parts that LogicalAnds join."""
+    terms, pending = [], [condition]
+    while pending:
+        node = behind_identities(pending.pop()).node
+        if node.op == "LogicalAnd":
+            pending += node.inputs
+        else:
+            terms.append(node)
+    return terms
 
 
 def integer(fact: Fact) -> int | None:

@@ -10,6 +10,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.fact import Dim
 from graphopt.analysis.subscripts import sole_cut
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import post_order
 from graphopt.passes.dense.picks import (
     OperandPicks,
     Pick,
@@ -109,9 +110,19 @@ class _Narrowing:
         return rw.like(node, inputs).output()
 
     def _part(self, value: Value, pick: Pick) -> Value:
-        if (value, pick) not in self._built:
-            self._built[value, pick] = self._cut_out(value, pick)
+        for wanted in post_order([(value, pick)], self._reshaped_from, self._built):
+            self._built[wanted] = self._cut_out(*wanted)
         return self._built[value, pick]
+
+    def _reshaped_from(self, wanted: tuple[Value, Pick]) -> list[tuple[Value, Pick]]:
+        """Merged tokens are cut out in front of the reshapes, and each of those is absorbed."""
+        (node, _), pick = wanted
+        if pick.merged is None or node.op not in op_kinds.RESHAPES:
+            return []
+        picks = operand_picks(self._rw, node, pick) or {}
+        if picks:
+            self._rw.absorb(node, shared=True)
+        return [(node.inputs[slot], part) for slot, part in picks.items()]
 
     def _cut_out(self, value: Value, pick: Pick) -> Value:
         """From a tensor that is still computed whole."""
@@ -119,7 +130,6 @@ class _Narrowing:
         if pick.merged is None:
             return self._token_of(value, pick.axis)
         if node.op in op_kinds.RESHAPES and (picks := operand_picks(rw, node, pick)):
-            rw.absorb(node, shared=True)
             return self._narrowed(node, pick, picks)
         tokens = pick.merged[0]
         stride, target = elements_per_token(rw, value, pick), narrowed_target(rw, value, pick)

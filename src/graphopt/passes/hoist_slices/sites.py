@@ -11,7 +11,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.entry_points import v1_nesting
 from graphopt.analysis.facts import Scope, nodes_run
 from graphopt.analysis.frames import Frame
-from graphopt.analysis.loops import LOWERING, Loop, integer
+from graphopt.analysis.loops import LOWERING, Loop, conjuncts, integer
 from graphopt.analysis.ordering import After
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
@@ -199,7 +199,7 @@ class FrameSite(LoopSite):
             lambda n: () if n.op == "NextIteration" else members & {*self.outer.successors(n)},
         )
         self.pivots = self._pivots(enters, in_body)
-        self.runs_once = self._holds_at_first(frame.condition.inputs[0])
+        self.runs_once = all(map(self._holds_at_first, conjuncts(frame.condition.inputs[0])))
 
     def anchor(self, node: Node) -> None:
         super().anchor(node)
@@ -243,10 +243,7 @@ class FrameSite(LoopSite):
         enter = min(enters, key=lambda node: node.inputs[0].node.op != "Const")
         return [*enter.control_inputs, waitable(enter.inputs[0])]
 
-    def _holds_at_first(self, condition: Value) -> bool:
-        node = behind_identities(condition).node
-        if node.op == "LogicalAnd":
-            return all(map(self._holds_at_first, node.inputs))
+    def _holds_at_first(self, node: Node) -> bool:
         if node.op != "Less":
             return False
         first = {variable.merge: variable.enter.output() for variable in self._frame.variables}

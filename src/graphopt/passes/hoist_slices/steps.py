@@ -178,17 +178,18 @@ class _Stacker:
 
     def _follows_counter(self, index: Value) -> bool:
         """Whether the index is a counter, give or take a fixed scalar."""
-        index = behind_identities(index)
-        if index in self._site.counters:
-            return True
-        if index.node.op not in (*op_kinds.ADDS, "Sub", "Cast"):
-            return False
-        varying = [
-            value
-            for value in index.node.inputs
-            if value not in self._twins or self._site.scope.shape(self._twins[value]) != ()
-        ]
-        return len(varying) == 1 and self._follows_counter(varying[0])
+        while (index := behind_identities(index)) not in self._site.counters:
+            if index.node.op not in (*op_kinds.ADDS, "Sub", "Cast"):
+                return False
+            varying = [
+                value
+                for value in index.node.inputs
+                if value not in self._twins or self._site.scope.shape(self._twins[value]) != ()
+            ]
+            if len(varying) != 1:
+                return False
+            index = varying[0]
+        return True
 
     def _elementwise(self, node: Node, parts: list[Stacked]) -> Value | None:
         scope, inputs = self._site.scope, node.inputs

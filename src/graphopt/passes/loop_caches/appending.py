@@ -24,8 +24,11 @@ class Appended(NamedTuple):
 
 def _appended(rw: Rewriter, value: Value) -> Appended | None:
     node = value.node
-    if node.op == "Pack" and node.attr("axis") == 0:
-        return _stacked(rw, node)
+    is_stacked = node.op == "Pack" and node.attr("axis") == 0
+    return _stacked(rw, node) if is_stacked else _concatenated(rw, node)
+
+
+def _concatenated(rw: Rewriter, node: Node) -> Appended | None:
     if node.op != "ConcatV2" or len(node.inputs) != 3:
         return None
     cache, entry, given = node.inputs
@@ -42,7 +45,7 @@ def _appended(rw: Rewriter, value: Value) -> Appended | None:
 
 def _stacked(rw: Rewriter, pack: Node) -> Appended | None:
     """Keys and values that travel as one tensor."""
-    parts = [part for value in pack.inputs if (part := _appended(rw, value))]
+    parts = [part for value in pack.inputs if (part := _concatenated(rw, value.node))]
     if len(parts) != len(pack.inputs) or len({(p.axis, p.sizes) for p in parts}) != 1:
         return None
     unpack = parts[0].cache.node
@@ -80,7 +83,7 @@ def split_of_appended_cache(
 def product_with_appended_cache(
     rw: Rewriter, product: Node, other: Value, joined: Value
 ) -> Value | None:
-    parts = _appended(rw, joined) if joined.node.op == "ConcatV2" else None
+    parts = _concatenated(rw, joined.node)
     if parts is None:
         return None
     rw.require(parts.sizes[0] >= _MIN_RATIO * parts.sizes[1], "the cache is short")

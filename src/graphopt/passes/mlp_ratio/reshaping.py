@@ -134,6 +134,33 @@ def _with_element(
     vector: Value, index: int, number: int, lengths: Mapping[str, int | None]
 ) -> Value:
     """A copy with one element replaced. It keeps its form, for later passes to recognise."""
+    joins = []
+    while found := _piece_with(vector.node, index, lengths):
+        slot, index = found
+        joins.append((vector.node, slot))
+        vector = vector.node.inputs[slot]
+    vector = _updated(vector, index, number)
+    for concat, slot in reversed(joins):
+        inputs = concat.inputs
+        inputs[slot] = vector
+        vector = Builder(concat).like(concat, inputs).output()
+    return vector
+
+
+def _piece_with(
+    node: Node, index: int, lengths: Mapping[str, int | None]
+) -> tuple[int, int] | None:
+    """The input of a ConcatV2 that holds an element, and its index there."""
+    for slot, piece in enumerate(node.inputs[:-1] if node.op == "ConcatV2" else ()):
+        if (length := lengths.get(piece.name)) is None:
+            break
+        if index < length:
+            return slot, index
+        index -= length
+    return None
+
+
+def _updated(vector: Value, index: int, number: int) -> Value:
     node, build = vector.node, Builder(vector.node)
     inputs = node.inputs
     if node.op == "Const":
@@ -145,14 +172,6 @@ def _with_element(
     if node.op == "Pack":
         inputs[index] = _anchored(build.const(number, vector.dtype), inputs[index])
         return build.like(node, inputs).output()
-    start = 0
-    for position, piece in enumerate(inputs[:-1] if node.op == "ConcatV2" else ()):
-        if (length := lengths.get(piece.name)) is None:
-            break
-        if index < start + length:
-            inputs[position] = _with_element(piece, index - start, number, lengths)
-            return build.like(node, inputs).output()
-        start += length
     where, what = build.const([[index]]), build.const([number], vector.dtype)
     return build.op(
         "TensorScatterUpdate", vector, _anchored(where, vector), _anchored(what, vector)
