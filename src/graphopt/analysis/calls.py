@@ -6,7 +6,7 @@ from functools import cached_property
 
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
-from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Signature, Value
 from graphopt.ir.interface import marks
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
@@ -58,6 +58,11 @@ def arguments_at(program: Program, node: Node, slot: int) -> list[Value]:
     """What an input of the node is in each of its bodies. A branch's selector is in none."""
     index = slot - (node.op in op_kinds.BRANCHES)
     return [body.arguments[index].output() for body in bodies(program, node) if index >= 0]
+
+
+def live_nodes(function: Graph) -> dict[Node, None]:
+    """The nodes that a call runs."""
+    return ancestors([*function.results, *function.find(CONTROL_RESULT)])
 
 
 def only_forwards(graph: Graph) -> bool:

@@ -32,8 +32,10 @@ def _eager_attr(node: Node, declared: Proto) -> Any:
 
 def attr_key(node: Node) -> tuple[Hashable, ...]:
     """Equal for two nodes of one op whose attributes make them compute the same."""
-    return tuple(
-        (name, node.attrs[name].SerializeToString(deterministic=True))
-        for name in sorted(node.attrs)
-        if not name.startswith("_")
-    )
+    named = sorted(public_attrs(node).items())
+    return tuple((name, attr.SerializeToString(deterministic=True)) for name, attr in named)
+
+
+def public_attrs(node: Node) -> dict[str, Proto]:
+    """Without the notes that TensorFlow's tools leave on a node."""
+    return {name: attr for name, attr in node.attrs.items() if not name.startswith("_")}

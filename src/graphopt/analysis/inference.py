@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.evaluate import attr_key, evaluate
+from graphopt.analysis.evaluate import attr_key, evaluate, public_attrs
 from graphopt.analysis.fact import SMALL, UNKNOWN, Entry, Fact
 from graphopt.analysis.shape_rules import RULES
 from graphopt.ir import Node, types
@@ -59,8 +59,7 @@ class Inference:
         ]
         key = (node.op, attr_key(node), *((d, s, _hashable(v)) for d, s, v in operands))
         if key not in self._shapes:
-            attrs = {name: a for name, a in node.attrs.items() if not name.startswith("_")}
-            shapes = self._shape_functions.infer(node.op, operands, attrs, dtypes)
+            shapes = self._shape_functions.infer(node.op, operands, public_attrs(node), dtypes)
             self._shapes[key] = None if shapes is None else [Fact(shape) for shape in shapes]
         return self._shapes[key]
 

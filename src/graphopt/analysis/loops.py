@@ -143,10 +143,8 @@ class Loop:
     def _terms(self) -> list[Node]:
         """The parts of the condition that must all hold."""
         terms = conjuncts(self.condition.results[0].inputs[0])
-        known = (self.in_condition.of(term.output()).small for term in terms)
-        return [
-            t for t, value in zip(terms, known, strict=True) if value is None or not value.all()
-        ]
+        known = [(term, self.in_condition.of(term.output()).small) for term in terms]
+        return [term for term, value in known if value is None or not value.all()]
 
     def _bound(self, term: Node) -> Bound | None:
         op = _MIRRORED.get(term.op, term.op)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt.analysis.evaluate import public_attrs
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node, Value, types
 
@@ -55,9 +56,8 @@ class Builder:
 
     def like(self, original: Node, inputs: Sequence[Value] | None = None, **attrs: Any) -> Node:
         """A copy of `original`, with other inputs or attributes."""
-        kept = {name: a for name, a in original.attrs.items() if not name.startswith("_")}
         inputs = original.inputs if inputs is None else inputs
-        return self._add(original.op, inputs, {**kept, **attrs})
+        return self._add(original.op, inputs, {**public_attrs(original), **attrs})
 
     def const(self, value: Any, dtype: str | None = None) -> Value:
         """Python integers become int32, and Python floats float32."""
@@ -73,7 +73,9 @@ class Builder:
         """An int32 vector of numbers and int32 scalars."""
         if not any(isinstance(element, Value) for element in elements):
             return self.const(elements, "int32")
-        return self.op("Pack", [tensor(self, element) for element in elements])
+        return self.op(
+            "Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements]
+        )
 
     def size_of(self, value: Value, axis: int) -> Value:
         """The run-time size of an axis, as an int32 scalar."""
@@ -100,7 +102,7 @@ class Builder:
 
 
 def tensor(build: Builder, size: Size) -> Value:
-    return size if isinstance(size, Value) else build.const(int(size))
+    return size if isinstance(size, Value) else build.const(size)
 
 
 def combine(build: Builder, op: str, first: Size, second: Size) -> Size:

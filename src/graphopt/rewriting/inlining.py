@@ -8,7 +8,7 @@ from graphopt.analysis.ordering import After
 from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value
 from graphopt.ir.custom_gradients import rebind_gradients
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, topological_order
+from graphopt.ir.traversal import topological_order
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
@@ -53,7 +53,7 @@ def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str 
         if op_def is not None and any(attr.name == "shared_name" for attr in op_def.attr):
             return f"the function creates a resource ({op}) that belongs to its node"
     if effects.of_function(function) is Effect.WRITES:
-        live = _live_nodes(function)
+        live = calls.live_nodes(function)
         if any(node not in live and effects.of(node) is Effect.WRITES for node in function):
             return "the function has a side effect that none of its results waits for"
     return None
@@ -72,7 +72,7 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
     rebind_gradients(context.program, function, twins)
     impure = [
         twins[node.output()].node
-        for node in _live_nodes(function)
+        for node in calls.live_nodes(function)
         if context.facts.effects.of(node) is not Effect.NONE
     ]
     outputs = [build.node("Identity", twins[result.inputs[0]]) for result in function.results]
@@ -99,10 +99,6 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
     return twins
 
 
-def _live_nodes(function: Graph) -> dict[Node, None]:
-    return ancestors([*function.results, *function.find(CONTROL_RESULT)])
-
-
 def _control_results(function: Graph, twins: dict[Value, Value]) -> list[Node]:
     """An effect inside a nested call may be waited for only through that call's outputs."""
     if not any(map(calls.runs_function, function)):
@@ -127,7 +123,7 @@ def _start_gate(context: PassContext, call: Node, build: Builder) -> Sequence[No
 
 
 def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value]:
-    graph, live = call.graph, _live_nodes(function)
+    graph, live = call.graph, calls.live_nodes(function)
     twins = {
         argument.output(): build.op("Identity", value) if "_ref" in (value.dtype or "") else value
         for argument, value in zip(function.arguments, calls.operands(call), strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
-from graphopt.analysis.evaluate import attr_key
+from graphopt.analysis.evaluate import attr_key, public_attrs
 from graphopt.analysis.fact import Dim, Entry, factored
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
 from graphopt.ir.traversal import post_order
@@ -101,5 +101,4 @@ def _products(entries: Iterable[Entry] | None, symbols: dict[Dim, int]) -> tuple
 
 
 def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:
-    attrs = {name: attr for name, attr in node.attrs.items() if not name.startswith("_")}
-    return graph.add(node.op, f"{node.op}_{len(graph)}".lstrip("_"), inputs, attrs)
+    return graph.add(node.op, f"{node.op}_{len(graph)}".lstrip("_"), inputs, public_attrs(node))

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from graphopt.analysis.evaluate import attr_key
 from graphopt.analysis.op_kinds import DEPTHWISE
+from graphopt.analysis.subscripts import Subscript, slice_subscripts
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at
@@ -110,16 +111,12 @@ def _whole(rw: Rewriter, pieces: Sequence[Value]) -> Value | None:
 
 def _channels_taken(rw: Rewriter, node: Node) -> range:
     """Empty unless the node is `x[..., a:b]` or `x[:, :, :, a:b]`."""
-    begin, end, steps = (rw.constant(value) for value in node.inputs[1:])
-    shape = rw.shape(node.inputs[0])
-    if begin is None or end is None or steps is None or not shape or not shape[-1]:
+    inputs = [rw.fact(value) for value in node.inputs]
+    shape, items = inputs[0].shape, slice_subscripts(node, inputs)
+    if not shape or not shape[-1] or not items or not all(fact.constant for fact in inputs[1:]):
         return range(0)
-    last = len(begin) - 1
-    open_begin, open_end, ellipsis = (node.attr(f"{n}_mask") for n in ("begin", "end", "ellipsis"))
-    keeps_rest = ((open_begin & open_end) | ellipsis | (1 << last)) == (2 << last) - 1
-    reaches_last = ellipsis < (1 << last) and (ellipsis or last == 3)
-    reshapes = node.attr("new_axis_mask") or node.attr("shrink_axis_mask")
-    if not keeps_rest or not reaches_last or reshapes or (steps != 1).any():
-        return range(0)
-    start = None if open_begin >> last else int(begin[last])
-    return range(shape[-1])[start : None if open_end >> last else int(end[last])]
+    *rest, (axis, cut, drops_axis) = items
+    keeps_rest = rest == [Subscript(0), Subscript(1), Subscript(2)]
+    ends_open = node.attr("ellipsis_mask").bit_length() == len(inputs[1].elements or ())
+    is_range = axis == 3 and not drops_axis and not ends_open
+    return range(shape[-1])[cut] if keeps_rest and is_range and cut and cut.step == 1 else range(0)

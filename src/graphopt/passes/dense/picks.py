@@ -106,9 +106,8 @@ def _einsum(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
 def _source_axis(rw: Rewriter, node: Node, axis: int, from_end: int) -> int | None:
     """For the ops whose first input alone has the tokens."""
     if node.op in op_kinds.MATMULS:
-        rows = rw.rank(node.inputs[0]) - (
-            1 if node.attr(op_kinds.transpose_flags(node.op)[0]) else 2
-        )
+        flag, _ = op_kinds.transpose_flags(node.op)
+        rows = rw.rank(node.inputs[0]) - (1 if node.attr(flag) else 2)
         return rows if from_end == -2 else None
     if node.op != "Transpose" and node.op not in op_kinds.REDUCTIONS:
         return None

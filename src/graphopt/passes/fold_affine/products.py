@@ -93,9 +93,7 @@ def product_of(rw: Rewriter, node: Node) -> Product | None:
     if node.op == "Einsum":
         return _einsum(rw, node, shape)
     if node.op in op_kinds.MATMULS:
-        flips_x, flips_kernel = (
-            bool(node.attr(name)) for name in op_kinds.transpose_flags(node.op)
-        )
+        flips_x, flips_kernel = map(node.attr, op_kinds.transpose_flags(node.op))
         in_axis = None if flips_x else int(flips_kernel)
         return Product(node, shape, (1 - flips_kernel,), in_axis) if len(shape) == 2 else None
     channels_last = node.attr("data_format").endswith("C")

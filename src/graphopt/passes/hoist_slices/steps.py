@@ -84,9 +84,8 @@ class _Stacker:
         if pick := self._pick(node):
             rank = len(self._shape(pick.sequence))
             order = [pick.axis, *(axis for axis in range(rank) if axis != pick.axis)]
-            self.stacked[node.output()] = Stacked(
-                pick, transposed(self.build, pick.sequence, order)
-            )
+            steps = transposed(self.build, pick.sequence, order)
+            self.stacked[node.output()] = Stacked(pick, steps)
             return
         parts = [self.stacked[value] for value in node.inputs if value in self.stacked]
         if waits or len({part.pick for part in parts}) != 1:

@@ -3,11 +3,10 @@
 XLA compiles the body even then, and fails if the body does not suit the sizes.
 """
 
-import numpy as np
-
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.loops import Loop, integer
-from graphopt.ir import Graph, Node, Value, types
+from graphopt.ir import Graph, Node, Value
+from graphopt.rewriting.building import Builder
 from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
 
 
@@ -31,23 +30,16 @@ def first_step_test(loop: Loop, piece: Piece) -> list[tuple[str, Value | int, Va
 
 def loop_starts(loop: Loop, piece: Piece) -> Value:
     """Add the nodes that tell whether the loop takes a step."""
-    graph, name = piece.graph, f"{loop.node.name}/starts"
+    build = Builder(loop.node)
     result = None
     for op, *operands in first_step_test(loop, piece) or ():
         dtype = next((value.dtype for value in operands if isinstance(value, Value)), None)
         if dtype is not None:
-            inputs = [_as_value(graph, name, operand, dtype) for operand in operands]
-            test = graph.add(op, name, inputs, {"T": dtype}).output()
-            result = graph.add("LogicalAnd", name, [result, test]).output() if result else test
+            inputs = [x if isinstance(x, Value) else build.const(x, dtype) for x in operands]
+            test = build.op(op, *inputs)
+            result = build.op("LogicalAnd", result, test) if result else test
     assert result is not None
     return result
-
-
-def _as_value(graph: Graph, name: str, operand: Value | int, dtype: str) -> Value:
-    if isinstance(operand, Value):
-        return operand
-    value = np.array(operand, types.numpy_dtype(dtype))
-    return graph.add("Const", name, [], {"dtype": dtype, "value": value}).output()
 
 
 def call_only_if(facts: Facts, call: Node, condition: Value, otherwise: Graph, stem: str) -> None:

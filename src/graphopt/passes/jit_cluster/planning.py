@@ -9,7 +9,7 @@ from graphopt.analysis.compilability import GUARDS_SIZE, Compilability
 from graphopt.analysis.entry_points import v1_nesting
 from graphopt.analysis.loops import Loop
 from graphopt.analysis.variability import Flow, Variability, Varies
-from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Value, types
+from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
 from graphopt.passes.jit_cluster.fallback import first_step_test
@@ -185,8 +185,7 @@ class Planner:
         A cluster runs whole, so it must not need a placeholder that one of its fetches lacks.
         """
         if graph.is_function:
-            live = ancestors([*graph.results, *graph.find(CONTROL_RESULT)])
-            return dict.fromkeys(live, frozenset())
+            return dict.fromkeys(calls.live_nodes(graph), frozenset())
         audiences: dict[Node, frozenset[Hashable]] = {}
         for signature in self._program.signatures.values() or [self._context.signature]:
             for output in self._program.main_nodes(*(r.tensor for r in signature.outputs.values())):
