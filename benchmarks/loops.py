@@ -101,11 +101,12 @@ def _time(case: Case, paths: list[Path], feeds: Arrays, seconds: float) -> bool:
     """Returns whether every variant agrees with the first, and reaches its target."""
     with Arena(Host()) as arena:
         arena.workload = Workload([feeds])
+        entrants = []
         for path in paths:
             with subject_of(path, Request()) as subject:
-                arena.admit(subject, Request())
-        outputs = [array for each in arena.entrants for array in each.enter()[0].values()]
-        rounds = arena.race(arena.entrants, seconds)
+                entrants.append(arena.admit(subject, Request()))
+        outputs = [array for each in entrants for array in each.enter()[0].values()]
+        rounds = arena.race(entrants, seconds)
     is_met = True
     for (passes, target), times, output in zip(case.variants.items(), rounds, outputs, strict=True):
         speed_up = SpeedUp.of(rounds[0], times)

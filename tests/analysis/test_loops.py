@@ -4,7 +4,7 @@ import tensorflow as tf
 import graphopt
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.failures import cannot_fail
-from graphopt.analysis.loops import loops_in
+from graphopt.analysis.loops import Loop
 from tests.support import placeholder, save_graph
 
 
@@ -28,7 +28,8 @@ def test_trip_counts(tmp_path, condition, start, step, trips, max_trips, stops_o
         factor = placeholder(name="factor")
         tf.while_loop(condition, lambda i, h: (i + step, h * factor), (start, placeholder()))
 
-    (loop,) = loops_in(main_scope(tmp_path, build))
+    scope = main_scope(tmp_path, build)
+    (loop,) = filter(None, (Loop.at(scope, node) for node in scope.graph))
     assert (loop.trips, loop.max_trips, loop.stops_on_data) == (trips, max_trips, stops_on_data)
     assert (loop.counters, loop.invariants) == ({0: 1, 2: step}, {1, 4})
 

@@ -28,7 +28,7 @@ def integer_division(scope: Scope, x):
     return tf.cast(divide(whole, scope.pick(3, 4, -3)), tf.float32) / 4
 
 
-@step(0.5, sizes="any", aims="erfc-to-erf activations")
+@step(0.5, sizes="any", aims="erfc-to-erf activations spell-layers tflite-forms")
 def normal_tail(scope: Scope, x):
     """Probabilities far below the rounding error of one."""
     tail = tf.math.erfc(tf.tanh(x) * 4.5)

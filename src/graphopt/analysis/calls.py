@@ -6,7 +6,7 @@ from functools import cached_property
 
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
-from graphopt.ir import Graph, Node, Program, Signature, Value
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Signature, Value
 from graphopt.ir.interface import marks
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, post_order, reachable
@@ -18,7 +18,6 @@ COMPILE_MARKS = (MUST_COMPILE, "_noinline")
 """What `jit_compile=True` puts on a function."""
 SKIPS_GRAPPLER = "_tf_data_function"
 """The one mark for which a Session's Grappler leaves a function's body as it is."""
-_FUNCTIONAL = op_kinds.CALLS | op_kinds.LOOPS | op_kinds.BRANCHES
 _FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
 
@@ -30,7 +29,7 @@ def callee(program: Program, node: Node) -> Graph | None:
 
 def runs_function(node: Node) -> bool:
     """Whether the node is a call, a branch or a loop. A call's op may be its function's name."""
-    return node.op in _FUNCTIONAL or (
+    return node.op in op_kinds.FUNCTIONAL or (
         node.op not in INTERFACE_OPS and registered_op(node.op) is None
     )
 
@@ -53,6 +52,17 @@ def bodies(program: Program, node: Node) -> list[Graph]:
 def operands(node: Node) -> list[Value]:
     """The inputs that become the arguments of the node's bodies."""
     return node.inputs[1:] if node.op in op_kinds.BRANCHES else node.inputs
+
+
+def arguments_at(program: Program, node: Node, slot: int) -> list[Value]:
+    """What an input of the node is in each of its bodies. A branch's selector is in none."""
+    index = slot - (node.op in op_kinds.BRANCHES)
+    return [body.arguments[index].output() for body in bodies(program, node) if index >= 0]
+
+
+def live_nodes(function: Graph) -> dict[Node, None]:
+    """The nodes that a call runs."""
+    return ancestors([*function.results, *function.find(CONTROL_RESULT)])
 
 
 def only_forwards(graph: Graph) -> bool:

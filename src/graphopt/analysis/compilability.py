@@ -10,12 +10,12 @@ from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.input_uses import eventual_uses
 from graphopt.analysis.loops import integer
 from graphopt.analysis.missing_values import MissingValues
+from graphopt.analysis.origins import sources_through
 from graphopt.analysis.size_checks import SizeChecks
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
 from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import reachable
 from graphopt.tfapi.registries import has_xla_kernel
 
 CHECKS = op_kinds.ops("Assert CheckNumerics")
@@ -25,8 +25,7 @@ _RANDOM = re.compile(
 _OTHER_RESULTS = re.compile("^(Svd|Qr|SelfAdjointEig|Resize|ApproxTopK|Empty$)|Quant|Dequantize")
 _V1_STATE = re.compile("^(TensorArray|Stack.*V2)")
 _VARIABLE_WRITES = re.compile("^Assign.*VariableOp")
-_GATHERS = op_kinds.ops("Gather GatherV2 ResourceGather")
-_KEEPS_MEAN = op_kinds.RESHAPES | op_kinds.ops("Identity StopGradient")
+_KEEPS_MEAN = op_kinds.RESHAPES | op_kinds.COPIES
 _SPREADS = op_kinds.RESHAPES | op_kinds.ops(
     "Add AddV2 BroadcastTo Cast Identity Slice StridedSlice Sub Tile"
 )
@@ -136,7 +135,7 @@ class Compilability:
         return any(reader.op in ("Sub", "SquaredDifference") for reader, _ in uses)
 
     def _accepts_more(self, flow: Flow, node: Node) -> str | None:
-        if node.op in _GATHERS:
+        if node.op in op_kinds.GATHERS:
             is_lenient = _reads_by_position(flow, node)
         else:
             is_lenient = bool(_LENIENT.search(node.op)) and not cannot_fail(flow.scope, node)
@@ -215,10 +214,7 @@ def _reads_by_position(flow: Flow, gather: Node) -> bool:
     indices = gather.inputs[1]
     if flow.of(indices) or types.element_count(flow.scope.shape(indices)) is not None:
         return False
-    sources = reachable(
-        [indices.node], lambda n: [v.node for v in n.inputs] if n.op in _SPREADS else []
-    )
-    return any(node.op == "Range" for node in sources)
+    return any(node.op == "Range" for node in sources_through([indices.node], _SPREADS))
 
 
 def _may_be_a_size(value: Value) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
@@ -180,9 +180,13 @@ class Scope:
             state = widened
 
     def _sources(self, node: Node) -> list[Node]:
-        if node.name in self.graph.fed:
+        takes_default = node.op in op_kinds.PLACEHOLDERS and self._is_left_unfed(node)
+        if node.name in self.graph.fed and not takes_default:
             return []
         return [value.node for value in node.inputs if value.node.op not in BACK_EDGE_OPS]
+
+    def _is_left_unfed(self, node: Node) -> bool:
+        return self.facts.guesses and node.output() not in self.facts.fed
 
     def _outputs(self, node: Node) -> list[Fact]:
         if node.output_dtypes is None:
@@ -217,7 +221,7 @@ class Scope:
         is_old = self.facts.program.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
         if declared == () and is_old and node.op == "Placeholder":
             declared = None
-        if self.facts.guesses and node.output() not in self.facts.fed and node.inputs:
+        if self._is_left_unfed(node) and node.inputs:
             return [self.of(node.inputs[0])] if node.op in op_kinds.PLACEHOLDERS else []
         return [self.facts.fed.get(value, Fact(declared)) for value in node.outputs]
 
@@ -232,7 +236,7 @@ class Scope:
             return [
                 Fact((), handle=Handle(node.attr("shape"), self.facts.variables.keys.get(node)))
             ]
-        if node.op in ("Merge", "RefMerge"):
+        if node.op in op_kinds.MERGES:
             return [self._merged(node), Fact(())]
         if next(self.facts.program.referenced_functions(node), None) is not None:
             return self._returned(node)
@@ -262,3 +266,19 @@ class Scope:
                 scopes = [scopes[0 if predicate.item() else 1]]
         results = zip(*(scope.results for scope in scopes), strict=False)
         return [reduce(Fact.join, options) for options in results]
+
+
+def nodes_run(
+    outermost: Iterable[tuple[Scope, Iterable[Node]]],
+    is_wanted: Callable[[Node], bool] = lambda _: True,
+) -> Iterator[tuple[Scope, Node]]:
+    """The wanted nodes, with those of its bodies in place of each call, branch or loop."""
+    pending, seen = list(outermost), set[Scope]()
+    while pending:
+        scope, nodes = pending.pop()
+        for node in filter(is_wanted, nodes):
+            inner = scope.enter(node) if calls.bodies(scope.facts.program, node) else []
+            pending += [(s, s.graph) for s in inner if s not in seen]
+            seen.update(inner)
+            if not inner:
+                yield scope, node

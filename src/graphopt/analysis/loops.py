@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.variables import behind_identities
@@ -142,14 +142,9 @@ class Loop:
     @cached_property
     def _terms(self) -> list[Node]:
         """The parts of the condition that must all hold."""
-        terms, pending = [], self.condition.results[0].inputs
-        while pending:
-            node = behind_identities(pending.pop()).node
-            if node.op == "LogicalAnd":
-                pending += node.inputs
-            elif (known := self.in_condition.of(node.output()).small) is None or not known.all():
-                terms.append(node)
-        return terms
+        terms = conjuncts(self.condition.results[0].inputs[0])
+        known = [(term, self.in_condition.of(term.output()).small) for term in terms]
+        return [term for term, value in known if value is None or not value.all()]
 
     def _bound(self, term: Node) -> Bound | None:
         op = _MIRRORED.get(term.op, term.op)
@@ -171,10 +166,16 @@ class Loop:
         return len(range(start, limit + bound.inclusive, self.counters[bound.counter]))
 
 
-def loops_in(scope: Scope) -> list[Loop]:
-    nodes = scope.graph.find(*sorted(op_kinds.LOOPS))
-    program = scope.facts.program
-    return [loop for n in nodes if calls.bodies(program, n) and (loop := Loop.at(scope, n))]
+def conjuncts(condition: Value) -> list[Node]:
+    """The parts that LogicalAnds join."""
+    terms, pending = [], [condition]
+    while pending:
+        node = behind_identities(pending.pop()).node
+        if node.op == "LogicalAnd":
+            pending += node.inputs
+        else:
+            terms.append(node)
+    return terms
 
 
 def integer(fact: Fact) -> int | None:
@@ -185,10 +186,5 @@ def integer(fact: Fact) -> int | None:
 
 def probed(scope: Scope, size: int) -> Scope:
     """The same function, as if each unknown size of its arguments were `size`."""
-    arguments = [
-        Fact(tuple(size if dim is None else dim for dim in fact.shape))
-        if fact.shape and None in fact.shape
-        else fact
-        for fact in scope.arguments
-    ]
+    arguments = [fact.sized(lambda _: size) for fact in scope.arguments]
     return scope.facts.specialised(scope.graph, arguments)

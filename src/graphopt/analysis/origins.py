@@ -1,17 +1,25 @@
-"""The nodes that one tensor is computed from, across calls, branches and loops."""
+"""The nodes that a tensor is computed from, and those that hand it on."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.ir import ARGUMENT, Node, Signature, Value
 from graphopt.ir.traversal import reachable
 
-_ONLY_SHAPE = op_kinds.ops("Shape ShapeN Size Rank ZerosLike OnesLike")
+
+def sources_through(nodes: Iterable[Node], ops: Container[str]) -> dict[Node, None]:
+    """The nodes and what they read in their own graph, looking behind the `ops` only."""
+    return reachable(nodes, lambda n: (v.node for v in n.inputs) if n.op in ops else ())
+
+
+def readers_through(node: Node, ops: Container[str]) -> dict[Node, None]:
+    """The node, and each chain of the `ops` that reads its first output."""
+    return reachable([node], lambda n: (r for r in n.output().readers if r.op in ops))
 
 
 def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Node]:
-    """Those whose values reach the output. A function's callers are not told apart."""
+    """The nodes whose values reach the output. A function's callers are not told apart."""
     program = call_graph.program
     live = call_graph.signature_nodes(signature)
     run = call_graph.functions_of(live)
@@ -34,7 +42,7 @@ def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Nod
             yield from (body.results[value.port].inputs[0] for body in bodies)
         elif node.op == "IdentityN":
             yield node.inputs[value.port]
-        elif node.op not in _ONLY_SHAPE and (graph.is_function or node.name not in fed):
+        elif node.op not in op_kinds.SHAPE_ONLY and (graph.is_function or node.name not in fed):
             yield from node.inputs
 
     start = program.main.value(signature.outputs[output].tensor)

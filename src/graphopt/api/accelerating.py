@@ -88,7 +88,9 @@ def accelerate(
         model_or_function, source, resolve(draft.passes), draft.model, evidence, tolerance
     )
     fast.speed_up = found.speed_up
-    fast.attempts = [Attempt([t.change], t.gain, t.reason or t.verdict) for t in search.trials]
+    fast.attempts = [
+        Attempt(list(t.passes) or [t.change], t.gain, t.reason or t.verdict) for t in search.trials
+    ]
     return fast
 
 

@@ -163,6 +163,6 @@ def _result(
         workload.generated,
         workload.calls,
         elapsed_seconds=0.0,
-        warnings=[caveat.text for caveat in caveats],
+        warnings=[*evaluator.notes(winner), *(caveat.text for caveat in caveats)],
         caveats=caveats,
     )

@@ -9,8 +9,8 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
-from graphopt.analysis.frames import ENTERS
 from graphopt.analysis.loops import Loop
+from graphopt.analysis.op_kinds import ENTERS
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor

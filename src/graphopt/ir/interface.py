@@ -46,7 +46,7 @@ def add_result(function: Graph, name: str, value: Value) -> Node:
 
 
 def declare_argument_shape(function: Graph, index: int, shape: Shape) -> None:
-    header = _header(function)
+    header = _edited(function)
     header.arg_attr[index].attr["_output_shapes"].CopyFrom(attrs.encode([shape], "list(shape)"))
     if "_input_shapes" in header.attr and index < len(header.attr["_input_shapes"].list.shape):
         header.attr["_input_shapes"].list.shape[index].CopyFrom(types.shape_to_proto(shape))
@@ -120,7 +120,7 @@ def remove_loop_variables(program: Program, loop: Node, gone: Collection[int]) -
 def retype(end: Node, dtype: str, held: Mapping[str, str] | None = None) -> None:
     """Declare an argument's or a result's dtype. `held` maps the dtypes behind its handle."""
     declared, is_argument = _declaration(end), end.op == ARGUMENT
-    attributes = _header(end.graph).arg_attr
+    attributes = _edited(end.graph).arg_attr
     index = end.graph.arguments.index(end) if is_argument else None
     if types.dtype_name(declared.type) in types.HANDLES - {dtype}:
         declared.ClearField("handle_data")
@@ -169,12 +169,23 @@ def marks(function: Graph) -> list[str]:
 
 def mark(function: Graph, *names: str) -> None:
     for name in names:
-        _header(function).attr[name].CopyFrom(attrs.encode(True))
+        _edited(function).attr[name].CopyFrom(attrs.encode(True))
 
 
 def unmark(function: Graph, *names: str) -> None:
     for name in names:
-        _header(function).attr.pop(name, None)
+        _edited(function).attr.pop(name, None)
+
+
+def forget_attributes(graph: Graph) -> None:
+    """Those of a function and of its arguments."""
+    for field in ("attr", "arg_attr", "resource_arg_unique_id") if graph.is_function else ():
+        _edited(graph).ClearField(field)
+
+
+def _edited(function: Graph) -> Proto:
+    function.edits.count += 1
+    return _header(function)
 
 
 def _header(function: Graph) -> Proto:

@@ -22,7 +22,6 @@ from graphopt.tfapi.lazy import tf
 @dataclass(frozen=True)
 class Attempt:
     passes: list[str]
-    """The change that was tried."""
     speed_up: SpeedUp | None
     """Over the best before it. None when it was not timed."""
     outcome: str

@@ -86,10 +86,6 @@ class Sampler:
             demanded = self._ask(demanded_shape, signature.inputs[name])
             self._shapes[name] = merged_shape(self._shapes[name], demanded)
 
-    @property
-    def has_free_batch(self) -> bool:
-        return any((self._shapes[name] or (1,))[0] is None for name in self._generated)
-
     def outline(self) -> Outline:
         shapes = {name: _filled(self._shapes[name], 1, _GUESSES[0]) for name in self._generated}
         inputs: dict[str, tuple[int, ...] | np.ndarray] = {**self._given, **shapes}

@@ -5,16 +5,8 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.passes.simplify.reshapes import drop_idle_transpose, merge_transposes
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place
 
 # A letter for each input, and after ">" for the first output: an Image, a Shape vector, or other.
 _ROLES = {

@@ -4,21 +4,12 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.ir import Graph, Node, Value, interface, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.building import combine
 from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.specialising import specialise
 
-_DEPTHWISE = "DepthwiseConv2dNative"
 _GLUE = (
     INTERFACE_OPS
     | op_kinds.RESHAPES
@@ -65,7 +56,7 @@ def grouped_to_depthwise(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> V
         rw.require(stride == 1, "the depthwise kernel cannot combine a stride with dilation")
         return _dilated(rw, x, weights, layout, (height, width))
     padding = conv.pick("padding", "explicit_paddings")
-    return rw.op(_DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
+    return rw.op(op_kinds.DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
 
 
 @rule(Op("Conv3D", Any("x"), Any("kernel"), name="conv"))
@@ -103,17 +94,12 @@ def _dilated(
     crops: list[int | Value] = []
     for axis, (size, rate) in enumerate(zip(rw.sizes(x)[1:3], layout.dilations, strict=True)):
         before, after = layout.pads(axis, window[axis]) or (0, 0)
-        if isinstance(size, int):
-            fill = -(size + before + after) % rate
-            pads += [before, after + fill]
-            crops += [0, fill]
-        else:
-            rest = rw.op("FloorMod", rw.op("Sub", rw.const(-before - after), size), rw.const(rate))
-            pads += [before, rw.op("AddV2", rest, rw.const(after))]
-            crops += [0, rest]
+        fill = combine(rw, "FloorMod", combine(rw, "Sub", -before - after, size), rate)
+        pads += [before, combine(rw, "AddV2", fill, after)]
+        crops += [0, fill]
     block = rw.const(layout.dilations)
     tiles = rw.op("SpaceToBatchND", x, block, rw.reshape(rw.vector(pads), [2, 2]))
-    result = rw.op(_DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")
+    result = rw.op(op_kinds.DEPTHWISE, tiles, weights, strides=[1, 1, 1, 1], padding="VALID")
     return rw.op("BatchToSpaceND", result, block, rw.reshape(rw.vector(crops), [2, 2]))
 
 
@@ -129,9 +115,9 @@ def _needs_caller(context: PassContext, function: Graph) -> bool:
 
 
 def _only_convolves(function: Graph) -> bool:
-    return len(function.find(_DEPTHWISE)) == 1 and all(
+    return len(function.find(op_kinds.DEPTHWISE)) == 1 and all(
         node.op in _GLUE
-        or node.op == _DEPTHWISE
+        or node.op == op_kinds.DEPTHWISE
         or (node.outputs and all(value.dtype in types.INDEX_TYPES for value in node.outputs))
         for node in function
     )

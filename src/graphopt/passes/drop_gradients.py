@@ -2,16 +2,8 @@
 
 from graphopt.analysis import calls
 from graphopt.ir import Node, Value
-from graphopt.rewriting import (
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place, Try
 
 
 @register_pass("drop-gradients", use="inference", place=Place("loops", [Try(0.01, usual=True)]))

@@ -6,16 +6,8 @@ from functools import cache
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place
 
 _DEGREES = {"float32": 11, "float64": 24}
 _UNDERFLOW = 26.5

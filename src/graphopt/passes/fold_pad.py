@@ -3,21 +3,12 @@
 from typing import Annotated
 
 from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.analysis.op_kinds import DEPTHWISE
 from graphopt.ir import Node, Value
 from graphopt.passes.split_groups import group_count
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
-from graphopt.rewriting.padding import DEPTHWISE
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.patterns import Rule
+from graphopt.rewriting.place import Place, Try
 
 _WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")
 _NEVER_NEGATIVE = ("Relu", "Relu6", "Sigmoid", "Abs", "Square")

@@ -5,18 +5,11 @@ import math
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import post_order
 from graphopt.passes.dense.activations import drop_softmax_shift
 from graphopt.passes.dense.contractions import as_matrix_product
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place
 from graphopt.rewriting.recognisers.einsum import contraction_at
 from graphopt.rewriting.recognisers.gelu import CUBIC, TANH_SCALE, gelu_at
 
@@ -24,27 +17,32 @@ from graphopt.rewriting.recognisers.gelu import CUBIC, TANH_SCALE, gelu_at
 @register_pass("spell-layers", place=Place("spell", again="respell"))
 def spell_layers(context: PassContext) -> None:
     """Write GELU, attention's products and slices with new axes as converters expect them."""
-    spelled: set[Node] = set()
-
-    @rule(Op(["Mul", "RealDiv"], name="last"))
-    def spell_gelu(rw: Rewriter, last: Node) -> Value | None:
-        gelu = None if last in spelled else gelu_at(rw.scope, last)
-        if gelu is None or not gelu.is_standard or gelu.x.dtype != "float32":
-            return None
-        facts, x = context.facts, gelu.x
-        if gelu.gate.op == "Erfc" and why_tail_matters(facts, last.output(), is_activation=True):
-            return None
-        rw.absorb(*gelu.nodes, shared=True)
-        if gelu.gate.op == "Tanh":
-            cubic = rw.op("Mul", rw.const(CUBIC), rw.op("Pow", x, rw.const(3.0)))
-            gate = rw.op("Tanh", rw.op("Mul", rw.const(TANH_SCALE), rw.op("AddV2", x, cubic)))
-        else:
-            gate = rw.op("Erf", rw.op("RealDiv", x, rw.const(math.sqrt(2))))
-        result = rw.op("Mul", rw.op("Mul", rw.const(0.5), x), rw.op("AddV2", rw.const(1.0), gate))
-        spelled.add(result.node)
-        return result
-
     apply_rules(context, [spell_gelu, drop_softmax_shift, einsum_as_batched_product, plain_slice])
+
+
+@rule(Op(["Mul", "RealDiv"], name="last"))
+def spell_gelu(rw: Rewriter, last: Node) -> Value | None:
+    gelu = gelu_at(rw.scope, last)
+    if gelu is None or not gelu.is_standard or gelu.x.dtype != "float32":
+        return None
+    facts, x = rw.context.facts, gelu.x
+    if gelu.gate.op == "Erfc" and why_tail_matters(facts, last.output(), is_activation=True):
+        return None
+    rw.absorb(*gelu.nodes, shared=True)
+    if gelu.gate.op == "Tanh":
+        cubic = rw.op("Mul", rw.const(CUBIC), rw.op("Pow", x, rw.const(3.0)))
+        gate = rw.op("Tanh", rw.op("Mul", rw.const(TANH_SCALE), rw.op("AddV2", x, cubic)))
+    else:
+        gate = rw.op("Erf", rw.op("RealDiv", x, rw.const(math.sqrt(2))))
+    result = rw.op("Mul", rw.op("Mul", rw.const(0.5), x), rw.op("AddV2", rw.const(1.0), gate))
+    return None if _spelling(result.node, rw.added, x) == _spelling(last, gelu.nodes, x) else result
+
+
+def _spelling(last: Node, nodes: list[Node], x: Value) -> list[tuple[str, list[str]]]:
+    """Each op of the formula with those of its operands, in an order that the wiring decides."""
+    inner = {node for node in nodes if node.op != "Const"}
+    order = post_order([last], lambda node: (v.node for v in node.inputs if v.node in inner))
+    return [(n.op, ["x" if v == x else v.node.op for v in n.inputs]) for n in order]
 
 
 @rule(Op("Einsum", name="einsum"))

@@ -1,20 +1,11 @@
 """A grouped convolution as one ordinary convolution for each group."""
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Value
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place
 from graphopt.rewriting.specialising import specialise
-
-CONVOLUTIONS = ("Conv2D", "Conv3D")
 
 
 @register_pass("split-groups", place=Place("port", after=["depthwise"]))
@@ -25,7 +16,7 @@ def split_groups(context: PassContext) -> None:
     apply_rules(context, [split_grouped_convolution])
 
 
-@rule(Op(CONVOLUTIONS, Any("x"), Any("kernel"), name="conv"))
+@rule(Op(op_kinds.FULL_CONVOLUTIONS, Any("x"), Any("kernel"), name="conv"))
 def split_grouped_convolution(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> Value | None:
     groups = group_count(rw.context.facts, conv)
     if groups is None:
@@ -52,4 +43,7 @@ def group_count(facts: Facts, conv: Node) -> int | None:
 
 
 def _needs_caller(context: PassContext, function: Graph) -> bool:
-    return any(group_count(context.facts, conv) is None for conv in function.find(*CONVOLUTIONS))
+    return any(
+        group_count(context.facts, conv) is None
+        for conv in function.find(*op_kinds.FULL_CONVOLUTIONS)
+    )

@@ -77,12 +77,12 @@ def export_passes(target: Target, tuned: bool) -> list[PassSpec]:
             plan.setdefault(move.name, move.choice)
     own = [*target.needs, *(target.prefers if tuned else ()), target.lowering]
     plan |= {spec.name: (spec,) for spec in map(PassSpec.parse, filter(None, own))}
-    specs = passes_of(plan)
+    staged = [(_stage(spec.name), spec) for spec in passes_of(plan)]
     for name, choice in plan.items():
         if again := find_pass(name).place.again:
-            position = sum(_stage(spec.name) <= _STAGES.index(again) for spec in specs)
-            specs[position:position] = choice
-    return specs
+            position = sum(stage <= _STAGES.index(again) for stage, _ in staged)
+            staged[position:position] = [(_STAGES.index(again), spec) for spec in choice]
+    return [spec for _, spec in staged]
 
 
 def _ordered(names: Iterable[str]) -> list[str]:

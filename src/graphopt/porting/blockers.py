@@ -8,6 +8,7 @@ from graphopt.analysis import calls
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.pipelines.catalogue import find_pass
+from graphopt.porting.frozen import drop_annotations
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target
@@ -87,9 +88,11 @@ def _lowered(program: Program, target: Target) -> dict[tuple[str, str], Obstacle
     """An op that the target's own pass spells out needs nothing of the converter."""
     if target.lowering is None:
         return {}
-    report = run_pass(
-        program.copy(), find_pass(target.lowering), {}, Settings(records_regions=False)
-    )
+    plain = program.copy()  # As an export leaves it, so that no guard declines in vain.
+    plain.main.fed.clear()
+    for graph in plain.graphs:
+        drop_annotations(graph)
+    report = run_pass(plain, find_pass(target.lowering), {}, Settings(records_regions=False))
     return {(site.function, site.node): None for site in report.applied_sites} | {
         (site.function, site.node): Obstacle(f"it has no faithful conversion: {site.detail}")
         for site in report.declined_sites

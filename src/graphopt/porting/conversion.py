@@ -52,7 +52,7 @@ class Conversion:
         is_dynamic = any(types.element_count(ref.shape) is None for ref in inputs)
         has_sizes = request.inputs is not None or (keeps_sizes_free and bool(request.shapes))
         pins = may_pin and is_dynamic and has_sizes and target.shapes == "either"
-        self._attempts = 4 if pins and not request.more_shapes else 2
+        self._attempts = 4 if (pins and not request.more_shapes) or len(self.failures) > 1 else 2
 
     def passing(self, check: Callable[[Subject], T], deadline: float | None = None) -> T:
         """What `check` gives for the first file on which it raises no CheckError.

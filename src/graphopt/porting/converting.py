@@ -85,7 +85,9 @@ def convert(
             target.write(program, path, job)
         except ConversionError as error:
             raise _explained(error, program, target) from error
-    return Prepared(model, reports, [*caveats, *recorded_caveats(reports)])
+    # The lowering only warns of what no other runtime checks anyway.
+    caveats += recorded_caveats(report for report in reports if report.name != target.lowering)
+    return Prepared(model, reports, caveats)
 
 
 def companion(path: Path) -> Path:

@@ -15,7 +15,17 @@ from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model
-from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Shape, Signature, Value, types
+from graphopt.ir import (
+    CONTROL_RESULT,
+    Graph,
+    Node,
+    Program,
+    Shape,
+    Signature,
+    Value,
+    interface,
+    types,
+)
 from graphopt.ir.recorded import record_shapes
 from graphopt.ir.traversal import ancestors
 from graphopt.passes.weights.freeze import freeze_reads
@@ -129,10 +139,10 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
     main.fed = {node.name for node in named if node.op == "Placeholder"}
     _drop_unused(program)
     for graph in program.graphs:
-        _drop_annotations(graph)
+        drop_annotations(graph)
 
 
-def _drop_annotations(graph: Graph) -> None:
+def drop_annotations(graph: Graph) -> None:
     """Devices, XLA tags, custom gradients and whatever else keeps a call from being inlined."""
     for node in graph:
         node.device, node.extra = "", None
@@ -146,9 +156,7 @@ def _drop_annotations(graph: Graph) -> None:
     for node in graph.find("IdentityN"):
         for source, value in zip(node.inputs, node.outputs, strict=True):
             graph.redirect(value, source)
-    if graph.header is not None:
-        for field in ("attr", "arg_attr", "resource_arg_unique_id"):
-            graph.header.ClearField(field)
+    interface.forget_attributes(graph)
 
 
 def _drop_side_effects(program: Program) -> int:

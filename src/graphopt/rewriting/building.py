@@ -1,15 +1,26 @@
 """Adds nodes to a graph in the way that one writes a formula."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt.analysis.evaluate import public_attrs
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node, Value, types
 
 Operand: TypeAlias = Value | Sequence[Value]
+Size: TypeAlias = int | Value
+"""A number where it is fixed, and an int32 scalar where it is not."""
 
+_OPERATORS = {
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+}
 _INHERITED = ("_XlaCompile", "_XlaScope", "_XlaSeparateCompiledGradients", "_XlaCluster")
 
 
@@ -45,9 +56,8 @@ class Builder:
 
     def like(self, original: Node, inputs: Sequence[Value] | None = None, **attrs: Any) -> Node:
         """A copy of `original`, with other inputs or attributes."""
-        kept = {name: a for name, a in original.attrs.items() if not name.startswith("_")}
         inputs = original.inputs if inputs is None else inputs
-        return self._add(original.op, inputs, {**kept, **attrs})
+        return self._add(original.op, inputs, {**public_attrs(original), **attrs})
 
     def const(self, value: Any, dtype: str | None = None) -> Value:
         """Python integers become int32, and Python floats float32."""
@@ -89,3 +99,27 @@ class Builder:
         node = self.graph.add(op, name, inputs, {**tags, **attrs}, device=near.device)
         self.added.append(node)
         return node
+
+
+def tensor(build: Builder, size: Size) -> Value:
+    return size if isinstance(size, Value) else build.const(size)
+
+
+def combine(build: Builder, op: str, first: Size, second: Size) -> Size:
+    """Arithmetic on sizes, done now where they are fixed and in the graph where they are not."""
+    if isinstance(first, int) and isinstance(second, int):
+        return int(_OPERATORS[op](first, second))
+    return build.op(op, tensor(build, first), tensor(build, second))
+
+
+def transposed(build: Builder, x: Value, order: list[int]) -> Value:
+    """Adds no node for an order that changes nothing."""
+    return x if order == sorted(order) else build.transpose(x, order)
+
+
+def sliced(build: Builder, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+    """`start:stop:step` along one axis. A stop of 0 is the end."""
+    earlier = (1 << axis) - 1
+    bounds = map(build.const, ([0] * axis + [start], [0] * axis + [stop], [1] * axis + [step]))
+    open_ends = earlier | (not stop) << axis
+    return build.op("StridedSlice", x, *bounds, begin_mask=earlier, end_mask=open_ends)

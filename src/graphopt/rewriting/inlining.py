@@ -8,11 +8,12 @@ from graphopt.analysis.ordering import After
 from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value
 from graphopt.ir.custom_gradients import rebind_gradients
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, topological_order
+from graphopt.ir.traversal import topological_order
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.replacing import add_waits
 
 
 def why_keep_call(context: PassContext, call: Node, function: Graph) -> str | None:
@@ -52,7 +53,7 @@ def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str 
         if op_def is not None and any(attr.name == "shared_name" for attr in op_def.attr):
             return f"the function creates a resource ({op}) that belongs to its node"
     if effects.of_function(function) is Effect.WRITES:
-        live = _live_nodes(function)
+        live = calls.live_nodes(function)
         if any(node not in live and effects.of(node) is Effect.WRITES for node in function):
             return "the function has a side effect that none of its results waits for"
     return None
@@ -71,13 +72,11 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
     rebind_gradients(context.program, function, twins)
     impure = [
         twins[node.output()].node
-        for node in _live_nodes(function)
+        for node in calls.live_nodes(function)
         if context.facts.effects.of(node) is not Effect.NONE
     ]
     outputs = [build.node("Identity", twins[result.inputs[0]]) for result in function.results]
-    for gate in start:
-        for node in (*impure, *outputs):
-            graph.add_control(gate, node)
+    add_waits(start, (*impure, *outputs))
 
     waiting = graph.control_outputs(call)
     has_writes = context.facts.effects.of_function(function) is Effect.WRITES
@@ -89,10 +88,8 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
         waiting.append(stand_in)
     if waiting:
         done = build.node("NoOp")
-        for node in (*start, *impure, *_control_results(function, twins)):
-            graph.add_control(node, done)
-        for node in waiting:
-            graph.add_control(done, node)
+        add_waits((*start, *impure, *_control_results(function, twins)), [done])
+        add_waits([done], waiting)
     for port, reader, slot in graph.data_edges(call):
         graph.reconnect(reader, slot, call.output(port), outputs[port].output())
     context.ordering(graph).inherit([*build.added, *(v.node for v in twins.values())], call)
@@ -100,10 +97,6 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
     if call.name in graph.pinned:
         graph.rename(stand_in, call.name)
     return twins
-
-
-def _live_nodes(function: Graph) -> dict[Node, None]:
-    return ancestors([*function.results, *function.find(CONTROL_RESULT)])
 
 
 def _control_results(function: Graph, twins: dict[Value, Value]) -> list[Node]:
@@ -125,13 +118,12 @@ def _start_gate(context: PassContext, call: Node, build: Builder) -> Sequence[No
     if not waits:
         return []
     gate = build.node("NoOp")
-    for node in waits:
-        call.graph.add_control(node, gate)
+    add_waits(waits, [gate])
     return [gate]
 
 
 def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value]:
-    graph, live = call.graph, _live_nodes(function)
+    graph, live = call.graph, calls.live_nodes(function)
     twins = {
         argument.output(): build.op("Identity", value) if "_ref" in (value.dtype or "") else value
         for argument, value in zip(function.arguments, calls.operands(call), strict=True)
@@ -142,10 +134,8 @@ def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value
         twin = graph.add_copy(node, f"{call.name}/{node.name}")
         twin.device = twin.device or call.device
         twin.drop_attrs("_class")
-        for slot, value in enumerate(node.inputs):
-            graph.connect(twins[value], twin, slot)
-        for before in node.control_inputs:
-            graph.add_control(twins[before.output()].node, twin)
+        graph.set_inputs(twin, [twins[value] for value in node.inputs])
+        add_waits((twins[before.output()].node for before in node.control_inputs), [twin])
         for port in range(max(len(node.outputs), 1)):
             twins[node.output(port)] = twin.output(port)
     return twins

@@ -13,6 +13,8 @@ from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.outcome import Goal, Trial
 from graphopt.search.schedule import Schedule
 
+_MAX_REPAIRS = 2
+
 
 @dataclass(frozen=True)
 class Finding(Generic[M]):
@@ -34,6 +36,7 @@ def finish(
     least = WORTHWHILE if may_keep_original else 0
     left = [c for c in finalists if c.target in goal.targets and c.speed_up > least]
     left.sort(key=lambda candidate: candidate.speed_up)
+    repairs = 0
     while left:
         candidate = left.pop()
         draft, target = candidate.draft, candidate.target
@@ -41,19 +44,25 @@ def finish(
         try:
             verification, speed_up = evaluator.confirm(candidate, schedule.confirm_seconds())
         except (CheckError, RunError) as error:
-            culprit = evaluator.culprit(draft, None, target, evaluator.verify)
+            # Each step of the search for the pass to blame costs a whole verification.
+            may_repair = isinstance(error, CheckError) and repairs < _MAX_REPAIRS
+            culprit = (
+                evaluator.culprit(draft, None, target, evaluator.verify) if may_repair else None
+            )
+            repairs += may_repair
             record(Trial(str(culprit or passes), "dropped", target.name, reason=str(error)))
             if culprit is not None:
-                left = [c for c in left if culprit not in c.draft.passes]
+                left = [c for c in left if c.target is not target or culprit not in c.draft.passes]
                 with contextlib.suppress(FailedPassError):
                     rest = evaluator.drafts.build(spec for spec in draft.passes if spec != culprit)
                     left += [Candidate(rest, target)] if rest.passes or target.converts else []
             continue
-        if speed_up.ratio > least:
+        is_repaired = candidate not in finalists
+        if speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):
             return Finding(candidate, verification, speed_up)
         reason = "a fresh run did not confirm the gain"
         record(Trial(passes, "rejected", target.name, speed_up, None, reason))
-        if candidate in finalists:
+        if not is_repaired:
             break  # The others were slower than this one.
     stock = evaluator.stock
     return Finding(stock, *evaluator.confirm(stock, 0)) if may_keep_original else None

@@ -38,3 +38,5 @@ class Trial:
     reason: str = ""
     elapsed_seconds: float = 0.0
     """Of the budget, when it was decided."""
+    passes: tuple[str, ...] = ()
+    """All that changed the model, if it was timed."""

@@ -101,6 +101,8 @@ class Search(Generic[M]):
                 opponent = self._best if climb is not self._climbs[0] else self._evaluator.stock
                 self._challenge(change, climb, plan, opponent, opens=True)
                 return
+            if target.converts and time.monotonic() < self._deadline:
+                return  # The search for a pass to blame has tried the original.
 
     def _open_moves(self) -> list[tuple[_Climb[M], Move]]:
         """The most promising first."""
@@ -173,7 +175,7 @@ class Search(Generic[M]):
                 if culprit is None:
                     raise
                 self._record(Trial(str(culprit), "dropped", target.name, reason=summarise(error)))
-                plan = _without(plan, culprit)
+                plan = _without(plan, culprit, climb.plan)
             else:
                 if found or opens:
                     climb.holder, climb.plan, climb.shares = found or climb.holder, plan, None
@@ -182,7 +184,7 @@ class Search(Generic[M]):
     def _culprit(self, error: Exception, climb: _Climb[M], plan: Plan) -> PassSpec | None:
         if isinstance(error, FailedPassError):
             return error.spec
-        if time.monotonic() > self._deadline:
+        if not isinstance(error, CheckError) or time.monotonic() > self._deadline:
             return None
         evaluator, holder = self._evaluator, climb.holder
         return evaluator.culprit(
@@ -219,7 +221,17 @@ class Search(Generic[M]):
                 # A product of noisy ratios must not decide between the two best.
                 self._duel(rival, challenger)
             verdict: Verdict = "rejected" if reason else "kept"
-            self._record(Trial(change, verdict, target.name, gain, challenger.speed_up, reason))
+            self._record(
+                Trial(
+                    change,
+                    verdict,
+                    target.name,
+                    gain,
+                    challenger.speed_up,
+                    reason,
+                    passes=draft.key,
+                )
+            )
             if opens or not reason:
                 self._finalists.append(challenger)
                 self._schedule.reserve = evaluator.finishing_seconds(self._best)
@@ -249,9 +261,9 @@ class Search(Generic[M]):
         return ""
 
 
-def _without(plan: Plan, culprit: PassSpec) -> Plan:
+def _without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:
     """What ran only for the culprit's sake goes with it."""
-    return {
-        name: () if choice[-1:] == (culprit,) else tuple(s for s in choice if s != culprit)
-        for name, choice in plan.items()
-    }
+    holding = [name for name, choice in plan.items() if culprit in choice]
+    name = min(holding, key=lambda name: plan[name] == sound.get(name))
+    rest = () if plan[name][-1] == culprit else tuple(s for s in plan[name] if s != culprit)
+    return {**plan, name: rest}

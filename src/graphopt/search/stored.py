@@ -103,7 +103,7 @@ class StoredEvaluator(Evaluator[Model]):
         if candidate.target.converts:
             conversion, timeout = self._conversion(candidate), self.arena.timeout()
             conversion.passing(load_and_check, None if timeout is None else started + timeout)
-            self._failures[candidate.target] = list(conversion.failures)
+            self._failures.setdefault(candidate.target, list(conversion.failures))
         else:
             load_and_check(self._written(candidate))
 
@@ -154,6 +154,9 @@ class StoredEvaluator(Evaluator[Model]):
         converting = self._conversions[candidate].prepared.caveats
         return list(dict.fromkeys([*recorded_caveats(draft.reports), *converting]))
 
+    def notes(self, candidate: Candidate[Model]) -> list[str]:
+        return self._conversions[candidate].prepared.notes if candidate.target.converts else []
+
     def finishing_seconds(self, winner: Candidate[Model]) -> float:
         """Verifying starts the original once and the winner in two loaders, at two sizes.
 
@@ -198,6 +201,7 @@ class StoredEvaluator(Evaluator[Model]):
         return self.subjects[candidate]
 
     def _conversion(self, candidate: Candidate[Model]) -> Conversion:
+        """Later ones start where the first that worked did. Only that one may decide to pin."""
         target = candidate.target
         if candidate not in self._conversions:
             self._conversions[candidate] = Conversion(
@@ -205,7 +209,7 @@ class StoredEvaluator(Evaluator[Model]):
                 target,
                 self._path(target),
                 self._request,
-                may_pin=self._goal.targets == (target,),
+                may_pin=self._goal.targets == (target,) and target not in self._failures,
                 keeps_sizes_free=True,
                 failures=self._failures.get(target, ()),
             )

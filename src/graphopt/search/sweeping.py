@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.analysis.parameter_count import parameter_count
 from graphopt.display import Displayed
-from graphopt.errors import RunError
+from graphopt.errors import RunError, first_working
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.observe import example_count, examples
 from graphopt.measure.request import Request
@@ -19,13 +19,13 @@ from graphopt.measure.samples import Sampler, checked_feeds
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.timing.bench import SECONDS_PER_MODEL, bench_subjects
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.measure.verification.compare import compare
+from graphopt.measure.verification import compare
 from graphopt.measure.verification.verdicts import Terms
 from graphopt.measure.verification.verify import verify_subjects
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.applying import apply_steps
 from graphopt.search.grid import GridPoint
-from graphopt.targets.runner import Arrays
+from graphopt.targets.runner import Arrays, Loader, Runner
 
 # Each model that is being timed holds a process with TensorFlow in it.
 _TIMED_TOGETHER = 4
@@ -132,15 +132,18 @@ class _Drift:
     def of(self, subject: Subject) -> float:
         request = self._request
         sampler = Sampler(subject.model.program, subject.signature(request.signature), request)
-        with subject.loaders()[0].opened() as runner:
+        with _opened(subject) as runner:
             sample, actual = sampler.first_accepted(runner, _GENERATED_BATCH)
         key = tuple(sample.feeds[name].tobytes() for name in sample.assumed)
         if key not in self._expected:
-            with self.original.loaders()[0].opened() as runner:
+            with _opened(self.original) as runner:
                 signature = self.original.signature(request.signature)
                 self._expected[key] = runner.run(signature, sample.feeds)
-        expected = self._expected[key]
-        return max((compare(n, a, actual.get(n)).error for n, a in expected.items()), default=0.0)
+        return compare.drift(self._expected[key], actual)
+
+
+def _opened(subject: Subject) -> contextlib.AbstractContextManager[Runner]:
+    return contextlib.closing(first_working(subject.loaders(), Loader.load))
 
 
 def _judge(variant: Variant, subject: Subject, drift: _Drift, request: Request) -> None:

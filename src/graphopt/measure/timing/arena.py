@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Self
+from weakref import WeakSet
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Entrant(Loaded):
         self.latency_seconds = 0.0
         """A steady call of the workload, as last measured."""
         self._arena = arena
-        arena.entrants.append(self)
+        arena.entrants.add(self)
         self._first_calls: dict[object, Ran] = {}
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
@@ -107,7 +108,7 @@ class Arena:
         self.timeout: Callable[[], float | None] = lambda: None
         """The seconds after which the next call counts as hung."""
         self.counts_compilations = False
-        self.entrants: list[Entrant] = []
+        self.entrants: WeakSet[Entrant] = WeakSet()
         self._shared = shared
         self._hosts = [shared] if shared else [WorkerHost() for _ in range(workers)]
         self._unused = list(self._hosts)
@@ -123,7 +124,7 @@ class Arena:
     def close(self) -> None:
         for host in self._hosts:
             host.close()
-        for entrant in self.entrants:
+        for entrant in list(self.entrants):
             entrant.close()
 
     def entrant(self, loader: Loader, signature: Signature) -> Entrant:

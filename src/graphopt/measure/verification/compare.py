@@ -1,6 +1,7 @@
 """Scale-aware comparison of two tensors."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -144,3 +145,8 @@ def _is_distribution(array: np.ndarray) -> bool:
     if not array.ndim or array.dtype.kind == "c" or not (array >= 0).all():
         return False
     return bool(np.allclose(widened(array).sum(-1), 1, atol=1e-3))
+
+
+def drift(expected: Mapping[str, np.ndarray], actual: Mapping[str, np.ndarray]) -> float:
+    """The largest change in any output, as a share of that output's scale."""
+    return max((compare(n, a, actual.get(n)).error for n, a in expected.items()), default=0.0)

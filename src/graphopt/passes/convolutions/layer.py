@@ -1,20 +1,20 @@
 """A convolution together with the bias and the activation that follow it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Op, Rewriter
+from graphopt.rewriting.building import Size, combine, tensor
 
-DEPTHWISE = "DepthwiseConv2dNative"
 _FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
 
 
 @dataclass(frozen=True)
-class Layer:
+class ConvLayer:
     conv: Node
     followers: tuple[Node, ...]
     layout: ConvLayout
@@ -65,7 +65,7 @@ def layer_pattern(op: str) -> Op:
     return Op({op}.union(*_FOLLOWERS), name="last")
 
 
-def layer_ending_at(rw: Rewriter, last: Node, op: str) -> Layer | None:
+def layer_ending_at(rw: Rewriter, last: Node, op: str) -> ConvLayer | None:
     conv = last
     for ops in reversed(_FOLLOWERS):
         conv = conv.inputs[0].node if conv.op in ops else conv
@@ -80,7 +80,7 @@ def layer_ending_at(rw: Rewriter, last: Node, op: str) -> Layer | None:
             nodes.append(reader)
     if nodes[-1] is not last:
         return None
-    return Layer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
+    return ConvLayer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
 
 
 def padded(rw: Rewriter, x: Value, pads: list[Pair]) -> Value:
@@ -94,3 +94,32 @@ def subsampled(rw: Rewriter, x: Value, strides: Pair) -> Value:
             kept = rw.op("Range", rw.const(0), tensor(rw, size), rw.const(stride))
             x = rw.op("GatherV2", x, kept, rw.const(axis))
     return x
+
+
+def with_batch(rw: Rewriter, x: Value, rest: Sequence[Size]) -> list[Size]:
+    """A shape with the batch size of `x`, left for Reshape to work out where it can."""
+    if all(isinstance(size, int) and size for size in rest):
+        return [-1, *rest]
+    return [rw.sizes(x)[0], *rest]
+
+
+def checked_input(rw: Rewriter, layer: ConvLayer) -> Value:
+    """The layer's input, behind a Reshape that fails where the convolution would.
+
+    Slices are clipped to the tensor, so a form made of them would return an empty result.
+    """
+    shape, layout = rw.shape(layer.x) or (None,) * 4, layer.layout
+    least = {
+        axis: extent - sum(pads) - 2 * stride + 1
+        for axis, extent, pads, stride in zip(
+            (1, 2), layer.window, layer.pads(rw), layout.strides, strict=True
+        )
+    }
+    at_risk = [axis for axis, size in least.items() if size > 1 and shape[axis] is None]
+    if not at_risk:
+        return layer.x
+    sizes = rw.sizes(layer.x)
+    for axis in at_risk:
+        fits = rw.op("GreaterEqual", rw.size_of(layer.x, axis), rw.const(least[axis]))
+        sizes[axis] = combine(rw, "Mul", sizes[axis], rw.cast(fits, "int32"))
+    return rw.reshape(layer.x, sizes)

@@ -10,10 +10,9 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.convolutions.bounds import checked_input
 from graphopt.passes.convolutions.layer import (
-    DEPTHWISE,
-    Layer,
+    ConvLayer,
+    checked_input,
     layer_ending_at,
     layer_pattern,
     padded,
@@ -36,9 +35,9 @@ def unroll_depthwise(
     """Write depthwise convolutions as shifted multiply-adds. Follow it with jit-cluster: the
     form is fast under XLA and slow without."""
 
-    @rule(layer_pattern(DEPTHWISE))
+    @rule(layer_pattern(op_kinds.DEPTHWISE))
     def depthwise_as_shifted_sum(rw: Rewriter, last: Node) -> Value | None:
-        layer = layer_ending_at(rw, last, DEPTHWISE)
+        layer = layer_ending_at(rw, last, op_kinds.DEPTHWISE)
         if layer is None:
             return None
         layer.absorb(rw)
@@ -62,7 +61,7 @@ def unroll_depthwise(
         context.note("Unrolled convolutions are fast only under XLA. Follow with jit-cluster.")
 
 
-def _would_be_repeated(layer: Layer) -> bool:
+def _would_be_repeated(layer: ConvLayer) -> bool:
     """XLA copies cheap ops into each reader, but stores a sum or a swish that a reduction reads."""
     node, is_bare = layer.conv, True
     while (reader := sole_reader(node)) and reader.op in _FUSES_THROUGH:

@@ -6,23 +6,10 @@ from typing import Annotated, Literal
 from graphopt.analysis import op_kinds
 from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.recognisers.gelu import ROOT_HALF, Gelu, gelu_at
-from graphopt.rewriting.recognisers.polynomials import (
-    ADDS,
-    DIVISIONS,
-    scalar,
-)
+from graphopt.rewriting.recognisers.polynomials import DIVISIONS, scalar
 
 _OPS_IN_ERF_FORM = 5
 _PLACE = Place("spell", [Try(0.1, "gelu=foldable", usual=True), Try(0.05)], op_kinds.UNARY)
@@ -99,7 +86,7 @@ def _sigmoid_form(rw: Rewriter, gelu: Gelu) -> Value:
     return _times(rw, rw.op("Mul", gate, x), 2 * gelu.scale)
 
 
-@rule(Op(["Softmax", "LogSoftmax"], Op(ADDS, Any("x"), Any("shift")), name="softmax"))
+@rule(Op(["Softmax", "LogSoftmax"], Op(op_kinds.ADDS, Any("x"), Any("shift")), name="softmax"))
 def drop_softmax_shift(rw: Rewriter, softmax: Node, x: Value, shift: Value) -> Value | None:
     number = scalar(rw.scope, shift)
     if number is None:

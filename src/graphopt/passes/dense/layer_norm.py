@@ -4,20 +4,12 @@ import math
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import Value
-from graphopt.rewriting import (
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
-from graphopt.rewriting.recognisers.polynomials import ADDS, DIVISIONS
+from graphopt.rewriting.recognisers.polynomials import DIVISIONS
 
-LAST_OP = Op(ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
+LAST_OP = Op(op_kinds.ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
 _OPS_IN_LEAN_CORE = 7
 # Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
 FUSED_EPSILON = 1e-3

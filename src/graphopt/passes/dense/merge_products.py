@@ -5,18 +5,10 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.analysis.reshape_checks import demand_of
 from graphopt.ir import Node, Value
-from graphopt.passes.dense.layers import Layer, fixed_weight, layer_of
+from graphopt.passes.dense.layers import DenseLayer, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
-from graphopt.rewriting import (
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place, Try
 
 _PLACE = Place("rewrite", [Try(0.03)], op_kinds.PRODUCTS, serves="any")
 
@@ -48,7 +40,7 @@ def merge_siblings(rw: Rewriter, node: Node) -> Value | None:
     matrices = [layer.matrix(rw) for layer in layers]
     merged = rw.op("MatMul", first.x, rw.const(np.concatenate(matrices, axis=1)))
     if ends is adds:
-        biases = [fixed_weight(rw, add.inputs[1]) for add in adds]
+        biases = [rw.fixed_weight(add.inputs[1]) for add in adds]
         merged = rw.op("BiasAdd", merged, rw.const(np.concatenate(biases)))
     widths = [matrix.shape[1] for matrix in matrices]
     parts = rw.node("SplitV", merged, rw.const(widths), rw.const(1), num_split=len(widths)).outputs
@@ -57,7 +49,7 @@ def merge_siblings(rw: Rewriter, node: Node) -> Value | None:
     return parts[0]
 
 
-def _siblings(rw: Rewriter, first: Layer) -> list[Layer]:
+def _siblings(rw: Rewriter, first: DenseLayer) -> list[DenseLayer]:
     copies, shape = [first.x], rw.shape(first.x)
     if first.x.node.op == "Reshape" and shape and shape[-1]:
         # In a raw export, each layer flattens the tokens for itself.

@@ -8,8 +8,9 @@ from collections import defaultdict
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.fact import Dim
-from graphopt.analysis.subscripts import slice_subscripts
+from graphopt.analysis.subscripts import sole_cut
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import post_order
 from graphopt.passes.dense.picks import (
     OperandPicks,
     Pick,
@@ -19,17 +20,9 @@ from graphopt.passes.dense.picks import (
 )
 from graphopt.passes.dense.products import graphs_with_products
 from graphopt.passes.simplify import reshapes
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.building import sliced
+from graphopt.rewriting.place import Place, Try
 
 _FIRST = (slice(0, 1, 1), slice(None, 1, 1))
 _LAST = slice(-1, None, 1)
@@ -48,11 +41,10 @@ def narrow_tokens(context: PassContext) -> None:
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
 def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
-    items = slice_subscripts(node, [rw.fact(value) for value in node.inputs]) or []
-    cuts = [item for item in items if not item.is_whole]
-    if len(cuts) != 1 or any(item.axis is None for item in items):
+    item = sole_cut(node, [rw.fact(value) for value in node.inputs])
+    if item is None:
         return None
-    axis, cut, drops_axis = cuts[0]
+    axis, cut, drops_axis = item
     if axis is None or cut not in (*_FIRST, _LAST) or (rw.shape(x) or ())[axis] in (0, 1):
         return None
     narrowing = _Narrowing(rw, is_last=cut == _LAST, is_index=drops_axis)
@@ -109,9 +101,19 @@ class _Narrowing:
         return rw.like(node, inputs).output()
 
     def _part(self, value: Value, pick: Pick) -> Value:
-        if (value, pick) not in self._built:
-            self._built[value, pick] = self._cut_out(value, pick)
+        for wanted in post_order([(value, pick)], self._reshaped_from, self._built):
+            self._built[wanted] = self._cut_out(*wanted)
         return self._built[value, pick]
+
+    def _reshaped_from(self, wanted: tuple[Value, Pick]) -> list[tuple[Value, Pick]]:
+        """Merged tokens are cut out in front of the reshapes, and each of those is absorbed."""
+        (node, _), pick = wanted
+        if pick.merged is None or node.op not in op_kinds.RESHAPES:
+            return []
+        picks = operand_picks(self._rw, node, pick) or {}
+        if picks:
+            self._rw.absorb(node, shared=True)
+        return [(node.inputs[slot], part) for slot, part in picks.items()]
 
     def _cut_out(self, value: Value, pick: Pick) -> Value:
         """From a tensor that is still computed whole."""
@@ -119,7 +121,6 @@ class _Narrowing:
         if pick.merged is None:
             return self._token_of(value, pick.axis)
         if node.op in op_kinds.RESHAPES and (picks := operand_picks(rw, node, pick)):
-            rw.absorb(node, shared=True)
             return self._narrowed(node, pick, picks)
         tokens = pick.merged[0]
         stride, target = elements_per_token(rw, value, pick), narrowed_target(rw, value, pick)
@@ -135,14 +136,11 @@ class _Narrowing:
         return self._rw.size_of(size.value, size.axis)
 
     def _token_of(self, value: Value, axis: int) -> Value:
-        rw, whole = self._rw, (1 << axis) - 1
-        start = -1 if self._is_last else 0
-        begin, end = [0] * axis + [start], [0] * axis + [start + 1]
-        bounds = map(rw.const, (begin, end, [1] * (axis + 1)))
-        if self._is_index and not (rw.shape(value) or ())[axis]:
-            # An index refuses a tensor without tokens, and a range does not.
-            masks = {"begin_mask": whole, "end_mask": whole, "shrink_axis_mask": 1 << axis}
-            token = rw.op("StridedSlice", value, *bounds, **masks)
-            return rw.op("ExpandDims", token, rw.const(axis))
-        open_ends = whole | self._is_last << axis
-        return rw.op("StridedSlice", value, *bounds, begin_mask=whole, end_mask=open_ends)
+        rw, start = self._rw, -1 if self._is_last else 0
+        token = sliced(rw, value, axis, start, start + 1)
+        if not self._is_index or (rw.shape(value) or ())[axis]:
+            return token
+        # An index refuses a tensor without tokens, and a range does not.
+        token.node.set_attr("end_mask", token.node.attr("begin_mask"))
+        token.node.set_attr("shrink_axis_mask", 1 << axis)
+        return rw.op("ExpandDims", token, rw.const(axis))

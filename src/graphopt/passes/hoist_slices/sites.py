@@ -9,9 +9,9 @@ from functools import cached_property
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.entry_points import v1_nesting
-from graphopt.analysis.facts import Scope
-from graphopt.analysis.frames import ENTERS, Frame
-from graphopt.analysis.loops import LOWERING, Loop, integer
+from graphopt.analysis.facts import Scope, nodes_run
+from graphopt.analysis.frames import Frame
+from graphopt.analysis.loops import LOWERING, Loop, conjuncts, integer
 from graphopt.analysis.ordering import After
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
@@ -22,6 +22,7 @@ from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.guards import is_removable
 from graphopt.rewriting.loop_variables import add_invariant, drop_unused_invariants
+from graphopt.rewriting.replacing import add_waits, bypass
 
 _NOT_VARIABLES = ("Assert", "Print", "TensorArray", "Stack", "LookupTable", "CheckNumerics")
 
@@ -57,8 +58,7 @@ class LoopSite(ABC):
     def anchor(self, node: Node) -> None:
         """Make a node in front of the loop run when the loop would have run it."""
         if self.context.facts.effects.of(node) is not Effect.NONE:
-            for before in self._waits:
-                self.outer.add_control(before, node)
+            add_waits(self._waits, [node])
 
     def replace(self, old: Value, new: Value) -> None:
         old.node.graph.redirect(old, new)
@@ -77,17 +77,9 @@ class LoopSite(ABC):
     @cached_property
     def written(self) -> set[str | Node | None]:
         """None stands for a variable that cannot be named."""
-        found: set[str | Node | None] = set()
-        pending, seen = list(self._running()), set()
-        while pending:
-            scope, nodes = pending.pop()
-            for node in nodes:
-                if self.context.facts.effects.of(node) is Effect.WRITES:
-                    inner = scope.enter(node)
-                    pending += [(s, s.graph) for s in inner if s not in seen]
-                    seen.update(inner)
-                    found.update(() if inner else _written_by(scope, node))
-        return found
+        effects = self.context.facts.effects
+        writers = nodes_run(self._running(), lambda node: effects.of(node) is Effect.WRITES)
+        return {variable for writer in writers for variable in _written_by(*writer)}
 
     @cached_property
     def _waits(self) -> list[Node]:
@@ -99,11 +91,10 @@ class LoopSite(ABC):
 
 
 def _identity(scope: Scope, handle: Value) -> str | Node | None:
-    while handle.node.op in (*ENTERS, "Identity"):
+    while handle.node.op in (*op_kinds.ENTERS, "Identity"):
         handle = handle.node.inputs[0]
-    known = scope.of(handle).handle
-    if known is not None and known.variable is not None:
-        return known.variable
+    if (key := scope.of(handle).variable) is not None:
+        return key
     return scope.facts.variables.keys.get(handle.node) or (
         handle.node if handle.node.op in op_kinds.VARIABLES else None
     )
@@ -175,7 +166,7 @@ class WhileSite(LoopSite):
             for node in body.arguments
             if node.output().dtype in types.FLOATS and node.output() not in self.entries
         ]
-        products = body.find("MatMul", *op_kinds.BATCH_MATMULS)
+        products = body.find(*op_kinds.MATMULS)
         return bool(products) and set(products) <= descendants(states).keys()
 
     def _writes_before(self, node: Node) -> bool:
@@ -187,7 +178,7 @@ class WhileSite(LoopSite):
 
 class FrameSite(LoopSite):
     def __init__(self, context: PassContext, frame: Frame) -> None:
-        enters = [node for node in frame.nodes if node.op in ENTERS]
+        enters = [node for node in frame.nodes if node.op in op_kinds.ENTERS]
         super().__init__(context, frame.variables[0].enter, enters)
         self._frame = frame
         self.nodes = [node for node in frame.nodes if node.op not in op_kinds.V1_CONTROL_FLOW]
@@ -208,12 +199,11 @@ class FrameSite(LoopSite):
             lambda n: () if n.op == "NextIteration" else members & {*self.outer.successors(n)},
         )
         self.pivots = self._pivots(enters, in_body)
-        self.runs_once = self._holds_at_first(frame.condition.inputs[0])
+        self.runs_once = all(map(self._holds_at_first, conjuncts(frame.condition.inputs[0])))
 
     def anchor(self, node: Node) -> None:
         super().anchor(node)
-        for before in self._outer_gates:
-            self.outer.add_control(before, node)
+        add_waits(self._outer_gates, [node])
 
     def bring_in(self, value: Value, near: Node) -> Value:
         build, variable = Builder(near), self._frame.variables[0]
@@ -229,8 +219,7 @@ class FrameSite(LoopSite):
         super().replace(old, new)
         node = old.node
         if len(node.outputs) == 1 and node.name in self.outer.pinned:
-            for after in self.outer.control_outputs(node):
-                self.outer.add_control(new.node, after)
+            add_waits([new.node], self.outer.control_outputs(node))
             self.outer.remove(node)
             self.outer.rename(new.node, node.name)
 
@@ -254,10 +243,7 @@ class FrameSite(LoopSite):
         enter = min(enters, key=lambda node: node.inputs[0].node.op != "Const")
         return [*enter.control_inputs, waitable(enter.inputs[0])]
 
-    def _holds_at_first(self, condition: Value) -> bool:
-        node = behind_identities(condition).node
-        if node.op == "LogicalAnd":
-            return all(map(self._holds_at_first, node.inputs))
+    def _holds_at_first(self, node: Node) -> bool:
         if node.op != "Less":
             return False
         first = {variable.merge: variable.enter.output() for variable in self._frame.variables}
@@ -281,8 +267,5 @@ def drop_unread(context: PassContext, nodes: Iterable[Node]) -> None:
         ordering = context.ordering(graph)
         if waiting and (ordering.is_gated(node) or After.WRITE in ordering.after(node)):
             continue
-        for before in node.control_inputs:
-            for after in waiting:
-                graph.add_control(before, after)
         pending += [value.node for value in node.inputs]
-        graph.remove(node)
+        bypass(node)

@@ -6,19 +6,18 @@ from typing import NamedTuple
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.loops import integer
-from graphopt.analysis.subscripts import slice_subscripts
+from graphopt.analysis.subscripts import sole_cut
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
 from graphopt.passes.hoist_slices.invariants import Invariants
 from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
 from graphopt.rewriting import PassContext
-from graphopt.rewriting.building import Builder
+from graphopt.rewriting.building import Builder, transposed
 
 _ROW_BY_ROW = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("BiasAdd Identity OnesLike")
-_ADDS = ("Add", "AddV2")
 
 
-class Pick(NamedTuple):
+class StepPick(NamedTuple):
     """`sequence[step]` along an axis. The sequence is in front of the loop, the step inside."""
 
     sequence: Value
@@ -31,7 +30,7 @@ class Pick(NamedTuple):
 class Stacked:
     """A value of the body for all steps at once, with the steps on the first axis."""
 
-    pick: Pick
+    pick: StepPick
     value: Value
     has_product: bool = False
 
@@ -85,7 +84,7 @@ class _Stacker:
         if pick := self._pick(node):
             rank = len(self._shape(pick.sequence))
             order = [pick.axis, *(axis for axis in range(rank) if axis != pick.axis)]
-            steps = self.build.transpose(pick.sequence, order) if pick.axis else pick.sequence
+            steps = transposed(self.build, pick.sequence, order)
             self.stacked[node.output()] = Stacked(pick, steps)
             return
         parts = [self.stacked[value] for value in node.inputs if value in self.stacked]
@@ -145,7 +144,7 @@ class _Stacker:
     def _shape(self, value: Value) -> tuple[int | None, ...]:
         return self._site.scope.shape(value) or ()
 
-    def _pick(self, node: Node) -> Pick | None:
+    def _pick(self, node: Node) -> StepPick | None:
         if node.op not in ("TensorListGetItem", "GatherV2", "StridedSlice"):
             return None
         source, index = self._twins.get(node.inputs[0]), node.inputs[1]
@@ -165,31 +164,31 @@ class _Stacker:
             return None
         if not self._follows_counter(index):
             return None
-        return Pick(source, axis % rank, behind_identities(index), node.op)
+        return StepPick(source, axis % rank, behind_identities(index), node.op)
 
     def _sliced_axis(self, node: Node, source: Value) -> tuple[int | None, Value]:
         """The axis and the index of `x[:, t]`."""
         begin, mask = behind_identities(node.inputs[1]), node.attr("shrink_axis_mask")
         facts = self._context.facts
-        items = slice_subscripts(node, [facts.of(source), *map(facts.of, node.inputs[1:])])
-        cut = [item for item in items or () if not item.is_whole or item.axis is None]
-        if len(cut) != 1 or not cut[0].drops_axis or begin.node.op != "Pack" or mask & (mask - 1):
+        item = sole_cut(node, [facts.of(source), *map(facts.of, node.inputs[1:])])
+        if item is None or not item.drops_axis or begin.node.op != "Pack" or mask & (mask - 1):
             return None, begin
-        return cut[0].axis, begin.node.inputs[mask.bit_length() - 1]
+        return item.axis, begin.node.inputs[mask.bit_length() - 1]
 
     def _follows_counter(self, index: Value) -> bool:
         """Whether the index is a counter, give or take a fixed scalar."""
-        index = behind_identities(index)
-        if index in self._site.counters:
-            return True
-        if index.node.op not in (*_ADDS, "Sub", "Cast"):
-            return False
-        varying = [
-            value
-            for value in index.node.inputs
-            if value not in self._twins or self._site.scope.shape(self._twins[value]) != ()
-        ]
-        return len(varying) == 1 and self._follows_counter(varying[0])
+        while (index := behind_identities(index)) not in self._site.counters:
+            if index.node.op not in (*op_kinds.ADDS, "Sub", "Cast"):
+                return False
+            varying = [
+                value
+                for value in index.node.inputs
+                if value not in self._twins or self._site.scope.shape(self._twins[value]) != ()
+            ]
+            if len(varying) != 1:
+                return False
+            index = varying[0]
+        return True
 
     def _elementwise(self, node: Node, parts: list[Stacked]) -> Value | None:
         scope, inputs = self._site.scope, node.inputs
@@ -232,8 +231,8 @@ class _Stacker:
         if is_conv:
             product = build.like(node, [rows, weights])
         else:
-            transposed = bool(node.attr("transpose_b") or node.attr("adj_y"))
-            product = build.node("MatMul", rows, weights, transpose_b=transposed)
+            is_flipped = bool(node.attr("transpose_b") or node.attr("adj_y"))
+            product = build.node("MatMul", rows, weights, transpose_b=is_flipped)
         widths = self._shape(product.output())[1:]
         is_safe = self._site.runs_once or is_conv or cannot_fail(self._site.scope, product)
         if (

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.loops import integer
-from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
+from graphopt.analysis.subscripts import einsum_labels, sole_cut
 from graphopt.analysis.variables import behind_identities
 from graphopt.ir import ARGUMENT, Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
@@ -24,8 +24,11 @@ class Appended(NamedTuple):
 
 def _appended(rw: Rewriter, value: Value) -> Appended | None:
     node = value.node
-    if node.op == "Pack" and node.attr("axis") == 0:
-        return _stacked(rw, node)
+    is_stacked = node.op == "Pack" and node.attr("axis") == 0
+    return _stacked(rw, node) if is_stacked else _concatenated(rw, node)
+
+
+def _concatenated(rw: Rewriter, node: Node) -> Appended | None:
     if node.op != "ConcatV2" or len(node.inputs) != 3:
         return None
     cache, entry, given = node.inputs
@@ -42,7 +45,7 @@ def _appended(rw: Rewriter, value: Value) -> Appended | None:
 
 def _stacked(rw: Rewriter, pack: Node) -> Appended | None:
     """Keys and values that travel as one tensor."""
-    parts = [part for value in pack.inputs if (part := _appended(rw, value))]
+    parts = [part for value in pack.inputs if (part := _concatenated(rw, value.node))]
     if len(parts) != len(pack.inputs) or len({(p.axis, p.sizes) for p in parts}) != 1:
         return None
     unpack = parts[0].cache.node
@@ -55,15 +58,14 @@ def _stacked(rw: Rewriter, pack: Node) -> Appended | None:
 
 @rule(Op("StridedSlice", Any("joined"), name="cut"))
 def slice_of_appended_cache(rw: Rewriter, cut: Node, joined: Value) -> Value | None:
-    items = slice_subscripts(cut, [rw.fact(value) for value in cut.inputs]) or []
-    cuts = [item for item in items if not item.is_whole or item.axis is None]
-    if len(cuts) != 1 or cuts[0].cut is None or cuts[0].drops_axis:
+    item = sole_cut(cut, [rw.fact(value) for value in cut.inputs])
+    if item is None or item.cut is None or item.drops_axis:
         return None
     parts = _appended(rw, joined)
-    if parts is None or parts.axis != cuts[0].axis:
+    if parts is None or parts.axis != item.axis:
         return None
     old, total = parts.sizes[0], sum(parts.sizes)
-    return {(0, old, 1): parts.cache, (old, total, 1): parts.entry}.get(cuts[0].cut.indices(total))
+    return {(0, old, 1): parts.cache, (old, total, 1): parts.entry}.get(item.cut.indices(total))
 
 
 @rule(Op("SplitV", Any("joined"), Any("sizes"), Any("axis")))
@@ -81,7 +83,7 @@ def split_of_appended_cache(
 def product_with_appended_cache(
     rw: Rewriter, product: Node, other: Value, joined: Value
 ) -> Value | None:
-    parts = _appended(rw, joined) if joined.node.op == "ConcatV2" else None
+    parts = _concatenated(rw, joined.node)
     if parts is None:
         return None
     rw.require(parts.sizes[0] >= _MIN_RATIO * parts.sizes[1], "the cache is short")

@@ -11,8 +11,7 @@ from graphopt.ir import Node, Shape, types
 Labels: TypeAlias = list[Sequence[Hashable]]
 """A label for each axis of each input, then of each output. Equal labels are one axis."""
 
-CONVOLUTIONS = op_kinds.ops("Conv2D Conv3D")
-PRODUCTS = op_kinds.BATCH_MATMULS | CONVOLUTIONS | {"MatMul", "Einsum"}
+PRODUCTS = op_kinds.PRODUCTS | op_kinds.FULL_CONVOLUTIONS
 COPIES = op_kinds.ops(
     "Identity Snapshot StopGradient CheckNumerics Cast ZerosLike OnesLike EnsureShape "
     "ReadVariableOp Enter Exit NextIteration Switch"
@@ -34,7 +33,7 @@ _INDIFFERENT = op_kinds.ops(
 )
 
 
-class Size(NamedTuple):
+class SizeElement(NamedTuple):
     """An element of an integer input that holds a multiple of the hidden width."""
 
     slot: int
@@ -47,7 +46,7 @@ class Link(NamedTuple):
 
     axes: list[tuple[int, int, int]]
     """The end, its axis, and how many times the units repeat along that axis."""
-    sizes: Sequence[Size] = ()
+    sizes: Sequence[SizeElement] = ()
     mixes: bool = False
     """Whether the op reduces over the units."""
 
@@ -55,7 +54,7 @@ class Link(NamedTuple):
 def link(node: Node, ends: list[Fact], end: int, axis: int, parts: int, width: int) -> Link | None:
     """`ends` describes the inputs, then the outputs. None when the op ties the axis to its size."""
     op, first_output = node.op, len(node.inputs)
-    shapes = [fact.handle.shape if fact.handle else fact.shape for fact in ends]
+    shapes = [fact.content_shape for fact in ends]
     if op in _INDIFFERENT:
         return Link([])
     if op in COPIES or op in op_kinds.UNARY:
@@ -63,7 +62,7 @@ def link(node: Node, ends: list[Fact], end: int, axis: int, parts: int, width: i
     if op == "IdentityN":
         return Link([(end % first_output + offset, axis, parts) for offset in (0, first_output)])
     if op in _SHAPED_BY_FIRST_INPUT:
-        return Link([], [Size(0, axis, parts)]) if end == first_output else None
+        return Link([], [SizeElement(0, axis, parts)]) if end == first_output else None
     if op in op_kinds.RESHAPES:
         return _reshaped(node, shapes, end, axis, parts)
     if op in ("Split", "SplitV"):
@@ -118,7 +117,7 @@ def _product_labels(node: Node, ends: list[Fact]) -> Labels | None:
     left, right = ends[0].shape, ends[1].shape
     if left is None or right is None:
         return None
-    if node.op in CONVOLUTIONS:
+    if node.op in op_kinds.FULL_CONVOLUTIONS:
         window = [None] * (len(right) - 2)
         is_last = node.attr("data_format").endswith("C")
         channels = left[-1 if is_last else 1]
@@ -127,7 +126,7 @@ def _product_labels(node: Node, ends: list[Fact]) -> Labels | None:
             return None
         image, result = (["n", *window, c] if is_last else ["n", c, *window] for c in "io")
         return [image, [*window, "i", "o"], result]
-    names = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    names = op_kinds.transpose_flags(node.op)
     a, b = ([*range(2 - len(shape), 0)] for shape in (left, right))
     return [
         [*a, *("km" if node.attr(names[0]) else "mk")],
@@ -164,7 +163,7 @@ def _reshaped(node: Node, shapes: list[Shape], end: int, axis: int, parts: int) 
         sides = ((own[:axis], other[:twin]), (own[axis + 1 :], other[twin + 1 :]))
         lines_up = any(count(a) is not None and count(a) == count(b) for a, b in sides)
         if lines_up and size is not None and size == own[axis]:
-            sizes = [Size(1, axis if end else twin, parts)] if node.op == "Reshape" else []
+            sizes = [SizeElement(1, axis if end else twin, parts)] if node.op == "Reshape" else []
             return Link([(output - end, twin, parts)], sizes)
     return None
 
@@ -181,7 +180,7 @@ def _split(
         return Link([(e, axis, parts) for e in (source, *outputs)])
     if any(e.shape is None or e.shape[axis] != width for e in ends[outputs.start :]):
         return None
-    sizes = [] if source else [Size(1, index, 1) for index in range(len(outputs))]
+    sizes = [] if source else [SizeElement(1, index, 1) for index in range(len(outputs))]
     return Link([(source, axis, len(outputs)), *((e, axis, 1) for e in outputs)], sizes)
 
 
@@ -205,4 +204,4 @@ def _sliced(
     index, dots = items.index(item), node.attr("ellipsis_mask")
     if dots and index >= dots.bit_length() - 1:
         index += len(ends[1].elements or ()) - len(items)
-    return Link(axes, [Size(1, index, start // width), Size(2, index, stop // width)])
+    return Link(axes, [SizeElement(1, index, start // width), SizeElement(2, index, stop // width)])

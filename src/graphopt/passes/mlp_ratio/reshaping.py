@@ -11,10 +11,11 @@ from graphopt.ir import ARGUMENT, Graph, Node, Program, Value, types
 from graphopt.ir.recorded import forget_size, record_size
 from graphopt.ir.traversal import post_order
 from graphopt.passes.mlp_ratio.blocks import Block
-from graphopt.passes.mlp_ratio.frames import Frame
+from graphopt.passes.mlp_ratio.frames import CallFrame
 from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.replacing import add_waits, remove_idle
 
 
 @dataclass
@@ -61,11 +62,11 @@ def _gradient_functions(context: PassContext, node: Node) -> list[Graph]:
 
 
 def _versions(
-    program: Program, frames: list[Frame], edits: dict[Frame, _Edits]
-) -> dict[Frame, Graph]:
+    program: Program, frames: list[CallFrame], edits: dict[CallFrame, _Edits]
+) -> dict[CallFrame, Graph]:
     """A graph for each frame. A function is copied only where its frames need different edits."""
     kinds: dict[Hashable, int] = {}
-    kind_of: dict[Frame, int] = {}
+    kind_of: dict[CallFrame, int] = {}
     for frame in reversed(frames):
         own = edits[frame]
         inner = tuple(kind_of[child] for group in frame.children.values() for child in group)
@@ -87,7 +88,7 @@ def _point_at(call: Node, functions: list[Graph]) -> None:
         return
     if "branches" in call.attrs:
         call.set_attr("branches", names)
-    elif call.op in op_kinds.LOOPS | op_kinds.BRANCHES | op_kinds.CALLS:
+    elif call.op in op_kinds.FUNCTIONAL:
         roles = ("cond", "body") if call.op in op_kinds.LOOPS else ("then_branch", "else_branch")
         for role, name in zip(("f",) if call.op in op_kinds.CALLS else roles, names, strict=True):
             if call.attr(role) != name:
@@ -96,7 +97,7 @@ def _point_at(call: Node, functions: list[Graph]) -> None:
         call.graph.change_op(call, names[0])
 
 
-def _set_elements(context: PassContext, graph: Graph, frame: Frame, edits: _Edits) -> None:
+def _set_elements(context: PassContext, graph: Graph, frame: CallFrame, edits: _Edits) -> None:
     if not edits.elements:
         return
     lengths = {
@@ -113,10 +114,8 @@ def _set_elements(context: PassContext, graph: Graph, frame: Frame, edits: _Edit
             continue
         replaced.append(source)
         graph.set_input(node, slot, _with_element(node.inputs[slot], index, number, lengths))
-    for node in reversed(_only_shapes(replaced)):
-        is_unread = not graph.successor_count(node) and node.name not in graph.pinned
-        if is_unread and context.facts.effects.of(node) is Effect.NONE:
-            graph.remove(node)
+    arithmetic = reversed(_only_shapes(replaced))
+    remove_idle(node for node in arithmetic if context.facts.effects.of(node) is Effect.NONE)
 
 
 def _only_shapes(ends: list[Node]) -> list[Node]:
@@ -135,26 +134,44 @@ def _with_element(
     vector: Value, index: int, number: int, lengths: Mapping[str, int | None]
 ) -> Value:
     """A copy with one element replaced. It keeps its form, for later passes to recognise."""
+    joins = []
+    while found := _piece_with(vector.node, index, lengths):
+        slot, index = found
+        joins.append((vector.node, slot))
+        vector = vector.node.inputs[slot]
+    vector = _updated(vector, index, number)
+    for concat, slot in reversed(joins):
+        inputs = concat.inputs
+        inputs[slot] = vector
+        vector = Builder(concat).like(concat, inputs).output()
+    return vector
+
+
+def _piece_with(
+    node: Node, index: int, lengths: Mapping[str, int | None]
+) -> tuple[int, int] | None:
+    """The input of a ConcatV2 that holds an element, and its index there."""
+    for slot, piece in enumerate(node.inputs[:-1] if node.op == "ConcatV2" else ()):
+        if (length := lengths.get(piece.name)) is None:
+            break
+        if index < length:
+            return slot, index
+        index -= length
+    return None
+
+
+def _updated(vector: Value, index: int, number: int) -> Value:
     node, build = vector.node, Builder(vector.node)
     inputs = node.inputs
     if node.op == "Const":
         array = np.array(node.attr("value"))
         array.flat[index] = number
         twin = build.const(array)
-        for before in node.control_inputs:  # They place a constant inside a v1 loop.
-            node.graph.add_control(before, twin.node)
+        add_waits(node.control_inputs, [twin.node])  # They place a constant inside a v1 loop.
         return twin
     if node.op == "Pack":
         inputs[index] = _anchored(build.const(number, vector.dtype), inputs[index])
         return build.like(node, inputs).output()
-    start = 0
-    for position, piece in enumerate(inputs[:-1] if node.op == "ConcatV2" else ()):
-        if (length := lengths.get(piece.name)) is None:
-            break
-        if index < start + length:
-            inputs[position] = _with_element(piece, index - start, number, lengths)
-            return build.like(node, inputs).output()
-        start += length
     where, what = build.const([[index]]), build.const([number], vector.dtype)
     return build.op(
         "TensorScatterUpdate", vector, _anchored(where, vector), _anchored(what, vector)

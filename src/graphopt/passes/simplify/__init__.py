@@ -5,16 +5,9 @@ from typing import Annotated
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph
 from graphopt.passes.simplify import branches, folding, identities, merging, reshapes
-from graphopt.rewriting import (
-    PassContext,
-    Place,
-    Try,
-    apply_rules,
-    cleanup,
-    register_pass,
-    shape_checks,
-)
+from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass, shape_checks
 from graphopt.rewriting.inlining import inline_all_calls
+from graphopt.rewriting.place import Place, Try
 
 _MAX_ROUNDS = 8
 _PLACE = Place(

@@ -8,17 +8,8 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, attrs, types
 from graphopt.limits import MIB
 from graphopt.passes.dense.layer_norm import keep_epsilon_from_fusion
-from graphopt.rewriting import (
-    Any,
-    Op,
-    PassContext,
-    Place,
-    Rewriter,
-    Try,
-    apply_rules,
-    register_pass,
-    rule,
-)
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.specialising import specialise_reads
 from graphopt.tfapi.lazy import Proto
 
@@ -65,6 +56,7 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
         admit(rw, key)
         if key not in stored:  # Every read shares one message, as copies of a model do.
             stored[key] = attrs.encode(rw.variable(key), "tensor")
+        rw.bakes_variables = True
         value = rw.op("Const", value=stored[key], dtype=context.program.weights.dtype(key))
         if read.op == "ResourceGather":
             axis = read.attr("batch_dims")
@@ -83,5 +75,4 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
 def _key(context: PassContext, read: Node) -> str | None:
     if read.op == "Identity":
         return context.weights.key(read.output())
-    handle = context.facts.of(read.inputs[0]).handle
-    return handle.variable if handle else None
+    return context.facts.of(read.inputs[0]).variable

@@ -15,11 +15,10 @@ from graphopt.measure.safety import nodes_run
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.paired import SAME, SpeedUp
-from graphopt.measure.verification.compare import compare
+from graphopt.measure.verification.compare import drift
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.advice.results import PLAIN, Advice, Measurement, Setup
 from graphopt.search.applying import applied_to_copy
-from graphopt.targets.runner import Arrays
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.targets.tensorflow.training import GRADIENT
 from graphopt.tfapi.lazy import tf
@@ -42,7 +41,8 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
     request.progress("Running the plain model")
     with Arena() as arena:
         arena.counts_compilations = True
-        plain, (expected, *_) = arena.lead(subject, request)
+        plain, (first, *_) = arena.lead(subject, request)
+        expected = {name: a for name, a in first.items() if not name.startswith(GRADIENT)}
         dtype, product_speed = plain.host.call(_low_precision)
         _meet_the_rest(arena, plain, budget / 8)
         slowest = max(start.first_seconds for start in plain.starts.values())
@@ -58,7 +58,7 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
                     if speed_up.ratio > 1 / _HOPELESS or rival.latency_seconds < _DUEL_SECONDS / 10:
                         _meet_the_rest(arena, rival, (deadline - time.monotonic()) / 2)
                     setup.measurement = _measurement(
-                        arena, rival, speed_up, _error(expected, outputs)
+                        arena, rival, speed_up, drift(expected, outputs)
                     )
             except InputError as error:
                 setup.problem = str(error).rstrip(".")
@@ -117,13 +117,6 @@ def _meet_the_rest(arena: Arena, entrant: Entrant, seconds: float) -> None:
     for feeds in workload.feeds[len(workload.timed) :]:
         if time.monotonic() < deadline:
             entrant.meet(feeds)
-
-
-def _error(expected: Arrays, actual: Arrays) -> float:
-    outputs = {name: array for name, array in expected.items() if not name.startswith(GRADIENT)}
-    return max(
-        (compare(n, array, actual.get(n)).error for n, array in outputs.items()), default=0.0
-    )
 
 
 def _measurement(arena: Arena, entrant: Entrant, speed_up: SpeedUp, error: float) -> Measurement:

@@ -14,7 +14,11 @@ from graphopt.targets.lowering import arithmetic, images, quantising, resizing, 
 def lower(
     context: PassContext, rules: Sequence[Rule], where: Callable[[Node], bool] = lambda _: True
 ) -> None:
-    apply_rules(context, [_restricted(rule, where) for rule in rules])
+    if apply_rules(context, [_restricted(rule, where) for rule in rules]):
+        context.caveat(
+            "skipped-checks",
+            "Ops that are spelled out for a converter no longer reject a bad index or label.",
+        )
 
 
 def _restricted(rule: Rule, applies: Callable[[Node], bool]) -> Rule:
@@ -23,7 +27,8 @@ def _restricted(rule: Rule, applies: Callable[[Node], bool]) -> Rule:
 
     @functools.wraps(rule.build)
     def build(rw: Rewriter, **parts: Any) -> Replacement:
-        if rw.root in written or not applies(rw.root):
+        is_complex = any("complex" in (value.dtype or "") for value in rw.root.inputs)
+        if rw.root in written or is_complex or not applies(rw.root):
             return None
         outputs = rule.build(rw, **parts)
         written.update(rw.added)

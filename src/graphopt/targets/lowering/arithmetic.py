@@ -1,7 +1,5 @@
 """Division, remainders, and functions at the ends of their range."""
 
-import numpy as np
-
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
@@ -72,16 +70,16 @@ def select_the_zero_case(rw: Rewriter, node: Node) -> Value:
 def log1p_through_log(rw: Rewriter, x: Value) -> Value:
     """A series near zero, where the sum would round `x` away."""
     f = Formula(rw)
-    return _near_zero(f, x, (1, -1 / 2, 1 / 3, -1 / 4), f("Log", f("AddV2", x, 1)))
+    return near_zero(f, x, (1, -1 / 2, 1 / 3, -1 / 4), f("Log", f("AddV2", x, 1)))
 
 
 @rule(Op("Expm1", Any("x")))
 def expm1_through_exp(rw: Rewriter, x: Value) -> Value:
     f = Formula(rw)
-    return _near_zero(f, x, (1, 1 / 2, 1 / 6, 1 / 24), f("Sub", f("Exp", x), 1))
+    return near_zero(f, x, (1, 1 / 2, 1 / 6, 1 / 24), f("Sub", f("Exp", x), 1))
 
 
-def _near_zero(f: Formula, x: Value, factors: tuple[float, ...], elsewhere: Value) -> Value:
+def near_zero(f: Formula, x: Value, factors: tuple[float, ...], elsewhere: Value) -> Value:
     """The series holds up to where its error meets the rounding of the other form."""
     series = f("Mul", x, factors[-1])
     for factor in factors[-2::-1]:
@@ -104,7 +102,7 @@ def rsqrt_of_zero(rw: Rewriter, x: Value) -> Value | None:
         if any(epsilon is not None and (epsilon > 0).all() for epsilon in known):
             return None
     f = Formula(rw)
-    return f("SelectV2", f("Equal", x, 0), np.inf, f("Rsqrt", x))
+    return f("SelectV2", f("Equal", x, 0), f("RealDiv", 1, x), f("Rsqrt", x))
 
 
 @rule(Op(op_kinds.REDUCTIONS - {"EuclideanNorm"}, Any("x"), Any("axes")))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 from graphopt.targets.lowering.formulas import Formula
 
 _SUPPRESSIONS = [f"NonMaxSuppressionV{version}" for version in (3, 4, 5)]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 from graphopt.targets.lowering.formulas import Formula
 
 _CUBIC_TABLE_SIZE = 1024

@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphopt.ir import Node, Value, types
-from graphopt.passes.convolutions.sizes import tensor
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import tensor
 from graphopt.targets.lowering.formulas import Formula
 
 _UNSORTED = [f"UnsortedSegment{name}" for name in ("Sum", "Max", "Min", "Prod")]

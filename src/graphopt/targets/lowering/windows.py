@@ -5,8 +5,8 @@ import numpy as np
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import padded
-from graphopt.passes.convolutions.sizes import Size, combine
 from graphopt.rewriting import Any, Op, Rewriter, rule
+from graphopt.rewriting.building import Size, combine
 from graphopt.targets.lowering.formulas import Formula
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.op_kinds import FULL_CONVOLUTIONS
 from graphopt.ir import Node
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
-from graphopt.passes.split_groups import CONVOLUTIONS, group_count
+from graphopt.passes.split_groups import group_count
 from graphopt.targets import obstacles
 from graphopt.targets.target import REGISTERED, Obstacle, Target, register_target
 from graphopt.tfapi.registries import has_cpu_kernel
@@ -45,7 +46,7 @@ class NoXla(Cpu):
         if tags := [tag for tag in xla_tags(node.attrs) if node.attr(tag) not in (False, "")]:
             yield Obstacle(f"it is tagged {min(tags)}", "no-xla")
         yield obstacles.channels_first(node)
-        if node.op in CONVOLUTIONS and (group_count(facts, node) or 1) > 1:
+        if node.op in FULL_CONVOLUTIONS and (group_count(facts, node) or 1) > 1:
             yield Obstacle("grouped convolutions lack fused and gradient kernels", "no-xla")
         yield from super().obstacles(facts, node, False)
 

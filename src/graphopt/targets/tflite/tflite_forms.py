@@ -1,5 +1,7 @@
 """Other spellings of the ops that TFLite lacks, gets wrong or runs slowly."""
 
+import math
+
 from graphopt.ir import Value, types
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
 from graphopt.rewriting.recognisers.gelu import gelus_around
@@ -11,11 +13,13 @@ from graphopt.targets.lowering import (
     scattering,
 )
 from graphopt.targets.lowering.applying import COMMON_RULES, lower
+from graphopt.targets.lowering.formulas import Formula
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ERF_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
@@ -42,7 +46,8 @@ def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
     for factor in _ERF_SERIES[1:]:
         series = rw.op("Mul", rw.op("AddV2", series, rw.const(factor)), t)
     tail = rw.op("Mul", series, rw.op("Exp", rw.op("Neg", rw.op("Square", x))))
-    return rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
+    far = rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
+    return arithmetic.near_zero(Formula(rw), x, (_ERF_SLOPE, 0, -_ERF_SLOPE / 3), far)
 
 
 @rule(Op("Mul", Any("x"), Any("factor")))
@@ -51,6 +56,8 @@ def zeros_of_dynamic_shape(rw: Rewriter, x: Value, factor: Value) -> Value | Non
     known = rw.fact(factor).small
     if known is None or known.ndim or known != 0 or types.element_count(rw.shape(x)) is not None:
         return None
+    if x.dtype == "float32":
+        return rw.op("Sub", x, x)  # As the product, it keeps a NaN.
     return rw.op("Fill", rw.op("Shape", x), factor)
 
 
