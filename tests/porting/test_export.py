@@ -15,6 +15,7 @@ from graphopt.measure.request import Request
 from graphopt.porting import converting, frozen
 from graphopt.targets import find_target
 from graphopt.targets.job import ConversionError, Job
+from graphopt.targets.onnx import Onnx
 from graphopt.workers.worker import Worker
 from tests.support import placeholder, run, save_graph, save_model, weights
 
@@ -168,8 +169,7 @@ def test_a_file_that_its_runtime_cannot_load_is_a_failed_check(tmp_path, monkeyp
     unknown = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Odd(x) }'
     )
-    broken = converting.Exporter(".onnx", "", lambda _, path, __: onnx.save(unknown, path))
-    monkeypatch.setitem(converting.EXPORTERS, "onnx", broken)
+    monkeypatch.setattr(Onnx, "write", lambda _, program, path, job: onnx.save(unknown, path))
     model = save_model(tmp_path / "m", tf.tanh, [2])
     with pytest.raises(graphopt.CheckError, match="ONNX Runtime cannot load"):
         graphopt.export(model, "onnx", tmp_path / "m.onnx")

@@ -32,10 +32,14 @@ class TargetName(click.ParamType):
     def __init__(self, command: Command, *others: str) -> None:
         self._command, self._others = command, others
 
-    def get_metavar(self, *_: Any, **__: Any) -> str:
+    @property
+    def choices(self) -> list[str]:
         from graphopt.targets import all_targets
 
-        return f"[{'|'.join([*(t.name for t in all_targets(self._command)), *self._others])}]"
+        return [*(target.name for target in all_targets(self._command)), *self._others]
+
+    def get_metavar(self, *_: Any, **__: Any) -> str:
+        return f"[{'|'.join(self.choices)}]"
 
 
 def options(*decorators: Callable[[Body], Body]) -> Callable[[Body], Body]:
