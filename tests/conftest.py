@@ -1,3 +1,4 @@
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import graphopt
 from graphopt.cli.main import main
+from graphopt.errors import GraphoptError, RunError, summarise
 from graphopt.rewriting import Try, registry
 from graphopt.rewriting.options import PassSpec
 
@@ -81,3 +83,27 @@ def offering(own_passes):
             known[entry.name] = replace(entry, place=place)
 
     return offer
+
+
+class InProcess(contextlib.nullcontext):
+    """A Worker's interface without its process, which would import TensorFlow again."""
+
+    def __init__(self, *_, **__):
+        super().__init__(self)
+
+    def call(self, function, *arguments, timeout=None):
+        try:
+            return function(*arguments)
+        except GraphoptError:
+            raise
+        except Exception as error:
+            raise RunError(summarise(error)) from error
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr("graphopt.porting.converting.Worker", InProcess)
+    monkeypatch.setattr("graphopt.measure.subject.Worker", InProcess)

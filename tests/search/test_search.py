@@ -50,7 +50,7 @@ def mix_rows(rw, x, old):
 
 
 @pytest.fixture(autouse=True)
-def short_races(monkeypatch):
+def short_races(monkeypatch, in_process):
     monkeypatch.setattr(Schedule, "duel_seconds", lambda _: 0)
     monkeypatch.setattr(Schedule, "confirm_seconds", lambda _: 0)
 
