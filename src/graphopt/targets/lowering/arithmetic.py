@@ -10,11 +10,15 @@ _WITH_ZERO_CASE = {"MulNoNan": None, "Xdivy": None, "Xlogy": "Log", "Xlog1py": "
 
 @rule(Op("FloorDiv", Any("x"), Any("y")))
 def floor_integer_quotient(rw: Rewriter, x: Value, y: Value) -> Value | None:
-    """ONNX's division truncates. It is exact once the remainder is gone."""
+    """ONNX's division truncates. That is one too many where the two remainders differ."""
     is_signed = (x.dtype or "").startswith("int")
     if not is_signed or not (may_be_negative(rw, x) or may_be_negative(rw, y)):
         return None
-    return rw.op("TruncateDiv", rw.op("Sub", x, rw.op("FloorMod", x, y)), y)
+    quotient = rw.op("TruncateDiv", x, y)
+    is_above = rw.op(
+        "NotEqual", rw.op("Sub", x, rw.op("Mul", quotient, y)), rw.op("FloorMod", x, y)
+    )
+    return rw.op("Sub", quotient, rw.cast(is_above, x.dtype or ""))
 
 
 @rule(Op("FloorMod", Any("x"), Any("y")))
