@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from graphopt.ir.traversal import reachable
 from tools.fuzz.calls import MISSING
 from tools.fuzz.extras import use_extras
 from tools.fuzz.models import INIT, Case, new_session
@@ -59,6 +60,8 @@ def gradients(case: Case, path: Path) -> Answers:
         sources["x"] = graph.get_tensor_by_name(names["x"])
         loss = _loss(graph.get_tensor_by_name(names[name]) for name in case.outputs)
         found = _dense(dict(zip(sources, tf.gradients(loss, list(sources.values())), strict=True)))
+        if _differentiates_a_called_loop(graph):
+            raise ValueError("TensorFlow's gradient of an imported call leaves its loops out.")
         return {case.calls[0].name: session.run(found, _named(feeds, names))}
 
 
@@ -127,6 +130,17 @@ def _constants(feeds: Arrays) -> dict[str, tf.Tensor]:
 
 def _key(tensor_name: str) -> str:
     return tensor_name.removesuffix(":0")
+
+
+def _differentiates_a_called_loop(graph: tf.Graph) -> bool:
+    written = graph.as_graph_def()
+    bodies = {f.signature.name: f.node_def for f in written.library.function}
+    called = [node.attr["f"].func.name for node in written.node if node.op == "SymbolicGradient"]
+
+    def inner(name: str) -> list[str]:
+        return [attr.func.name for node in bodies.get(name, ()) for attr in node.attr.values()]
+
+    return any("While" in n.op for name in reachable(called, inner) for n in bodies.get(name, ()))
 
 
 def _loss(outputs) -> tf.Tensor:
