@@ -175,6 +175,11 @@ tolerance_option = click.option(
 )
 
 
+def pass_option(help_text: str) -> Callable[[Body], Body]:
+    metavar = "NAME[:KEY=VALUE,...]"
+    return click.option("-p", "--pass", "passes", multiple=True, metavar=metavar, help=help_text)
+
+
 def beside(model: Path, ending: str = "optimized") -> Path:
     """The default output: a sibling of the model's file or folder."""
     from graphopt.formats import keras_files

@@ -13,14 +13,7 @@ from graphopt.cli import common, pages
 
 @click.command()
 @click.argument("model", type=common.PATH)
-@click.option(
-    "-p",
-    "--pass",
-    "passes",
-    multiple=True,
-    metavar="NAME[:KEY=VALUE,...]",
-    help="A pass to apply; repeat it for more. See `graphopt passes`.",
-)
+@common.pass_option("A pass to apply; repeat it for more. See `graphopt passes`.")
 @click.option(
     "--recipe",
     type=common.PATH,

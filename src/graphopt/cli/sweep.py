@@ -12,14 +12,7 @@ from graphopt.cli import common
 
 @click.command()
 @click.argument("model", type=common.PATH)
-@click.option(
-    "-p",
-    "--pass",
-    "passes",
-    multiple=True,
-    metavar="NAME[:KEY=VALUE,...]",
-    help="A pass to apply to every variant; repeat it for more.",
-)
+@common.pass_option("A pass to apply to every variant; repeat it for more.")
 @click.option(
     "--values",
     multiple=True,

@@ -1,6 +1,5 @@
 """Evaluates the candidates of a stored model: as files in scratch space, loaded in a worker."""
 
-import itertools
 import shutil
 import tempfile
 import time
@@ -63,10 +62,7 @@ class StoredEvaluator(Evaluator[Model]):
         self._conversions: dict[Candidate[Model], Conversion] = {}
         self._write_seconds: dict[Target, float] = {}
         self._failures: dict[Target, list[CheckError]] = {}
-        self._scratch, self._numbers = (
-            tempfile.TemporaryDirectory(prefix="graphopt-"),
-            itertools.count(),
-        )
+        self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
 
     def close(self) -> None:
         self._scratch.cleanup()
@@ -189,8 +185,7 @@ class StoredEvaluator(Evaluator[Model]):
         return arena.entrant(loader, subject.signature(self._request.signature))
 
     def _path(self, target: Target) -> Path:
-        folder = Path(self._scratch.name, str(next(self._numbers)))
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
         return folder / f"{self._goal.file_stem}{target.suffix}"
 
     def _written(self, candidate: Candidate[Model]) -> Subject:

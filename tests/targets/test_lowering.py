@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import graphopt
-from tests.porting import awkward
 from tests.porting.test_export import exported, onnx_ops
 from tests.support import placeholder, run, save_graph, save_model, weights
+from tests.targets import awkward
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
