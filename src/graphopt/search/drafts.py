@@ -21,6 +21,8 @@ class Draft(Generic[M]):
     passes: tuple[PassSpec, ...] = ()
     reports: tuple[PassReport, ...] = ()
     successors: dict[str, "Draft[M]"] = field(default_factory=dict, repr=False)
+    idle: dict[str, PassReport] = field(default_factory=dict, repr=False)
+    """Of the passes that found nothing to change in it."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -48,6 +50,7 @@ class Drafts(Generic[M]):
                     raise FailedPassError(spec, error) from error
                 longer = Draft(model, (*draft.passes, spec), (*draft.reports, report))
                 draft.successors[str(spec)] = longer if report.applied_sites else draft
+                draft.idle |= {} if report.applied_sites else {str(spec): report}
             draft = draft.successors[str(spec)]
         return draft
 

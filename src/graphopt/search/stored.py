@@ -38,6 +38,7 @@ from graphopt.search.sites import SiteSelector
 from graphopt.targets import Target
 from graphopt.targets.runner import Arrays
 from graphopt.targets.tensorflow import TENSORFLOW
+from graphopt.targets.tensorflow.loaders import tensorflow_loader
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ class StoredEvaluator(Evaluator[Model]):
         arena, program, signature = self.arena, self._original.model.program, self._signature
         self._request.progress("Timing the original")
         lead = partial(arena.lead, self._original, self._request)
-        self.entrants[self.stock], self._expected = self._beside(lead, meanwhile)
+        self.entrants[self.stock], self.expected = self._beside(lead, meanwhile)
         several = _CALLS_FOR_SEVERAL_SHAPES if len(arena.workload.feeds) > 1 else None
         arena.workload = replace(arena.workload, calls=self._goal.calls or several)
         feeds, host = arena.workload.feeds[0], self.entrants[self.stock].host
@@ -90,7 +91,7 @@ class StoredEvaluator(Evaluator[Model]):
             self._write_seconds[candidate.target] = time.monotonic() - started
             self.subjects[candidate] = subject
             Evaluator.discard(self, candidate)  # An earlier attempt's entrant.
-            entrant = self.entrants[candidate] = self._entrant(self.arena, candidate)
+            entrant = self.entrants[candidate] = self.entrant(self.arena, candidate)
             try:
                 self._check(self._beside(entrant.enter, meanwhile))
             except RunError as error:
@@ -125,14 +126,13 @@ class StoredEvaluator(Evaluator[Model]):
             # Loading and compiling use one core, so they overlap well with the verification.
             loading = pool.submit(old.enter)
             if not winner.target.converts:  # A conversion's file may yet change.
-                self._written(winner)
-                new = self._entrant(fresh, winner)
+                new = self.entrant(fresh, winner)
                 loading = pool.submit(new.enter)
             verification = self.verify(winner)
             self._request.progress("Confirming the gain in a fresh process")
             loading.result()
             if winner.target.converts:
-                new = self._entrant(fresh, winner)
+                new = self.entrant(fresh, winner)
             speed_up = SpeedUp.of(*fresh.race([old, new], seconds))
         self.entrants |= {self.stock: old, winner: new}
         return verification, speed_up
@@ -178,10 +178,13 @@ class StoredEvaluator(Evaluator[Model]):
         # An op that is fused away costs nothing now, but a rewrite of it may still matter.
         return {g.name: g.predicted_seconds / total + 0.01 for g in estimate.by_type() if total}
 
-    def _entrant(self, arena: Arena, candidate: Candidate[Model]) -> Entrant:
-        """In the loader that runs the original, if it has a choice."""
-        subject, runtime = self.subjects[candidate], self.entrants[self.stock].loader.runtime
-        loader = max(subject.loaders(), key=lambda each: each.runtime == runtime)
+    def entrant(self, arena: Arena, candidate: Candidate[Model], runtime: str = "") -> Entrant:
+        """By default in the loader that runs the original, if it has a choice."""
+        subject, stock = self._written(candidate), self.entrants[self.stock].loader
+        if not candidate.target.converts:
+            loader = tensorflow_loader(subject.path, runtime or stock.runtime, stock.tags)
+        else:
+            loader = subject.loaders()[0]
         return arena.entrant(loader, subject.signature(self._request.signature))
 
     def _path(self, target: Target) -> Path:
@@ -224,7 +227,7 @@ class StoredEvaluator(Evaluator[Model]):
         if self._is_random:
             return  # Only the final verification can fix the seeds.
         for feeds, expected, found in zip(
-            self.arena.workload.timed, self._expected, actual, strict=True
+            self.arena.workload.timed, self.expected, actual, strict=True
         ):
             judge = Judge(expected, self._yardsticks.coarse, is_ranked=self._yardsticks.is_ranked)
             for difference in judge.with_noise(found, self._under_noise(feeds)):

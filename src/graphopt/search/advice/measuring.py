@@ -9,17 +9,19 @@ from collections.abc import Iterator
 
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
-from graphopt.formats.model import Model
 from graphopt.measure.request import Request
 from graphopt.measure.safety import nodes_run
-from graphopt.measure.subject import Subject, stored
+from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.measure.verification.compare import drift
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.advice.results import PLAIN, Advice, Measurement, Setup
-from graphopt.search.applying import applied_to_copy
-from graphopt.targets.tensorflow.loaders import tensorflow_loader
+from graphopt.search.drafts import FailedPassError
+from graphopt.search.evaluator import Candidate
+from graphopt.search.outcome import Goal
+from graphopt.search.stored import StoredEvaluator
+from graphopt.targets.tensorflow import TENSORFLOW
 from graphopt.targets.tensorflow.training import GRADIENT
 from graphopt.tfapi.lazy import tf
 
@@ -38,11 +40,13 @@ _MATRIX_SIZE = 768
 def measure_setups(subject: Subject, request: Request, budget: float, calls: int | None) -> Advice:
     """Only two setups are in memory at a time, each in a worker: the plain one, and its rival."""
     deadline = time.monotonic() + budget
-    request.progress("Running the plain model")
-    with Arena() as arena:
+    arena = Arena()
+    with contextlib.closing(StoredEvaluator(subject, request, Goal(), arena)) as evaluator, arena:
         arena.counts_compilations = True
-        plain, (first, *_) = arena.lead(subject, request)
-        expected = {name: a for name, a in first.items() if not name.startswith(GRADIENT)}
+        evaluator.start(meanwhile=lambda: None)
+        arena.workload = dataclasses.replace(arena.workload, calls=None)  # Steady steps race here.
+        plain = evaluator.entrants[evaluator.stock]
+        expected = {k: a for k, a in evaluator.expected[0].items() if not k.startswith(GRADIENT)}
         dtype, product_speed = plain.host.call(_low_precision)
         _meet_the_rest(arena, plain, budget / 8)
         slowest = max(start.first_seconds for start in plain.starts.values())
@@ -52,7 +56,7 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
             request.progress(f"Measuring {setup.name}")
             setups.append(setup)
             try:
-                with _entrant(arena, plain, subject.model, setup, request) as rival:
+                with _entrant(evaluator, setup, request.train) as rival:
                     outputs = rival.enter()[0]
                     speed_up = arena.duel(plain, rival, _DUEL_SECONDS)
                     if speed_up.ratio > 1 / _HOPELESS or rival.latency_seconds < _DUEL_SECONDS / 10:
@@ -60,7 +64,7 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
                     setup.measurement = _measurement(
                         arena, rival, speed_up, drift(expected, outputs)
                     )
-            except InputError as error:
+            except (InputError, FailedPassError) as error:
                 setup.problem = str(error).rstrip(".")
         arena.race([plain], _DUEL_SECONDS / 4)
         setups[0].measurement = _measurement(arena, plain, SAME, 0.0)
@@ -87,29 +91,24 @@ def _setups(
 
 
 @contextlib.contextmanager
-def _entrant(
-    arena: Arena, plain: Entrant, model: Model, setup: Setup, request: Request
-) -> Iterator[Entrant]:
-    runtime = plain.loader.runtime
-    for spec in setup.passes:
-        if request.train and spec == _WHOLE:
-            # Forward and backward compile as one program, which a stored model cannot ask for.
-            runtime = "compiled_training"
-            continue
-        model, report = applied_to_copy(
-            Request(signature=request.signature), model, PassSpec.parse(spec)
-        )
-        if not report.applied_sites:
-            reasons = [site.detail for site in report.declined_sites] or [
-                "it finds nothing to change"
-            ]
-            raise InputError(f"{report.name} does not apply: {reasons[0]}")
-    with stored(model) as copy:
-        rival = arena.entrant(
-            tensorflow_loader(copy.path, runtime, plain.loader.tags), plain.signature
-        )
-        with contextlib.closing(rival.host):
-            yield rival
+def _entrant(evaluator: StoredEvaluator, setup: Setup, train: bool) -> Iterator[Entrant]:
+    # Forward and backward compile as one program, which a stored model cannot ask for.
+    compiles_step = train and _WHOLE in setup.passes
+    specs = [PassSpec.parse(spec) for spec in setup.passes[: -1 if compiles_step else None]]
+    for count, spec in enumerate(specs, 1):
+        if report := evaluator.drafts.build(specs[:count]).idle.get(str(spec)):
+            reasons = [site.detail for site in report.declined_sites]
+            cause = reasons[0] if reasons else "it finds nothing to change"
+            raise InputError(f"{report.name} does not apply: {cause}")
+    candidate = Candidate(evaluator.drafts.build(specs), TENSORFLOW)
+    rival = evaluator.entrant(
+        evaluator.arena, candidate, "compiled_training" if compiles_step else ""
+    )
+    try:
+        yield rival
+    finally:
+        rival.host.close()
+        evaluator.discard(candidate)
 
 
 def _meet_the_rest(arena: Arena, entrant: Entrant, seconds: float) -> None:
