@@ -62,6 +62,9 @@ def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
     readers = [
         r for node, outputs in rw.replacements.items() for r in graph.hand_over(node, outputs)
     ]
+    if not graph.is_function:
+        newcomers = rw.context.newcomers
+        newcomers |= dict.fromkeys(rw.added, newcomers.get(rw.root, rw.root.name))
     for node in doomed:
         graph.remove(node)
     for node, outputs in rw.replacements.items():

@@ -73,6 +73,8 @@ class PassContext:
         self._declined: dict[Node, Site] = {}
         self.skipped_checks: set[str] = set()
         """The Reshapes that Grappler would have removed before this pass."""
+        self.newcomers: dict[Node, str] = {}
+        """What rules added to the main graph, each with the original node that it serves."""
         self._open_edits = 0
         self.refresh()
 

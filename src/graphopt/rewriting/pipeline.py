@@ -7,6 +7,7 @@ from typing import Any
 from graphopt.analysis.calls import CallGraph
 from graphopt.errors import InputError, PassError
 from graphopt.ir import Graph, Program
+from graphopt.ir.flow_contexts import enrol
 from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.ir.validate import validate
@@ -39,6 +40,7 @@ def run_pass(
         program.edits.count += 1  # Functions, weights and headers may have changed too.
         defuse(context)
         shape_checks.shield(context)
+        enrol(program, {n: name for n, name in context.newcomers.items() if n in program.main})
     report.declined_sites = context.standing_declines()
     return report
 
