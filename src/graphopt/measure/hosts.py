@@ -1,12 +1,12 @@
 """Where a model is loaded and called: in this process, or in a worker."""
 
 import contextlib
-import itertools
 import os
 import re
 import resource
 import sys
 import time
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,6 @@ T = TypeVar("T")
 
 # A later call counts as hung after this many seconds, and that many times the first call.
 _PATIENCE = 30
-_keys = itertools.count()
 
 
 class Host:
@@ -104,7 +103,7 @@ class Loaded:
     def __init__(self, host: Host, loader: Loader) -> None:
         self.host, self.loader = host, replace(loader, path=loader.path.absolute())
         self.load_seconds = 0.0
-        self._key = next(_keys)
+        self._key = uuid.uuid4().int  # A worker also loads models of its own accord.
         self._process: object = None
         self._first_seconds: dict[str, float] = {}
 
