@@ -8,6 +8,8 @@ import tensorflow as tf
 
 import graphopt
 from graphopt import InputError, Recipe
+from graphopt.measure.timing.arena import Arena
+from graphopt.measure.timing.paired import SAME
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from graphopt.search.schedule import Schedule
 from tests.support import op_counts, run, save_model, weights
@@ -55,6 +57,12 @@ def short_races(monkeypatch, in_process):
     monkeypatch.setattr(Schedule, "confirm_seconds", lambda _: 0)
 
 
+@pytest.fixture
+def opening_holds(monkeypatch):
+    """On so small a model, leaving a pass out may win by chance."""
+    monkeypatch.setattr(Arena, "duel", lambda *_: SAME)
+
+
 def assert_same_outputs(first, second):
     x = weights(5, 8, 8, 4)
     np.testing.assert_allclose(*(run(m, x=x)["output_0"] for m in (first, second)), atol=1e-5)
@@ -95,7 +103,7 @@ def test_another_target_gets_its_extension(model, offering, tmp_path):
 
 
 def test_a_converted_result_is_checked_like_an_export_and_keeps_its_sizes(
-    model, offering, tmp_path
+    model, offering, opening_holds, tmp_path
 ):
     offering("simplify fold-affine")
     shapes, output = {"x": (1, 8, 8, 4)}, tmp_path / "out"
@@ -109,7 +117,9 @@ def test_a_converted_result_is_checked_like_an_export_and_keeps_its_sizes(
     assert_same_outputs(model, result.output)
 
 
-def test_a_conversion_that_is_wrong_at_other_sizes_is_pinned(model, offering, own_passes, tmp_path):
+def test_a_conversion_that_is_wrong_at_other_sizes_is_pinned(
+    model, offering, opening_holds, tmp_path
+):
     graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
     offering("mixing")
     inputs = {"x": weights(1, 8, 8, 4)}
@@ -120,7 +130,9 @@ def test_a_conversion_that_is_wrong_at_other_sizes_is_pinned(model, offering, ow
         run(result.output, x=weights(3, 8, 8, 4))
 
 
-def test_a_pass_that_fails_only_the_last_check_is_left_out(model, offering, tmp_path):
+def test_a_pass_that_fails_only_the_last_check_is_left_out(
+    model, offering, opening_holds, tmp_path
+):
     graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
     offering("simplify mixing fold-affine")
     result = graphopt.optimize(model, target="onnx", output=tmp_path / "out")

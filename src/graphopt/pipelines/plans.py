@@ -69,6 +69,14 @@ def passes_of(plan: Plan, before: str | None = None) -> list[PassSpec]:
     ]
 
 
+def without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:
+    """What ran only for the culprit's sake goes with it. `sound` is a plan that worked."""
+    holding = [name for name, choice in plan.items() if culprit in choice]
+    name = min(holding, key=lambda name: plan[name] == sound.get(name))
+    rest = () if plan[name][-1] == culprit else tuple(s for s in plan[name] if s != culprit)
+    return {**plan, name: rest}
+
+
 def export_passes(target: Target, tuned: bool) -> list[PassSpec]:
     """Without `tuned`, only what the target needs."""
     plan: dict[str, Choice] = {}

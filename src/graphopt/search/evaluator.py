@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic
 
 from graphopt.errors import GraphoptError
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification
+from graphopt.pipelines.plans import Plan, passes_of
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.drafts import Draft, Drafts, M
 from graphopt.targets import Target
@@ -19,6 +20,7 @@ from graphopt.targets import Target
 class Candidate(Generic[M]):
     draft: Draft[M]
     target: Target
+    plan: Plan = field(default_factory=dict)
     speed_up: float = 1.0
     """Over the original."""
 
@@ -43,24 +45,24 @@ class Evaluator(ABC, Generic[M]):
     def confirm(self, winner: Candidate[M], seconds: float) -> tuple[Verification, SpeedUp]:
         """Verify it, and race it afresh, since the races that chose it flatter it."""
 
+    def candidate(self, plan: Plan, target: Target) -> Candidate[M]:
+        return Candidate(self.drafts.build(passes_of(plan)), target, plan)
+
     def discard(self, candidate: Candidate[M]) -> None:
         if (entrant := self.entrants.pop(candidate, None)) is not None:
             entrant.leave()
 
     def culprit(
-        self,
-        failed: Draft[M],
-        sound: Draft[M] | None,
-        target: Target,
-        check: Callable[[Candidate[M]], object],
+        self, failed: Candidate[M], sound: Draft[M] | None, check: Callable[[Candidate[M]], object]
     ) -> PassSpec | None:
         """The first pass of `failed` after which `check` raises, if a pass is to blame.
 
         The passes of `sound` are above suspicion. Without it, even the original may fail.
         """
+        passes = failed.draft.passes
 
         def fails(count: int) -> bool:
-            candidate = Candidate(self.drafts.build(failed.passes[:count]), target)
+            candidate = Candidate(self.drafts.build(passes[:count]), failed.target)
             try:
                 check(candidate)
             except GraphoptError:
@@ -70,10 +72,10 @@ class Evaluator(ABC, Generic[M]):
             return False
 
         known = sound.passes if sound else ()
-        counts = [n for n, spec in enumerate(failed.passes, 1) if spec not in known]
+        counts = [n for n, spec in enumerate(passes, 1) if spec not in known]
         if not counts or (sound is None and fails(0)):
             return None
-        return failed.passes[counts[bisect_left(counts[:-1], True, key=fails)] - 1]
+        return passes[counts[bisect_left(counts[:-1], True, key=fails)] - 1]
 
     def finishing_seconds(self, winner: Candidate[M]) -> float:
         return 0.0

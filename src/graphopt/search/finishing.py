@@ -8,6 +8,7 @@ from typing import Generic
 from graphopt.errors import CheckError, RunError
 from graphopt.measure.timing.paired import WORTHWHILE, SpeedUp
 from graphopt.measure.verification.results import Verification
+from graphopt.pipelines.plans import without
 from graphopt.search.drafts import FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.outcome import Goal, Trial
@@ -46,16 +47,14 @@ def finish(
         except (CheckError, RunError) as error:
             # Each step of the search for the pass to blame costs a whole verification.
             may_repair = isinstance(error, CheckError) and repairs < _MAX_REPAIRS
-            culprit = (
-                evaluator.culprit(draft, None, target, evaluator.verify) if may_repair else None
-            )
+            culprit = evaluator.culprit(candidate, None, evaluator.verify) if may_repair else None
             repairs += may_repair
             record(Trial(str(culprit or passes), "dropped", target.name, reason=str(error)))
             if culprit is not None:
                 left = [c for c in left if c.target is not target or culprit not in c.draft.passes]
                 with contextlib.suppress(FailedPassError):
-                    rest = evaluator.drafts.build(spec for spec in draft.passes if spec != culprit)
-                    left += [Candidate(rest, target)] if rest.passes or target.converts else []
+                    rest = evaluator.candidate(without(candidate.plan, culprit, {}), target)
+                    left += [rest] if rest.draft.passes or target.converts else []
             continue
         is_repaired = candidate not in finalists
         if speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):

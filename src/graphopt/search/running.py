@@ -35,12 +35,8 @@ class LiveEvaluator(Evaluator[Trace]):
         tolerance: float | None,
         arena: Arena,
     ) -> None:
-        self._arguments, self._train, self._tolerance, self.arena = (
-            arguments,
-            train,
-            tolerance,
-            arena,
-        )
+        self._arguments, self._train, self._tolerance = arguments, train, tolerance
+        self.arena = arena
         self._reference = Rehearsal(trace, arguments, train)
         self._verifications: dict[Candidate[Trace], Verification] = {}
         self.drafts = Drafts(trace, self._applied)

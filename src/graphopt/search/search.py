@@ -9,7 +9,7 @@ from typing import Generic
 
 from graphopt.errors import CheckError, summarise
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.pipelines.plans import Choice, Move, Plan, passes_of
+from graphopt.pipelines.plans import Choice, Move, Plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.agenda import Agenda
@@ -40,12 +40,8 @@ class Search(Generic[M]):
     def __init__(
         self, evaluator: Evaluator[M], goal: Goal, schedule: Schedule, progress: Progress = silent
     ) -> None:
-        self._evaluator, self._goal, self._schedule, self._progress = (
-            evaluator,
-            goal,
-            schedule,
-            progress,
-        )
+        self._evaluator, self._goal = evaluator, goal
+        self._schedule, self._progress = schedule, progress
         self.trials: list[Trial] = []
         self.untried = 0
         stock = evaluator.stock
@@ -71,8 +67,8 @@ class Search(Generic[M]):
         for climb in self._climbs if evaluator.tries_yardsticks else ():
             for move in climb.agenda.yardsticks:
                 with self._attempt(str(move), climb.target, schedule.required_deadline()):
-                    draft = evaluator.drafts.build(move.choice)
-                    self._contest(str(move), self._best, draft, climb.target)
+                    yardstick = evaluator.candidate({move.name: move.choice}, climb.target)
+                    self._contest(str(move), self._best, yardstick)
         while (options := self._open_moves()) and schedule.has_time_for_trial():
             self._try(*options[0])
         self.untried = len(options)
@@ -164,50 +160,40 @@ class Search(Generic[M]):
         self, change: str, climb: _Climb[M], plan: Plan, opponent: Candidate[M], opens: bool = False
     ) -> None:
         """Goes on without each pass that turns out to fail."""
-        drafts, target = self._evaluator.drafts, climb.target
         while True:
             try:
-                found = self._contest(
-                    change, opponent, drafts.build(passes_of(plan)), target, opens
-                )
-            except Exception as error:
-                culprit = self._culprit(error, climb, plan)
-                if culprit is None:
+                challenger = self._evaluator.candidate(plan, climb.target)
+                has_won = self._contest(change, opponent, challenger, opens)
+            except FailedPassError as error:
+                culprit, reason = error.spec, summarise(error)
+            except CheckError as error:
+                if (blamed := self._culprit(challenger, climb.holder)) is None:
                     raise
-                self._record(Trial(str(culprit), "dropped", target.name, reason=summarise(error)))
-                plan = _without(plan, culprit, climb.plan)
+                culprit, reason = blamed, summarise(error)
             else:
-                if found or opens:
-                    climb.holder, climb.plan, climb.shares = found or climb.holder, plan, None
+                if has_won or opens:
+                    climb.holder = challenger if has_won else climb.holder
+                    climb.plan, climb.shares = plan, None
                 return
+            self._record(Trial(str(culprit), "dropped", climb.target.name, reason=reason))
+            plan = without(plan, culprit, climb.plan)
 
-    def _culprit(self, error: Exception, climb: _Climb[M], plan: Plan) -> PassSpec | None:
-        if isinstance(error, FailedPassError):
-            return error.spec
-        if not isinstance(error, CheckError) or time.monotonic() > self._deadline:
+    def _culprit(self, failed: Candidate[M], holder: Candidate[M]) -> PassSpec | None:
+        if time.monotonic() > self._deadline:
             return None
-        evaluator, holder = self._evaluator, climb.holder
-        return evaluator.culprit(
-            evaluator.drafts.build(passes_of(plan)),
-            holder.draft if holder.target is climb.target else None,
-            climb.target,
-            partial(evaluator.enter, meanwhile=lambda: None),
-        )
+        check = partial(self._evaluator.enter, meanwhile=lambda: None)
+        sound = holder.draft if holder.target is failed.target else None
+        return self._evaluator.culprit(failed, sound, check)
 
     def _contest(
-        self,
-        change: str,
-        holder: Candidate[M],
-        draft: Draft[M],
-        target: Target,
-        opens: bool = False,
-    ) -> Candidate[M] | None:
-        """The new candidate, if it replaces the holder."""
+        self, change: str, holder: Candidate[M], challenger: Candidate[M], opens: bool = False
+    ) -> bool:
+        """Whether the challenger replaces the holder."""
+        draft, target = challenger.draft, challenger.target
         if (target, draft.key) in self._seen:
-            return None
+            return False
         self._seen.add((target, draft.key))
         evaluator, started = self._evaluator, time.monotonic()
-        challenger = Candidate(draft, target)
         try:
             evaluator.enter(challenger, (lambda: None) if opens else self._prepare_next)
             gain = self._duel(holder, challenger)
@@ -221,22 +207,12 @@ class Search(Generic[M]):
                 # A product of noisy ratios must not decide between the two best.
                 self._duel(rival, challenger)
             verdict: Verdict = "rejected" if reason else "kept"
-            self._record(
-                Trial(
-                    change,
-                    verdict,
-                    target.name,
-                    gain,
-                    challenger.speed_up,
-                    reason,
-                    passes=draft.key,
-                )
-            )
+            trial = Trial(change, verdict, target.name, gain, challenger.speed_up, reason)
+            self._record(replace(trial, passes=draft.key))
             if opens or not reason:
                 self._finalists.append(challenger)
                 self._schedule.reserve = evaluator.finishing_seconds(self._best)
-                return challenger
-            return None
+            return opens or not reason
         finally:
             self._schedule.record_trial(time.monotonic() - started)
             if challenger not in self._finalists:
@@ -259,11 +235,3 @@ class Search(Generic[M]):
         if not self._schedule.can_finish(self._evaluator.finishing_seconds(challenger)):
             return "the budget leaves no time to verify it"
         return ""
-
-
-def _without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:
-    """What ran only for the culprit's sake goes with it."""
-    holding = [name for name, choice in plan.items() if culprit in choice]
-    name = min(holding, key=lambda name: plan[name] == sound.get(name))
-    rest = () if plan[name][-1] == culprit else tuple(s for s in plan[name] if s != culprit)
-    return {**plan, name: rest}
