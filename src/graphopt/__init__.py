@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     # The library loads on first use, so that `graphopt --help` is instant.
     import graphopt.api as api
-    import graphopt.report.notebook  # noqa: F401 (it gives the results their looks)
+    import graphopt.report.views  # noqa: F401 (it gives the results their looks)
 
     if name == "__all__" or name in getattr(api, "__all__", ()):
         return getattr(api, name)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 
 class Displayed:
-    """A mixin. `report/notebook.py` lies above the results, and fills in how they look."""
+    """A mixin. `report/views.py` lies above the results, and fills in how they look."""
 
     views: ClassVar[dict[str, Callable[[object], str]]] = {}
 

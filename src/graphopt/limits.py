@@ -1,5 +1,7 @@
 """Bounds that keep a broken or enormous model from exhausting the machine."""
 
+import os
+
 MIB = 1 << 20
 
 MAX_NESTING = 100
@@ -16,3 +18,8 @@ MAX_INLINED_NODES = 1_000_000
 
 MAX_PROTO_BYTES = 2048 * MIB - 1
 """Size of a serialised graph; protobuf cannot go beyond it."""
+
+
+def usable_cores() -> int:
+    """The runtimes' own defaults are one core, or those of the host outside a container."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

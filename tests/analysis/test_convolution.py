@@ -41,7 +41,7 @@ def test_channels_first_is_read_and_written_by_height_and_width():
     found = layout(
         strides=[1, 1, 2, 3], padding="EXPLICIT", explicit_paddings=listed, data_format="NCHW"
     )
-    assert (found.strides, found.explicit, found.channel_axis) == ((2, 3), ((1, 2), (3, 4)), 1)
+    assert (found.strides, found.explicit, found.channels_last) == ((2, 3), ((1, 2), (3, 4)), False)
     assert found.padding_attrs((3, 3), None, list(found.explicit))["explicit_paddings"] == listed
 
 

@@ -2,7 +2,8 @@ import pytest
 import tensorflow as tf
 
 from graphopt import InputError
-from graphopt.analysis.entry_points import select_signature, v1_nesting
+from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.frames import v1_nesting
 from graphopt.ir import TensorRef
 from tests.support import placeholder
 
@@ -76,5 +77,5 @@ def test_what_lies_in_a_v1_branch_cannot_be_fetched(program_of):
 
     program = program_of(build)
     nesting = v1_nesting(program.main)
-    assert [nesting[node] for node in program.main_nodes("x", "inside", "y")] == ["", "B", ""]
+    assert [nesting[node] for node in program.main_nodes("x", "inside", "y")] == [(), ("",), ()]
     assert list(select_signature(program).outputs) == ["y"]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
+from graphopt.analysis.subscripts import axis_labels, slice_subscripts
 from tests.support import placeholder, weights
 
 X = weights(3, 4, 5)
@@ -52,7 +52,7 @@ def test_the_spelled_out_equation_gives_the_same_product(program_of, equation, s
         return tf.raw_ops.Einsum(inputs=operands, equation=equation)
 
     program = program_of(lambda: einsum([placeholder(*shape) for shape in shapes]))
-    terms, result = einsum_labels(*question(program, "Einsum"))
+    terms, result = axis_labels(*question(program, "Einsum"))
     letters = str.maketrans("123456789", "ABCDEFGHI")
     spelled, arrays = f"{','.join(terms)}->{result}", [weights(*shape) for shape in shapes]
     assert "." not in spelled
@@ -65,4 +65,4 @@ def test_an_equation_that_does_not_fit_has_no_labels(program_of, equation):
     program = program_of(lambda: tf.raw_ops.Einsum(inputs=[placeholder(2, 3)], equation="ij->ji"))
     node, inputs = question(program, "Einsum")
     node.set_attr("equation", equation)
-    assert einsum_labels(node, inputs) is None
+    assert axis_labels(node, inputs) is None

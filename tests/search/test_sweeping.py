@@ -57,7 +57,10 @@ def test_values_go_to_the_pass_that_takes_them():
         ["mlp-ratio:scope=a", "precision", "fix-shapes"],
         ["ratio=2,1", "precision.dtype=float16", "x=1,4;8,4"],
     )
-    assert [[str(step.spec) for step in point.steps] for point in points] == [
+    assert [
+        [str(graphopt.PassSpec(step.definition.name, step.options)) for step in point.steps]
+        for point in points
+    ] == [
         [f"mlp-ratio:scope=a,ratio={ratio}", "precision:dtype=float16", f"fix-shapes:x={shape}"]
         for ratio in (2.0, 1.0)
         for shape in ("1,4", "8,4")

@@ -1,17 +1,21 @@
 """Who calls which function, and how often."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Signature, Value
+from graphopt.ir.custom_gradients import paired_gradients, registered_gradients
 from graphopt.ir.interface import marks
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, post_order, reachable
+from graphopt.ir.traversal import ancestors, behind_identities, post_order, reachable
 from graphopt.limits import MAX_NESTING
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
+
+T = TypeVar("T")
 
 MUST_COMPILE = "_XlaMustCompile"
 COMPILE_MARKS = (MUST_COMPILE, "_noinline")
@@ -54,10 +58,16 @@ def operands(node: Node) -> list[Value]:
     return node.inputs[1:] if node.op in op_kinds.BRANCHES else node.inputs
 
 
-def arguments_at(program: Program, node: Node, slot: int) -> list[Value]:
-    """What an input of the node is in each of its bodies. A branch's selector is in none."""
-    index = slot - (node.op in op_kinds.BRANCHES)
-    return [body.arguments[index].output() for body in bodies(program, node) if index >= 0]
+def taken(branch: Node, selector: int, options: Sequence[T]) -> T:
+    """Of one option for each of an If's or a Case's bodies, the one that the selector picks."""
+    index = int(not selector) if branch.op.endswith("If") else int(selector)
+    return options[index if 0 <= index < len(options) else -1]
+
+
+def invariants(body: Graph) -> list[int]:
+    """The variables that a loop's body hands on as they came."""
+    returned = (behind_identities(result.inputs[0]).node for result in body.results)
+    return [i for i, node in enumerate(returned) if [node] == body.arguments[i : i + 1]]
 
 
 def live_nodes(function: Graph) -> dict[Node, None]:
@@ -143,10 +153,8 @@ class CallGraph:
 
     @cached_property
     def called_from_outside(self) -> set[Graph]:
-        program, library = self.program, self.program.meta.graph_def.library
-        names = set(program.meta.object_graph_def.concrete_functions)
-        names.update(name for g in library.gradient for name in (g.function_name, g.gradient_func))
-        names.update(gradient.gradient_func for gradient in library.registered_gradients)
+        program = self.program
+        names = {*program.meta.object_graph_def.concrete_functions, *self.gradient_names}
         for function in program.functions.values():
             if function.header is not None and is_selected_by_attribute(function):
                 names.add(function.name)
@@ -156,6 +164,29 @@ class CallGraph:
             names.update(node.op for node in template.node_def)
             names.update(a.func.name for node in template.node_def for a in node.attr.values())
         return {program.functions[name] for name in names if name in program.functions}
+
+    @cached_property
+    def gradient_names(self) -> set[str]:
+        """Of the functions that are a gradient, or have one of their own."""
+        paired, registered = paired_gradients(self.program), registered_gradients(self.program)
+        return {*paired, *paired.values(), *(function.name for function in registered.values())}
+
+    @cached_property
+    def crossings(self) -> dict[tuple[Node, int], list[Value]]:
+        """For each input slot of a call, a branch, a loop or a result: what it becomes."""
+        found: dict[tuple[Node, int], list[Value]] = defaultdict(list)
+        for site in {n: None for sites in self.callers.values() for n in sites if n in n.graph}:
+            functions, is_loop = bodies(self.program, site), site.op in op_kinds.LOOPS
+            for function in functions:
+                for slot, argument in enumerate(function.arguments, site.op in op_kinds.BRANCHES):
+                    found[site, slot].append(argument.output())
+            for function in functions[is_loop:] or self.referenced(site):
+                for result, output in zip(function.results, site.outputs, strict=False):
+                    if is_loop:  # It may take another step, or none at all.
+                        found[result, 0] += found[site, output.port]
+                        found[site, output.port].append(output)
+                    found[result, 0].append(output)
+        return dict(found)
 
     def below(self, graphs: Iterable[Graph]) -> dict[Graph, None]:
         """The graphs and every function that they lead to."""

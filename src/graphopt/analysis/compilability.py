@@ -1,14 +1,13 @@
 """Whether XLA can compile a node once, and get what TensorFlow's own kernel gets."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.input_uses import eventual_uses
-from graphopt.analysis.loops import integer
 from graphopt.analysis.missing_values import MissingValues
 from graphopt.analysis.origins import sources_through
 from graphopt.analysis.size_checks import SizeChecks
@@ -16,7 +15,7 @@ from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
 from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.tfapi.registries import has_xla_kernel
+from graphopt.tfapi.registries import TypeAttr, has_xla_kernel
 
 CHECKS = op_kinds.ops("Assert CheckNumerics")
 _RANDOM = re.compile(
@@ -34,7 +33,6 @@ _LENIENT = re.compile("Pool|^BatchMatMul|^Einsum|^BroadcastTo")
 _CHECKS_VALUES = re.compile(
     "Gather|Scatter|Segment|^ReverseSequence|^SparseSoftmaxCross|^Matrix(Inverse|Solve)"
 )
-_INTEGER_CHECKS = op_kinds.ops("Div FloorDiv FloorMod Mod Pow TruncateDiv TruncateMod")
 GUARDS_SIZE = "it guards a size, and XLA compiles a body even where it does not run"
 
 
@@ -44,13 +42,18 @@ def missing_kernel(program: Program, node: Node) -> str | None:
         return None
     if node.op != "Assert" and node.op != "Const" and "string" in _dtypes(node):
         return f"{node.op} works on strings"
-    if not has_xla_kernel(node.op, node.attr):
-        return f"XLA has no kernel for {node.op}" + (
-            f" on {node.attr('T')}" if has_xla_kernel(node.op, lambda _: None) else ""
-        )
+    if (detail := kernel_gap(node, has_xla_kernel)) is not None:
+        return f"XLA has no kernel for {node.op}{detail}"
     if "Pool" in node.op and node.attr("padding") == "EXPLICIT":
         return "XLA cannot pool with explicit padding"
     return None
+
+
+def kernel_gap(node: Node, has_kernel: Callable[[str, TypeAttr], bool]) -> str | None:
+    """None if there is a kernel. Otherwise the dtype as a phrase, where that is the cause."""
+    if has_kernel(node.op, node.attr):
+        return None
+    return f" on {node.attr('T')}" if node.attr("T") and has_kernel(node.op, lambda _: None) else ""
 
 
 def misplaced_slice(scope: Scope, node: Node) -> str | None:
@@ -73,7 +76,7 @@ def checks_values(flow: Flow, node: Node) -> bool:
     if node.op in ("Slice", "StridedSlice"):
         is_clipped = node.op == "StridedSlice" and not node.attr("shrink_axis_mask")
         return bool(flow.of(node.inputs[1])) and not is_clipped
-    if node.op in _INTEGER_CHECKS:
+    if node.op in op_kinds.INTEGER_CHECKS:
         return node.attr("T") not in types.FLOATS and bool(flow.of(node.inputs[1]))
     if node.op in ("TensorListGetItem", "TensorListSetItem"):
         return Varies.WITH_DATA in flow.of(node.inputs[1])
@@ -223,7 +226,7 @@ def _may_be_a_size(value: Value) -> bool:
 
 def _list_obstacle(flow: Flow, node: Node) -> str | None:
     if node.op == "EmptyTensorList":
-        limit = integer(flow.scope.of(node.inputs[1]))
+        limit = flow.scope.of(node.inputs[1]).integer
         is_unbounded = limit is not None and limit < 0
     else:
         is_unbounded = node.op == "TensorListSetItem" and node.attr("resize_if_index_out_of_bounds")

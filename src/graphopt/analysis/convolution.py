@@ -1,8 +1,9 @@
-"""The geometry of a two-dimensional convolution or pooling node."""
+"""The geometry of a convolution or pooling node."""
 
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Shape
 
 Pair: TypeAlias = tuple[int, int]
@@ -33,10 +34,6 @@ class ConvLayout:
             ((pads[2 * h], pads[2 * h + 1]), (pads[2 * w], pads[2 * w + 1])),
         )
 
-    @property
-    def channel_axis(self) -> int:
-        return 3 if self.channels_last else 1
-
     def pads(self, axis: int, window: int, size: int | None = None) -> Pair | None:
         """Zeros around spatial axis 0 or 1. None when they depend on a size that is unknown."""
         if self.padding != "SAME":
@@ -66,3 +63,25 @@ class ConvLayout:
         spatial = [*pads[0], *pads[1]]
         listed = [0, 0, *spatial, 0, 0] if self.channels_last else [0, 0, 0, 0, *spatial]
         return {"padding": "EXPLICIT", "explicit_paddings": listed}
+
+
+def channel_axis(node: Node) -> int:
+    return 1 if node.attr("data_format", "NHWC").startswith("NC") else -1
+
+
+def group_count(conv: Node, x: Shape, kernel: Shape) -> int | None:
+    """For a convolution of inputs of these shapes. None when they do not tell."""
+    if not x or not kernel or len(x) != len(kernel) or len(x) < 4:
+        return None
+    channels, per_group = x[channel_axis(conv)], kernel[-2]
+    return channels // per_group if channels and per_group and not channels % per_group else None
+
+
+def is_grouped(conv: Node, x: Shape, kernel: Shape) -> bool:
+    return conv.op in op_kinds.FULL_CONVOLUTIONS and group_count(conv, x, kernel) not in (1, None)
+
+
+def window_of(node: Node, kernel: Shape) -> Pair | None:
+    """Of a convolution with such a kernel, or of a pooling in NHWC."""
+    shape = node.attr("ksize")[1:] if "Pool" in node.op else kernel
+    return (shape[0], shape[1]) if shape and shape[0] and shape[1] else None

@@ -5,7 +5,7 @@ from enum import IntEnum
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph, Node, Program
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
 _ONLY_READ = (
     op_kinds.VARIABLES

@@ -5,15 +5,10 @@ from collections.abc import Iterable
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.frames import v1_nesting
 from graphopt.errors import InputError
-from graphopt.ir import Graph, Node, Program, Signature, TensorRef, Value, types
-from graphopt.ir.traversal import (
-    BACK_EDGE_OPS,
-    ancestors,
-    descendants,
-    forward_predecessors,
-    topological_order,
-)
+from graphopt.ir import Node, Program, Signature, TensorRef, Value, types
+from graphopt.ir.traversal import ancestors, descendants
 
 DEFAULT_SIGNATURE = "serving_default"
 _INITIALISERS = op_kinds.ops(
@@ -90,22 +85,6 @@ def _leaves(facts: Facts) -> list[Value]:
         for value in (node.outputs if node.output_dtypes is not None else [node.output()])
         if value.dtype not in types.HANDLES and not (value.port and "BatchNorm" in node.op)
     ]
-
-
-def v1_nesting(graph: Graph) -> dict[Node, str]:
-    """For each node, the v1 loops (L) and branches (B) that its outputs lie in, outermost first."""
-    nesting: dict[Node, str] = {}
-    for node in topological_order(graph):
-        path = max((nesting[p] for p in forward_predecessors(node)), key=len, default="")
-        op = node.op.removeprefix("Ref")
-        if op in ("Enter", "Switch", "_SwitchN"):
-            path += "L" if op == "Enter" else "B"
-        elif op == "Exit":
-            path = path.rpartition("L")[0]
-        elif op == "Merge" and not any(v.node.op in BACK_EDGE_OPS for v in node.inputs):
-            path = path.removesuffix("B")
-        nesting[node] = path
-    return nesting
 
 
 def _initialisers(live: dict[Node, None]) -> list[Node]:

@@ -1,6 +1,6 @@
 """Runs a node's kernel on arrays."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from graphopt.ir import Node
 from graphopt.tfapi.kernels import run_kernel
 from graphopt.tfapi.lazy import Proto
+
+DESCRIPTIVE_ATTRS = frozenset({"_output_shapes", "_class"})
 
 
 def evaluate(node: Node, arrays: Sequence[np.ndarray], **attrs: Any) -> list[np.ndarray] | None:
@@ -30,10 +32,10 @@ def _eager_attr(node: Node, declared: Proto) -> Any:
     return list(proto.list.type) if declared.type == "list(type)" else node.attr(declared.name)
 
 
-def attr_key(node: Node) -> tuple[Hashable, ...]:
-    """Equal for two nodes of one op whose attributes make them compute the same."""
-    named = sorted(public_attrs(node).items())
-    return tuple((name, attr.SerializeToString(deterministic=True)) for name, attr in named)
+def attr_key(node: Node, names: Iterable[str] | None = None) -> tuple[Hashable, ...]:
+    """Equal for two nodes of one op that agree in these attributes, by default the public ones."""
+    chosen = sorted(public_attrs(node) if names is None else names)
+    return tuple((name, node.attrs[name].SerializeToString(deterministic=True)) for name in chosen)
 
 
 def public_attrs(node: Node) -> dict[str, Proto]:

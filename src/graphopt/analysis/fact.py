@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -145,6 +145,20 @@ class Fact:
     def small(self) -> np.ndarray | None:
         known = self.constant
         return known.array if known is not None and known.size <= SMALL else None
+
+    @property
+    def scalar(self) -> Any:
+        """As a Python value. None unless it is known, and has no axes."""
+        return None if self.small is None or self.small.ndim else self.small.item()
+
+    @property
+    def integer(self) -> int | None:
+        return self.scalar if type(self.scalar) is int else None
+
+    @property
+    def listed(self) -> list[Any] | None:
+        """The elements of a small known tensor."""
+        return None if self.small is None else self.small.ravel().tolist()
 
     @property
     def variable(self) -> str | None:

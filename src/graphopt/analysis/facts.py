@@ -12,7 +12,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect, Effects
 from graphopt.analysis.fact import UNKNOWN, Fact, Handle, merged_shape
 from graphopt.analysis.inference import Inference
-from graphopt.analysis.variables import Variables, behind_identities
+from graphopt.analysis.variables import Variables
 from graphopt.ir import ARGUMENT, Graph, Node, Program, Shape, Value, attrs, types
 from graphopt.ir.traversal import BACK_EDGE_OPS, post_order, reachable
 
@@ -164,10 +164,8 @@ class Scope:
     def _loop_invariants(self, body: Graph, first: list[Fact]) -> list[Fact]:
         if len(body.results) != len(first):
             return [UNKNOWN] * len(first)
-        state = [
-            fact if behind_identities(result.inputs[0]).node is argument else fact.without_value()
-            for fact, argument, result in zip(first, body.arguments, body.results, strict=True)
-        ]
+        kept = set(calls.invariants(body))
+        state = [fact if i in kept else fact.without_value() for i, fact in enumerate(first)]
         while True:
             results = self.facts.specialised(body, state).results
             widened = [old.join(new) for old, new in zip(state, results, strict=True)]
@@ -203,17 +201,12 @@ class Scope:
 
     def _with_recorded_shapes(self, node: Node, facts: list[Fact]) -> list[Fact]:
         """A recorded shape may be stale, so it only fills in for one of which nothing is known."""
-        guesses = self.facts.guesses
-        if not any(f.shape is None or (guesses and None in f.shape) for f in facts):
-            return facts
-        recorded = node.attr("_output_shapes")
-        if len(recorded) != len(facts):
+        is_open = [f.shape is None or (self.facts.guesses and None in f.shape) for f in facts]
+        if not any(is_open) or len(recorded := node.attr("_output_shapes")) != len(facts):
             return facts
         return [
-            Fact(merged_shape(fact.shape, shape), handle=fact.handle)
-            if fact.shape is None or (guesses and None in fact.shape)
-            else fact
-            for fact, shape in zip(facts, recorded, strict=True)
+            Fact(merged_shape(fact.shape, shape), handle=fact.handle) if is_wanted else fact
+            for fact, shape, is_wanted in zip(facts, recorded, is_open, strict=True)
         ]
 
     def _fed(self, node: Node) -> list[Fact]:
@@ -233,9 +226,8 @@ class Scope:
                 return [_declared_argument(self.graph, index)]
             return [fact]
         if node.op == "VarHandleOp":
-            return [
-                Fact((), handle=Handle(node.attr("shape"), self.facts.variables.keys.get(node)))
-            ]
+            key = self.facts.variables.keys.get(node)
+            return [Fact((), handle=Handle(node.attr("shape"), key))]
         if node.op in op_kinds.MERGES:
             return [self._merged(node), Fact(())]
         if next(self.facts.program.referenced_functions(node), None) is not None:
@@ -260,10 +252,9 @@ class Scope:
             return [UNKNOWN] * len(node.outputs)
         if node.op in op_kinds.LOOPS:
             return list(scopes[1].arguments)
-        if self.facts.guesses and node.op in ("If", "StatelessIf"):
-            predicate = self.of(node.inputs[0]).small
-            if predicate is not None and predicate.shape == ():
-                scopes = [scopes[0 if predicate.item() else 1]]
+        is_guessed = self.facts.guesses and node.op in op_kinds.BRANCHES
+        if is_guessed and (selector := self.of(node.inputs[0]).scalar) is not None:
+            scopes = [calls.taken(node, selector, scopes)]
         results = zip(*(scope.results for scope in scopes), strict=False)
         return [reduce(Fact.join, options) for options in results]
 

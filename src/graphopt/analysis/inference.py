@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.evaluate import attr_key, evaluate, public_attrs
-from graphopt.analysis.fact import SMALL, UNKNOWN, Entry, Fact
+from graphopt.analysis.fact import SMALL, UNKNOWN, Constant, Entry, Fact
 from graphopt.analysis.shape_rules import RULES
 from graphopt.ir import Node, types
 from graphopt.tfapi.shapes import Operand, ShapeFunctions
@@ -121,7 +121,4 @@ def _operand(dtype: str, fact: Fact) -> Operand:
 
 
 def _hashable(value: np.ndarray | Hashable) -> Hashable:
-    if not isinstance(value, np.ndarray):
-        return value
-    content = tuple(value.flat) if value.dtype == object else value.tobytes()
-    return value.dtype, value.shape, content
+    return Constant(value) if isinstance(value, np.ndarray) else value

@@ -2,9 +2,10 @@
 
 from collections.abc import Container, Iterator
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
-from graphopt.ir import RESULT, Node, Shape, Value
+from graphopt.analysis.origins import readers_through
+from graphopt.ir import ARGUMENT, RESULT, Node, Shape, Value
 from graphopt.ir.traversal import reachable
 
 _KEEPS_SHAPE = op_kinds.UNARY | {"Identity"}
@@ -25,8 +26,9 @@ def eventual_uses(
         for reader, slot in current.node.graph.uses(current):
             if reader.op in through:
                 yield reader.output()
-            else:
-                yield from calls.arguments_at(facts.program, reader, slot)
+            elif reader.op != RESULT:
+                inner = facts.calls.crossings.get((reader, slot), ())
+                yield from (each for each in inner if each.node.op == ARGUMENT)
 
     for current in reachable([value], onward):
         yield from current.node.graph.uses(current)
@@ -53,11 +55,8 @@ def may_bound_a_loop(facts: Facts, value: Value) -> bool:
 
 def _decides(comparison: Node) -> bool:
     # TensorFlow squeezes a condition whose rank it does not know.
-    readers = reachable(
-        comparison.output().readers,
-        lambda n: n.output().readers if n.op in ("Identity", "Squeeze") else (),
-    )
-    return any(reader.op in _DECISIONS for reader in readers)
+    forms = readers_through(comparison, ("Identity", "Squeeze"))
+    return any(reader.op in _DECISIONS for form in forms for reader in form.output().readers)
 
 
 def _rows(facts: Facts, node: Node) -> int | None:

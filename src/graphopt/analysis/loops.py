@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import Fact
+from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Scope
-from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Graph, Node, Value, types
-from graphopt.ir.traversal import ancestors
+from graphopt.analysis.origins import sources_through
+from graphopt.ir import ARGUMENT, Graph, Node, Value, types
+from graphopt.ir.traversal import ancestors, behind_identities
 
 LOWERING = "_lower_using_switch_merge"
 """The attribute that has TensorFlow run a loop or a branch as v1 control flow."""
 
-_MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 _PROBE_SIZES = (2, 3)
 
 
@@ -57,18 +55,17 @@ class Loop:
 
     @cached_property
     def invariants(self) -> frozenset[int]:
-        """The variables that the body hands on as they came."""
-        return frozenset(
-            index
-            for index, argument in enumerate(self.body.arguments)
-            if self.next_value(index).node is argument
-        )
+        return frozenset(calls.invariants(self.body))
 
     @cached_property
     def counters(self) -> dict[int, int]:
         """The integer scalars that change by a fixed step, and their steps."""
-        steps = {index: self._step(index) for index in range(len(self.body.arguments))}
-        return {index: step for index, step in steps.items() if step}
+        return {
+            index: step
+            for index, value in enumerate(argument.output() for argument in self.body.arguments)
+            if value.dtype in types.INDEX_TYPES and self.in_body.shape(value) == ()
+            if (step := step_between(self.in_body, value, self.next_value(index)))
+        }
 
     @cached_property
     def bounds(self) -> list[Bound]:
@@ -100,7 +97,19 @@ class Loop:
 
     def start(self, index: int) -> int | None:
         """The first value of an integer scalar."""
-        return integer(self.outer.of(self.node.inputs[index]))
+        return self.outer.of(self.node.inputs[index]).integer
+
+    def outside(self, index: int) -> Value | int:
+        """The first value of an integer scalar, as a number where that is known."""
+        return self.node.inputs[index] if (known := self.start(index)) is None else known
+
+    def limit_outside(self, bound: Bound) -> Value | int:
+        known = self.in_condition.of(bound.limit).integer
+        return self.outside(self.variable(bound.limit) or 0) if known is None else known
+
+    def variable(self, value: Value) -> int | None:
+        """Its position, if it is an argument of the condition or of the body."""
+        return value.node.graph.arguments.index(value.node) if value.node.op == ARGUMENT else None
 
     def next_value(self, index: int) -> Value:
         return behind_identities(self.body.results[index].inputs[0])
@@ -127,18 +136,6 @@ class Loop:
                     found.add(index)
         return frozenset(found - self.invariants)
 
-    def _step(self, index: int) -> int | None:
-        argument, update = self.body.arguments[index].output(), self.next_value(index).node
-        if argument.dtype not in types.INDEX_TYPES or update.op not in ("Add", "AddV2", "Sub"):
-            return None
-        if self.in_body.shape(argument) != ():
-            return None
-        left, right = map(behind_identities, update.inputs)
-        if right == argument and update.op != "Sub":
-            left, right = right, left
-        step = integer(self.in_body.of(right)) if left == argument else None
-        return -step if step and update.op == "Sub" else step
-
     @cached_property
     def _terms(self) -> list[Node]:
         """The parts of the condition that must all hold."""
@@ -147,20 +144,17 @@ class Loop:
         return [term for term, value in known if value is None or not value.all()]
 
     def _bound(self, term: Node) -> Bound | None:
-        op = _MIRRORED.get(term.op, term.op)
-        if op not in ("Less", "LessEqual"):
+        if term.op not in op_kinds.INEQUALITIES:
             return None
-        counter, limit = map(behind_identities, term.inputs[:: 1 if op == term.op else -1])
-        arguments = self.condition.arguments
-        index = arguments.index(counter.node) if counter.node in arguments else -1
-        is_fixed = integer(self.in_condition.of(limit)) is not None or (
-            limit.node in arguments and arguments.index(limit.node) in self.invariants
-        )
-        rises = self.counters.get(index, 0) > 0
-        return Bound(index, limit, op == "LessEqual") if rises and is_fixed else None
+        counter, limit = rising_sides(term)
+        index, holder = map(self.variable, (counter, limit))
+        is_fixed = self.in_condition.of(limit).integer is not None or holder in self.invariants
+        if index is None or self.counters.get(index, 0) <= 0 or not is_fixed:
+            return None
+        return Bound(index, limit, term.op.endswith("Equal"))
 
     def _trips(self, bound: Bound) -> int | None:
-        start, limit = self.start(bound.counter), integer(self.in_condition.of(bound.limit))
+        start, limit = self.start(bound.counter), self.in_condition.of(bound.limit).integer
         if start is None or limit is None:
             return None
         return len(range(start, limit + bound.inclusive, self.counters[bound.counter]))
@@ -168,20 +162,24 @@ class Loop:
 
 def conjuncts(condition: Value) -> list[Node]:
     """The parts that LogicalAnds join."""
-    terms, pending = [], [condition]
-    while pending:
-        node = behind_identities(pending.pop()).node
-        if node.op == "LogicalAnd":
-            pending += node.inputs
-        else:
-            terms.append(node)
-    return terms
+    nodes = sources_through([condition.node], ("Identity", "LogicalAnd"))
+    return [node for node in nodes if node.op not in ("Identity", "LogicalAnd")]
 
 
-def integer(fact: Fact) -> int | None:
-    """The value of a known integer scalar."""
-    known = fact.small
-    return int(known) if known is not None and known.ndim == 0 and known.dtype.kind == "i" else None
+def rising_sides(inequality: Node) -> list[Value]:
+    """The operand that has to be smaller, and the other."""
+    return [*map(behind_identities, inequality.inputs[:: 1 if "Less" in inequality.op else -1])]
+
+
+def step_between(scope: Scope, counter: Value, later: Value) -> Any:
+    """The fixed number that `later` adds to `counter`. None if it is computed in another way."""
+    if later.node.op not in ("Add", "AddV2", "Sub"):
+        return None
+    left, right = map(behind_identities, later.node.inputs)
+    if right == counter and later.node.op != "Sub":
+        left, right = right, left
+    step = scope.of(right).scalar if left == counter else None
+    return -step if step and later.node.op == "Sub" else step
 
 
 def probed(scope: Scope, size: int) -> Scope:

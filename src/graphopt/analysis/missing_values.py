@@ -96,29 +96,16 @@ class MissingValues:
 
     def _passed_on(self, node: Node) -> Iterator[tuple[Value, Trail]]:
         program, known = self._facts.program, self._origins
-        if node.op == RESULT:
-            yield from self._returned(node)
-        elif functions := calls.bodies(program, node):
-            for index, value in enumerate(calls.operands(node)):
-                yield from ((f.arguments[index].output(), known[value]) for f in functions)
-                if node.op in op_kinds.LOOPS:
-                    yield node.output(index), known[value]
+        if node.op == RESULT or calls.bodies(program, node):
+            for slot, value in enumerate(node.inputs):
+                later = self._facts.calls.crossings.get((node, slot), ())
+                yield from ((v, known[value]) for v in later if v.node.graph in self._graphs)
         elif node.op == "IdentityN":
             yield from zip(node.outputs, map(known.__getitem__, node.inputs), strict=True)
         elif node.inputs and node.op not in _IGNORES_VALUES:
             origin = self._computed(node)
             ports = {port for port, _, _ in node.graph.data_edges(node)}
             yield from ((node.output(port), origin) for port in ports)
-
-    def _returned(self, result: Node) -> Iterator[tuple[Value, Trail]]:
-        index, origin = result.graph.results.index(result), self._origins[result.inputs[0]]
-        for site in self._facts.calls.callers[result.graph]:
-            functions = calls.bodies(self._facts.program, site)
-            is_loop = site.op in op_kinds.LOOPS
-            if site.graph in self._graphs and result.graph in functions[is_loop:]:
-                yield site.output(index), origin
-                if is_loop:
-                    yield from ((f.arguments[index].output(), origin) for f in functions)
 
     def _computed(self, node: Node) -> Trail:
         if _PRODUCTS.search(node.op):

@@ -1,13 +1,20 @@
 """Families of ops that several analyses and passes treat alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
+
+from graphopt.ir.node import INTERFACE_OPS
 
 T = TypeVar("T")
 
 
 def ops(names: str) -> frozenset[str]:
     return frozenset(names.split())
+
+
+def by_op(table: Mapping[T, str]) -> dict[str, T]:
+    """Turns a table that lists op names for each entry round."""
+    return {op: entry for entry, names in table.items() for op in names.split()}
 
 
 def filing_in(table: dict[str, T]) -> Callable[[str | Iterable[str]], Callable[[T], T]]:
@@ -36,6 +43,8 @@ V1_CONTROL_FLOW = ops(
     "RefNextIteration LoopCond ControlTrigger"
 )
 VARIABLES = ops("VarHandleOp VariableV2 Variable")
+STRUCTURAL = INTERFACE_OPS | V1_CONTROL_FLOW | PLACEHOLDERS
+"""They route values and compute none."""
 
 UNARY = ops(
     "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Digamma Elu Erf Erfc Erfinv Exp "
@@ -55,12 +64,16 @@ BINARY = ops(
 
 ELEMENTWISE = UNARY | BINARY | ops("SelectV2")
 ADDS = ops("Add AddV2")
+DIVISIONS = ops("RealDiv Div")
+INTEGER_CHECKS = ops("Div FloorDiv FloorMod Mod Pow RealDiv TruncateDiv TruncateMod")
+"""On integers, they refuse some second operands."""
 INEQUALITIES = ops("Greater GreaterEqual Less LessEqual")
 REDUCTIONS = ops("All Any EuclideanNorm Max Mean Min Prod Sum")
 RESHAPES = ops("Reshape Squeeze ExpandDims")
 COPIES = ops("Identity StopGradient")
 GATHERS = ops("Gather GatherV2 ResourceGather")
-SHAPE_ONLY = ops("Shape ShapeN Size Rank ZerosLike OnesLike")
+SHAPE_QUERIES = ops("Shape ShapeN Size Rank")
+SHAPE_ONLY = SHAPE_QUERIES | {"ZerosLike", "OnesLike"}
 """They ignore their input's values."""
 
 BATCH_MATMULS = ops("BatchMatMul BatchMatMulV2 BatchMatMulV3")
@@ -90,4 +103,4 @@ NEVER_FOLDED = ("FakeQuant", "Quantize", "Dequantize", "Xla")
 
 def transpose_flags(op: str) -> tuple[str, str]:
     """The attributes that transpose the two operands of one of the MATMULS."""
-    return ("transpose_a", "transpose_b") if op == "MatMul" else ("adj_x", "adj_y")
+    return ("adj_x", "adj_y") if op in BATCH_MATMULS else ("transpose_a", "transpose_b")

@@ -1,5 +1,6 @@
 """The nodes that a tensor is computed from, and those that hand it on."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from graphopt.analysis import calls, op_kinds
@@ -25,21 +26,20 @@ def origins(call_graph: CallGraph, signature: Signature, output: str) -> set[Nod
     run = call_graph.functions_of(live)
     fed = {ref.node_name for ref in signature.inputs.values()}
 
+    passed = defaultdict(list)
+    for (reader, slot), values in call_graph.crossings.items():
+        for value in values if reader in live or reader.graph in run else ():
+            passed[value].append(reader.inputs[slot])
+
     def sources(value: Value) -> Iterator[Value]:
         node, graph = value.node, value.node.graph
-        if node.op == ARGUMENT:
-            index = graph.arguments.index(node)
-            for site in call_graph.callers[graph]:
-                if (site in live or site.graph in run) and calls.bodies(program, site):
-                    is_loop = site.op in op_kinds.LOOPS
-                    yield site.output(index) if is_loop else calls.operands(site)[index]
-        elif bodies := calls.bodies(program, node):
-            if node.op in op_kinds.LOOPS:
-                yield from (node.inputs[value.port], bodies[0].results[0].inputs[0])
-                bodies = bodies[1:]
-            elif node.op in op_kinds.BRANCHES:
-                yield node.inputs[0]
-            yield from (body.results[value.port].inputs[0] for body in bodies)
+        if bodies := calls.bodies(program, node):
+            yield from passed[value]
+            # What decides which body runs, or how often.
+            yield from bodies[0].results[0].inputs if node.op in op_kinds.LOOPS else ()
+            yield from node.inputs[: node.op in op_kinds.BRANCHES]
+        elif node.op == ARGUMENT:
+            yield from passed[value]
         elif node.op == "IdentityN":
             yield node.inputs[value.port]
         elif node.op not in op_kinds.SHAPE_ONLY and (graph.is_function or node.name not in fed):

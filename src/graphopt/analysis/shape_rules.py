@@ -20,7 +20,7 @@ from graphopt.analysis.fact import (
     quotient,
     same_size,
 )
-from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
+from graphopt.analysis.subscripts import REDUCED, axis_labels, slice_subscripts
 from graphopt.ir import Node, Shape, types
 
 ShapeRule = Callable[[Node, list[Fact]], list[Fact] | None]
@@ -139,45 +139,14 @@ def _shaped_by_vector(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     return [Fact.of_dims(target)]
 
 
-@_rule("Transpose")
-def _transpose(_: Node, inputs: list[Fact]) -> list[Fact] | None:
-    sizes, order = inputs[0].sizes, inputs[1].small
-    if sizes is None or order is None or sorted(order.flat) != list(range(len(sizes))):
-        return None
-    return [Fact.of_dims(tuple(sizes[axis] for axis in order.flat))]
-
-
-@_rule(op_kinds.REDUCTIONS)
-def _reduce(node: Node, inputs: list[Fact]) -> list[Fact] | None:
-    sizes, axes = inputs[0].sizes, inputs[1].small
-    if not sizes or axes is None or any(not -len(sizes) <= a < len(sizes) for a in axes.flat):
-        return None
-    reduced, keeps = {axis % len(sizes) for axis in axes.flat}, node.attr("keep_dims")
-    kept = [1 if a in reduced else s for a, s in enumerate(sizes) if keeps or a not in reduced]
-    return [Fact.of_dims(tuple(kept))]
-
-
-@_rule(op_kinds.MATMULS)
-def _product(node: Node, inputs: list[Fact]) -> list[Fact] | None:
-    left, right = inputs[0].sizes, inputs[1].sizes
-    if left is None or right is None or min(len(left), len(right)) < 2:
-        return None
-    flags = op_kinds.transpose_flags(node.op)
-    rows, columns = (
-        left[-1 if node.attr(flags[0]) else -2],
-        right[-2 if node.attr(flags[1]) else -1],
-    )
-    return [Fact.of_dims((*(broadcast_sizes([left[:-2], right[:-2]]) or ()), rows, columns))]
-
-
-@_rule("Einsum")
-def _einsum(node: Node, inputs: list[Fact]) -> list[Fact] | None:
-    labels = einsum_labels(node, inputs)
+@_rule([*op_kinds.PRODUCTS, *op_kinds.REDUCTIONS, "Transpose"])
+def _labelled(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    labels = axis_labels(node, inputs)
     if labels is None:
         return None
-    found: dict[str, list[Entry]] = {}
+    found: dict[str, list[Entry]] = {REDUCED: [1]}
     for term, fact in zip(labels[0], inputs, strict=True):
-        for label, size in zip(term, fact.sizes or (), strict=True):
+        for label, size in zip(term, fact.sizes or (), strict=False):
             found.setdefault(label, []).append(size)
     sizes = [
         (broadcast_sizes([(size,) for size in found[label]]) or (None,))[0]
@@ -255,19 +224,20 @@ def _split(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     return [Fact.of_dims((*sizes[:axis], length, *sizes[axis + 1 :])) for length in lengths]
 
 
-@_rule("GatherV2")
+@_rule("GatherV2 ResourceGather")
 def _gather(node: Node, inputs: list[Fact]) -> list[Fact] | None:
-    table, indices = inputs[0].sizes, inputs[1].sizes
-    if not table or indices is None or node.attr("batch_dims"):
-        return None
-    axis = inputs[2].as_axis(len(table))
-    return None if axis is None else [Fact.of_dims((*table[:axis], *indices, *table[axis + 1 :]))]
+    table, indices = inputs[0].dims or inputs[0].content_shape, inputs[1].sizes
+    batch, is_variable = node.attr("batch_dims"), node.op == "ResourceGather"
+    axis = batch if is_variable else inputs[2].as_axis(len(table or ()))
+    if not table or indices is None or axis is None or (batch and not is_variable):
+        return [UNKNOWN] if is_variable else None
+    return [Fact.of_dims((*table[batch:axis], *indices, *table[axis + 1 :]))]
 
 
 @_rule("Range")
 def _range(_: Node, inputs: list[Fact]) -> list[Fact] | None:
     start, limit, step = inputs
-    counts_up = _scalar(start) == 0 and _scalar(step) == 1
+    counts_up = start.integer == 0 and step.integer == 1
     return [Fact.of_dims(limit.entries)] if counts_up and limit.entries else None
 
 
@@ -287,27 +257,15 @@ def _read_variable(_: Node, inputs: list[Fact]) -> list[Fact]:
     return [Fact(inputs[0].handle.shape if inputs[0].handle else None)]
 
 
-@_rule("ResourceGather")
-def _gather_from_variable(node: Node, inputs: list[Fact]) -> list[Fact]:
-    table, indices = inputs[0].handle and inputs[0].handle.shape, inputs[1].sizes
-    if not table or indices is None:
-        return [UNKNOWN]
-    return [Fact.of_dims((*indices, *table[1 + node.attr("batch_dims") :]))]
-
-
 def _declared_item_shape(fact: Fact) -> Shape:
     if not fact.shape or fact.elements is None:
         return None
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in fact.elements)
 
 
-def _scalar(fact: Fact) -> int | None:
-    return None if fact.small is None or fact.small.size != 1 else int(fact.small.item())
-
-
 @_rule("TensorListReserve EmptyTensorList")
 def _new_list(node: Node, inputs: list[Fact]) -> list[Fact]:
-    length = _scalar(inputs[1]) if node.op == "TensorListReserve" else 0
+    length = inputs[1].integer if node.op == "TensorListReserve" else 0
     is_static = inputs[0].small is not None
     handle = Handle(_declared_item_shape(inputs[0]), length=length, is_unwritten=is_static)
     return [Fact((), handle=handle)]

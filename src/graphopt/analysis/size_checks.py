@@ -1,15 +1,17 @@
 """Finds the ops that reject some sizes, by working out every shape for a few awkward calls."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
 
 from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.loops import Loop
 from graphopt.analysis.subscripts import slice_subscripts
-from graphopt.ir import Graph, Node, types
+from graphopt.grouping import grouped
+from graphopt.ir import Graph, Node, Program, types
 from graphopt.ir.node import INTERFACE_OPS
 
 _Probe = Callable[[int, int], int]
@@ -81,10 +83,8 @@ class SizeChecks:
         return self._below(found)
 
     def _below(self, outermost: Iterable[Scope]) -> dict[Graph, list[Scope]]:
-        found: dict[Graph, list[Scope]] = {}
-        for scope in self._facts.scopes_of(set(self._facts.program.main), outermost):
-            found.setdefault(scope.graph, []).append(scope)
-        return found
+        scopes = self._facts.scopes_of(set(self._facts.program.main), outermost)
+        return grouped(scopes, lambda scope: scope.graph)
 
     def _probed(self, root: Graph, probe: _Probe) -> Scope:
         facts = self._facts
@@ -128,3 +128,29 @@ def _rejects(scope: Scope, node: Node) -> bool:
     if node.op in op_kinds.RESHAPES and 0 in sizes:
         return False  # The shape function cannot resolve a -1 that the kernel can.
     return not cannot_fail(scope, node) and not scope.facts.inference.accepts(node, inputs)
+
+
+def has_empty_window(
+    program: Program, shapes: Mapping[str, tuple[int, ...]], nodes: Iterable[Node]
+) -> bool:
+    """Whether some convolution or pooling has no output, given these shapes by tensor name.
+
+    TensorFlow then raises an error, returns an empty tensor or, with oneDNN, makes up a size.
+    `nodes` are those of the main graph that run.
+    """
+    facts, run = Facts(program, {name: Fact(s) for name, s in shapes.items()}), set(nodes)
+    return any(
+        _is_empty_window(scope, node)
+        for scope in facts.scopes_of(run)
+        for node in (scope.graph if scope.graph.is_function else run)
+    )
+
+
+def _is_empty_window(scope: Scope, node: Node) -> bool:
+    if not ("Conv" in node.op or "Pool" in node.op) or not node.inputs or not node.outputs:
+        return False
+    count = types.element_count(scope.shape(node.output()))
+    # Inference fails on a negative size, and leaves it unknown.
+    return (
+        types.element_count(scope.shape(node.inputs[0])) is not None if count is None else not count
+    )

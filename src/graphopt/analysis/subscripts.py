@@ -1,9 +1,17 @@
-"""Spells out the shorthand of StridedSlice's masks and of Einsum's equation, axis by axis."""
+"""Spells out the shorthand of slices, products, transposes and reductions, axis by axis."""
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from string import ascii_letters
+from typing import NamedTuple, TypeAlias, cast
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Fact
-from graphopt.ir import Node
+from graphopt.ir import Node, Shape
+
+REDUCED = "_"
+"""The label of an axis that a reduction keeps, with one element."""
+Labels: TypeAlias = tuple[list[str], str]
+"""A letter for each axis of each operand, and of the result. Equal letters are one axis."""
 
 
 class Subscript(NamedTuple):
@@ -59,26 +67,52 @@ def slice_subscripts(node: Node, inputs: list[Fact]) -> list[Subscript] | None:
 
 
 def sole_cut(node: Node, inputs: list[Fact]) -> Subscript | None:
-    """The one item of a StridedSlice that does something, if it cuts an axis of the input."""
-    items = slice_subscripts(node, inputs) or []
-    cuts = [item for item in items if not item.is_whole or item.axis is None]
+    """The one item of a Slice or StridedSlice that does something, if it cuts an axis."""
+    shape, begins, counts = inputs[0].shape or (), inputs[1].listed, inputs[2].listed
+    items = slice_subscripts(node, inputs) or [] if node.op == "StridedSlice" else []
+    if node.op == "Slice" and begins and counts and len(shape) == len(begins) == len(counts):
+        for axis, (begin, count) in enumerate(zip(begins, counts, strict=True)):
+            items.append(Subscript(axis, slice(begin, None if count == -1 else begin + count, 1)))
+
+    def takes_all(item: Subscript) -> bool:
+        if item.axis is None or item.cut is None or item.drops_axis:
+            return False
+        size = shape[item.axis]
+        return item.is_whole or (size is not None and item.cut.indices(size) == (0, size, 1))
+
+    cuts = [item for item in items if not takes_all(item)]
     return cuts[0] if len(cuts) == 1 and cuts[0].axis is not None else None
 
 
-def einsum_labels(node: Node, inputs: list[Fact]) -> tuple[list[str], str] | None:
-    """A letter for each axis of each operand, and of the result.
+def axis_labels(node: Node, inputs: Sequence[Fact]) -> Labels | None:
+    """For a product, a Transpose or a reduction. An operand that lists axes has no labels."""
+    shapes = [fact.shape for fact in inputs]
+    if node.op == "Einsum":
+        return einsum_labels(node.attr("equation"), shapes)
+    if node.op in op_kinds.MATMULS:
+        left, right = map(node.attr, op_kinds.transpose_flags(node.op))
+        equation = f"...{'km' if left else 'mk'},...{'nk' if right else 'kn'}->...mn"
+        return einsum_labels(equation, shapes)
+    if node.op != "Transpose" and node.op not in op_kinds.REDUCTIONS:
+        return None
+    own, axes = ascii_letters[: len(shapes[0] or ())], inputs[1].listed
+    if not own or axes is None or any(not -len(own) <= axis < len(own) for axis in axes):
+        return None
+    named = "".join(own[axis] for axis in axes)
+    if node.op == "Transpose":
+        return ([own, ""], named) if sorted(named) == sorted(own) else None
+    return [own, ""], "".join(REDUCED * node.attr("keep_dims") if x in named else x for x in own)
 
-    The axes of an ellipsis, which alone may broadcast, get digits.
-    """
-    left, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+
+def einsum_labels(equation: str, shapes: Sequence[Shape]) -> Labels | None:
+    """The axes of an ellipsis, which alone may broadcast, get digits."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
-    if not arrow or len(terms) != len(inputs):
+    if not arrow or len(terms) != len(shapes):
         return None
     operands, longest = [], ""
-    for term, fact in zip(terms, inputs, strict=True):
-        if fact.shape is None:
-            return None
-        unnamed = len(fact.shape) - len(term.replace("...", ""))
+    for term, shape in zip(terms, shapes, strict=True):
+        unnamed = -1 if shape is None else len(shape) - len(term.replace("...", ""))
         if not 0 <= unnamed <= (9 if "..." in term else 0):
             return None
         digits = "987654321"[9 - unnamed :]

@@ -3,8 +3,6 @@
 `1 - Erf(x)` is as good as `Erfc(x)` in a sum, and useless in front of a logarithm.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from graphopt.analysis import calls, op_kinds
@@ -24,12 +22,11 @@ _KEEP_SMALL = op_kinds.RESHAPES | op_kinds.ops(
     "StridedSlice GatherV2 GatherNd Tile BroadcastTo Pad ReverseV2 EnsureShape CheckNumerics "
     "Switch Merge Enter Exit NextIteration"
 )
-_MIX = (op_kinds.BATCH_MATMULS | op_kinds.REDUCTIONS) | op_kinds.ops(
-    "MatMul Einsum Conv2D Conv3D DepthwiseConv2dNative AvgPool MaxPool AddN Cumsum"
-)
-_ABSORB = op_kinds.BATCH_NORMS | op_kinds.ops(
-    "BiasAdd Exp Sigmoid Softmax LogSoftmax Softplus Cos Erfc Shape ShapeN Size Rank ZerosLike "
-    "OnesLike IsNan IsInf IsFinite"
+_MIX = op_kinds.PRODUCTS | op_kinds.ALL_CONVOLUTIONS | op_kinds.REDUCTIONS
+
+_MIX |= op_kinds.ops("AvgPool MaxPool AddN Cumsum")
+_ABSORB = (op_kinds.BATCH_NORMS | op_kinds.SHAPE_ONLY) | op_kinds.ops(
+    "BiasAdd Exp Sigmoid Softmax LogSoftmax Softplus Cos Erfc IsNan IsInf IsFinite"
 )
 _MAGNIFY = op_kinds.ops("Log Reciprocal Inv Rsqrt Sqrt Pow Xlogy Xdivy Sign Lgamma Digamma Ndtri")
 _HUGE = op_kinds.ops("Exp Expm1 Sinh Cosh Pow Reciprocal Inv Rsqrt")
@@ -53,7 +50,8 @@ def why_tail_matters(
             gain = gains[small] * _gain(facts, reader, slot, gains[small], is_activation)
             if gain > _MAX_GAIN:
                 return f"the {reader.op} {reader.name} would magnify the error of small results"
-            for later in _onward(facts, reader, slot) if gain else ():
+            outputs = [reader.output(slot)] if reader.op == "IdentityN" else reader.outputs
+            for later in facts.calls.crossings.get((reader, slot), outputs) if gain else ():
                 if later not in gains:
                     gains[later] = gain
                     pending.append(later)
@@ -98,19 +96,3 @@ def _may_be_huge(factor: Value) -> bool:
         node.op in _HUGE or (node.op in _DIVISIONS and node.inputs[1].node.op != "Const")
         for node in sources
     )
-
-
-def _onward(facts: Facts, node: Node, slot: int) -> Iterator[Value]:
-    """Where an input of the node shows up next, across calls, branches and loops."""
-    graph = node.graph
-    if node.op == RESULT:
-        index = graph.results.index(node)
-        for site in facts.calls.callers[graph]:
-            if site in site.graph and index < len(site.outputs):
-                yield site.output(index)
-                if site.op in op_kinds.LOOPS:
-                    yield graph.arguments[index].output()
-    elif calls.bodies(facts.program, node):
-        yield from calls.arguments_at(facts.program, node, slot)
-    else:
-        yield from [node.output(slot)] if node.op == "IdentityN" else node.outputs

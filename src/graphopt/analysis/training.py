@@ -1,19 +1,23 @@
-"""Recognises the work that only training does: dropout, batch statistics and updates."""
+"""Recognises the work that only training does, and the flags that turn it on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
-from graphopt.analysis import op_kinds
+import numpy as np
+
+from graphopt.analysis import calls, op_kinds
+from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.origins import readers_through, sources_through
-from graphopt.analysis.variables import behind_identities
-from graphopt.ir import Node, Value
-from graphopt.ir.traversal import reachable
+from graphopt.ir import Node, Program, Value
+from graphopt.ir.traversal import behind_identities, reachable
 
 UNIFORM = ("RandomUniform", "StatelessRandomUniformV2", "StatelessRandomUniform")
 _SUMS = op_kinds.ops("Mean Sum")
 _DIFFERENCES = op_kinds.ops("Sub SquaredDifference")
 _COPIES = op_kinds.RESHAPES | op_kinds.COPIES | {"Cast"}
 _ARITHMETIC = op_kinds.ELEMENTWISE | _COPIES
+_FLAG_CARRIERS = op_kinds.ELEMENTWISE | op_kinds.ops("Identity Squeeze Select")
 _SELECTIONS = op_kinds.BRANCHES | op_kinds.ops("Switch Merge")
 _ASSIGNMENTS = op_kinds.ops(
     "Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp AssignSubVariableOp"
@@ -90,7 +94,7 @@ def moves_average(node: Node) -> bool:
     )
 
 
-def copied_from(values: Iterable[Value]) -> dict[Node, None]:
+def _copied_from(values: Iterable[Value]) -> dict[Node, None]:
     """The nodes that computed the values, give or take a change of shape or type."""
     return sources_through((value.node for value in values), _COPIES)
 
@@ -113,3 +117,59 @@ def _computed_from(statistic: Node) -> dict[Node, None]:
         return [r for _, r, _ in node.graph.data_edges(node) if r.op in carriers]
 
     return reachable([statistic], readers)
+
+
+def selects_training(program: Program, setting: Node, default: np.ndarray) -> bool:
+    """Whether another value than the default would turn on training work."""
+    facts = Facts(program, {setting.output().name: Fact.of_array(default)})
+    carriers = _FLAG_CARRIERS | _SELECTIONS | {"Const"}
+
+    def following(node: Node) -> list[Node]:
+        is_scalar = node.op in carriers and any(facts.of(v).shape == () for v in node.outputs)
+        return node.graph.successors(node) if node is setting or is_scalar else []
+
+    reached = reachable([setting], following)
+    masks = [*reached, *(r for n in reached if n.outputs for r in n.output().readers)]
+    if any(is_dropout_mask(mask) and _sets_rate(mask, reached) for mask in masks):
+        return True
+    if default.dtype != bool:
+        return False
+    predicates = readers_through(setting, _FLAG_CARRIERS)
+    return any(
+        is_training_work(facts, node)
+        for choice in reached
+        if choice.op in op_kinds.SWITCHES | op_kinds.BRANCHES
+        if choice.inputs[choice.op in op_kinds.SWITCHES].node in predicates
+        for node in _not_taken(facts, choice)
+    )
+
+
+def _sets_rate(mask: Node, reached: dict[Node, None]) -> bool:
+    """Otherwise the mask only lies in a branch that the setting selects."""
+    compared = mask.inputs[0].node if mask.op == "Floor" else mask
+    return any(
+        source in reached and source.op != "Const" and not source.control_inputs
+        for source in (value.node for value in compared.inputs)
+    )
+
+
+def _not_taken(facts: Facts, choice: Node) -> Iterator[Node]:
+    """What only another value selects, short of conditionals that have flags of their own."""
+    is_switch = choice.op in op_kinds.SWITCHES
+    taken = facts.of(choice.inputs[is_switch]).small
+    side = int(taken is None or not taken.any())
+    if is_switch:
+        if readers := choice.output(side).readers:
+            yield from _copied_from(choice.inputs[:1])
+        stops = op_kinds.SWITCHES | op_kinds.MERGES
+        yield from reachable(readers, lambda n: () if n.op in stops else n.graph.successors(n))
+        return
+    program = facts.program
+
+    def inside(node: Node) -> Iterable[Node]:
+        return () if node.op in op_kinds.BRANCHES else chain(*calls.bodies(program, node))
+
+    for body in calls.bodies(program, choice)[1 - side : 2 - side]:
+        passed = zip(body.arguments, calls.operands(choice), strict=True)
+        yield from _copied_from(v for a, v in passed if body.successor_count(a))
+        yield from reachable(body, inside)

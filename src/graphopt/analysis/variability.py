@@ -15,9 +15,8 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.loops import Loop, probed
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
-from graphopt.ir.traversal import topological_order
+from graphopt.ir.traversal import behind_identities, topological_order
 
 
 class Varies(IntFlag):
@@ -50,7 +49,7 @@ def structural_slots(node: Node) -> dict[int, str]:
     """The inputs that XLA needs as constants, with their names."""
     op_def, slots, slot = node.op_def, {}, 0
     for arg in op_def.input_arg if op_def else ():
-        count = len(node.arg_dtypes(arg)) if arg.number_attr or arg.type_list_attr else 1
+        count = node.arg_count(arg)
         if arg.name in _STRUCTURAL_INPUTS or (arg.name == "indices" and "Stitch" in node.op):
             slots.update(dict.fromkeys(range(slot, slot + count), arg.name))
         slot += count
@@ -131,10 +130,8 @@ class Flow:
             return False
         dropped = node.attr("shrink_axis_mask")
         for bound, mask in zip(node.inputs[1:3], ("begin_mask", "end_mask"), strict=True):
-            source, count = (
-                behind_identities(bound).node,
-                types.element_count(self.scope.shape(bound)),
-            )
+            source = behind_identities(bound).node
+            count = types.element_count(self.scope.shape(bound))
             parts = source.inputs if source.op == "Pack" else [bound] * (count or 64)
             harmless = dropped | node.attr(mask)
             if any(self.of(part) and not harmless >> at & 1 for at, part in enumerate(parts)):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph, Node, Program, Value
-from graphopt.ir.traversal import ancestors
+from graphopt.ir.traversal import ancestors, behind_identities
 from graphopt.ir.weights import OBJECT_GRAPH_KEY
 from graphopt.tfapi.lazy import trackable_pb2
 
@@ -60,12 +60,6 @@ class Variables:
                 for target, key in self._restored(list(function), (*open_, function)):
                     if target.node in passed:
                         yield behind_identities(passed[target.node]), key
-
-
-def behind_identities(value: Value) -> Value:
-    while value.node.op == "Identity":
-        value = value.node.inputs[0]
-    return value
 
 
 def _restored_key(value: Value) -> str | None:

@@ -10,19 +10,14 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import evaluate
 from graphopt.analysis.facts import Facts, Scope, nodes_run
 from graphopt.analysis.setters import settable_variables
-from graphopt.analysis.variables import behind_identities
-from graphopt.ir import CONTROL_RESULT, RESULT, Node, Value, types
+from graphopt.ir import Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, post_order, reachable
+from graphopt.ir.traversal import ancestors, behind_identities, post_order, reachable
 from graphopt.limits import MAX_FOLDED_BYTES
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
-_PASSES_ON = op_kinds.ops("Identity IdentityN Enter Switch DisableCopyOnRead") | {
-    RESULT,
-    CONTROL_RESULT,
-}
+_PASSES_ON = INTERFACE_OPS | op_kinds.ops("Identity IdentityN Enter Switch DisableCopyOnRead")
 _OTHER_RESOURCES = ("LookupTable", "InitializeTable", "TensorArray", "Stack", "Queue", "Iterator")
-_NOT_COMPUTED = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS
 
 
 class WeightValues:
@@ -100,14 +95,13 @@ class WeightValues:
     def _operands(self, value: Value) -> list[Value]:
         """What to compute `value` from. Empty when it is stored, or cannot be computed ahead."""
         node, dtype = value.node, value.dtype
-        if node.op in _NOT_COMPUTED or node.op.startswith(op_kinds.NEVER_FOLDED):
+        if node.op in op_kinds.STRUCTURAL or node.op.startswith(op_kinds.NEVER_FOLDED):
             return []
         if node.name in node.graph.fed or self._facts.effects.of(node) is not Effect.NONE:
             return []
         if dtype is None or dtype in types.HANDLES or self._is_stored(value):
             return []
-        count = types.element_count(self._facts.of(value).shape)
-        if count is None or count * types.item_bytes(dtype) > MAX_FOLDED_BYTES:
+        if types.byte_count(self._facts.of(value).shape, dtype) > MAX_FOLDED_BYTES:
             return []
         return [] if any(self._facts.program.referenced_functions(node)) else node.inputs
 

@@ -8,8 +8,8 @@ from graphopt.errors import InputError
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
-from graphopt.measure.timing.batches import batch_sizes
 from graphopt.measure.timing.bench import Benchmark, bench_subjects
+from graphopt.measure.timing.workload import batch_sizes
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verdicts import Terms

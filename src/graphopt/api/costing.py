@@ -42,7 +42,6 @@ def estimate(
     if trips is not None and trips < 0:
         raise InputError(f"A loop cannot run {trips} times. Give 0 or more.")
     request, chosen = Request.of(options), find_device(device)
-    request.progress("Reading the model")
     loaded = model_of(model, request)
     signature = select_signature(loaded.program, request.signature)
     if not signature.outputs:

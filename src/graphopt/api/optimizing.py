@@ -84,7 +84,6 @@ def optimize(
     outputs = _outputs(output, target, request.train)
     stem = next((path.stem for each, path in outputs.items() if path and each.converts), "model")
     goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem)
-    request.progress("Reading the model")
     # The worker imports TensorFlow while this process reads the model.
     with Arena(WorkerHost()) as arena, subject_of(model, request) as original:
         sources = [original.model.source, original.model.given_path]

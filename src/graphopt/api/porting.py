@@ -8,10 +8,9 @@ from typing import Unpack
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.formats import atomic
-from graphopt.formats.model import Model
 from graphopt.ir import Signature
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.subject import ModelSource, Subject, model_of, stored
+from graphopt.measure.subject import ModelSource, as_stored, model_of
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting
@@ -43,7 +42,6 @@ def inspect(
     """Signatures, sizes and op counts, and for a `target`, the ops that stand in its way."""
     found = None if target is None else find_target(target, "inspect")
     request = Request.of(options)
-    request.progress("Reading the model")
     return inspect_model(model_of(model, request), found, request)
 
 
@@ -66,11 +64,9 @@ def export(
     if verify:
         target.check_installed()
         host_pairs.warm_up()
-    request.progress("Reading the model")
     original = model_of(model, request)
-    request = replace(
-        request, signature=select_signature(original.program, request.signature).name or None
-    )
+    chosen = select_signature(original.program, request.signature)
+    request = replace(request, signature=chosen.name or None)
     sources = [original.source, original.given_path]
     atomic.check_output(path, sources, force, target.own_files)
     verification = None
@@ -79,9 +75,7 @@ def export(
         if not verify:
             prepared = converting.convert(original, target, draft, request)
         else:
-            reference = Subject(original.source, str(model), original)
-            if isinstance(model, Model):
-                reference = stack.enter_context(stored(model))
+            reference = stack.enter_context(as_stored(original, model))
             conversion = Conversion(original, target, draft, request)
             verification = conversion.verified(reference, [], tolerance)
             prepared = conversion.prepared

@@ -14,10 +14,10 @@ from graphopt.ir import types
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.samples import Sampler
-from graphopt.measure.subject import ModelSource, Subject, model_of, stored
+from graphopt.measure.subject import ModelSource, Subject, as_stored, model_of, stored
 from graphopt.measure.verification import host_pairs
-from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.results import Verification
+from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.pipelines.catalogue import BoundPass, PassList, catalogue, resolve
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
@@ -68,7 +68,6 @@ def rewrite(
     steps, request = resolve(passes), Request.of(options)
     if verify:
         host_pairs.warm_up()
-    request.progress("Reading the model")
     original = model_of(model, request)
     _check_request(original, steps, request)
     if output is not None:
@@ -93,10 +92,9 @@ def rewrite(
             else:
                 candidate = Subject(draft, os.fspath(output), edited)
             baseline = _baseline(original, result, steps, request)
-            if isinstance(model, Model) or baseline is not original:
-                reference = stack.enter_context(stored(baseline))
-            else:
-                reference = Subject(original.source, str(model), original)
+            reference = stack.enter_context(
+                as_stored(baseline, model if baseline is original else baseline)
+            )
             result.verification = verify_rewrite(
                 reference, candidate, result.passes, request, tolerance
             )

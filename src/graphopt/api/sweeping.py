@@ -28,6 +28,5 @@ def sweep(
     """
     points, request = grid(passes, values), Request.of(options)
     judged = Request.of({"inputs": heldout}).inputs
-    request.progress("Reading the model")
     with subject_of(model, request) as original:
         return sweep_subject(original, points, request, judged, seconds)

@@ -13,13 +13,7 @@ from graphopt.cli import common
 @click.command()
 @click.option("--name", help="Store the profile under this name, for --device.")
 @click.option("-o", "--output", type=common.PATH, help="Write the profile to this file instead.")
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0),
-    default=100,
-    show_default=True,
-    help="Stop after about this long.",
-)
+@common.seconds_option("--seconds", "Stop after about this long.", 100)
 @common.handled
 def calibrate(ui: common.Terminal, name: str | None, output: Path | None, seconds: float) -> None:
     """Measure this machine on synthetic ops, so that `cost` predicts its times."""
@@ -31,4 +25,4 @@ def calibrate(ui: common.Terminal, name: str | None, output: Path | None, second
     device = graphopt.calibrate(name=name, output=output, seconds=seconds, progress=ui.progress)
     path = profile_path(name, output)
     ui.show([*device_text(device), text.line(f"Wrote {path}")])
-    ui.emit({"ok": True, "output": path, "device": device_json(device)})
+    ui.emit({"output": path, "device": device_json(device)})

@@ -22,6 +22,7 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 PATH = click.Path(path_type=Path, readable=False)
+_CALL_OPTIONS = ("inputs", "shapes", "signature", "tags", "outputs", "allow_side_effects", "train")
 
 
 class TargetName(click.ParamType):
@@ -109,9 +110,7 @@ def calling(body: Body) -> Body:
     """Below `handled`: adds the options that say how to call a model, and passes them as `call`."""
 
     @options(
-        click.option(
-            "--inputs", type=PATH, metavar="FILE.npz", help="Feeds, by input or tensor name."
-        ),
+        file_option("--inputs", "Feeds, by input or tensor name.", "FILE.npz"),
         click.option(
             "--shape", "shapes", multiple=True, metavar="NAME=1,224,224,3", help="An input's shape."
         ),
@@ -124,16 +123,8 @@ def calling(body: Body) -> Body:
     )
     @functools.wraps(body)
     def run(ui: Terminal, **given: Any) -> int | None:
-        call: CallOptions = {
-            "inputs": given.pop("inputs"),
-            "shapes": _shape_sets(given.pop("shapes")),
-            "signature": given.pop("signature"),
-            "tags": given.pop("tags"),
-            "outputs": given.pop("outputs"),
-            "allow_side_effects": given.pop("allow_side_effects"),
-            "train": given.pop("train", False),
-            "progress": ui.progress,
-        }
+        call = {name: given.pop(name) for name in _CALL_OPTIONS if name in given}
+        call |= {"shapes": _shape_sets(call["shapes"]), "progress": ui.progress}
         return body(ui, call=call, **given)
 
     return run
@@ -173,6 +164,31 @@ tolerance_option = click.option(
     metavar="T",
     help="Allowed error, as a share of each output's scale.  [default: 1e-4]",
 )
+
+
+checking = options(
+    click.option(
+        "--no-verify",
+        "verify",
+        is_flag=True,
+        callback=lambda _, __, skips: not skips,
+        help="Write the result without running it.",
+    ),
+    tolerance_option,
+)
+
+
+def seconds_option(
+    name: str, help_text: str, default: float | None = None
+) -> Callable[[Body], Body]:
+    kind = click.FloatRange(min=0)
+    return click.option(
+        name, type=kind, default=default, show_default=True, metavar="SECONDS", help=help_text
+    )
+
+
+def file_option(name: str, help_text: str, metavar: str = "FILE") -> Callable[[Body], Body]:
+    return click.option(name, type=PATH, metavar=metavar, help=help_text)
 
 
 def pass_option(help_text: str) -> Callable[[Body], Body]:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 import graphopt
 from graphopt.cli import common, pages
 from graphopt.errors import InputError
-
-if TYPE_CHECKING:
-    from graphopt.cost.results import TimeModel
 
 device_option = click.option(
     "--device",
@@ -58,15 +55,13 @@ def cost(
     call: common.CallOptions,
     model: Path,
     other: Path | None,
-    time_model: TimeModel,
-    device: str | None,
-    trips: int | None,
     memory: str | None,
     top: int,
     depth: int | None,
     no_advice: bool,
     as_csv: bool,
     html: Path | None,
+    **pricing: Any,
 ) -> None:
     """Predict where MODEL's time and memory go, without running it. Compare it with OTHER."""
     from graphopt.report import cost as report
@@ -77,18 +72,9 @@ def cost(
     paths = [model] if other is None else [model, other]
     pages.check_page(html, paths)
     memory_bytes = None if memory is None else _bytes(memory)
-    estimates = [
-        graphopt.estimate(
-            path,
-            device=device,
-            time_model=time_model,
-            trips=trips,
-            memory_bytes=memory_bytes,
-            advice=not (no_advice or as_csv) and path is paths[-1],
-            **call,
-        )
-        for path in paths
-    ]
+    pricing |= {"memory_bytes": memory_bytes, **call}
+    advised = None if no_advice or as_csv else paths[-1]
+    estimates = [graphopt.estimate(path, advice=path is advised, **pricing) for path in paths]
     labelled = list(zip(map(str, paths), estimates, strict=True))
     if html is not None:
         from graphopt.report.html import cost_page
@@ -102,7 +88,7 @@ def cost(
     else:
         ui.show(report.difference_text(labelled, top, depth))
     ui.show(report.forecast_text(estimates[-1], str(paths[-1])))
-    ui.emit({"ok": True, **cost_data.costs_json(estimates, depth)})
+    ui.emit(cost_data.costs_json(estimates, depth))
 
 
 def _bytes(size: str) -> int:

@@ -24,8 +24,9 @@ def inspect(
     ui: common.Terminal, call: common.CallOptions, model: Path, target: str | None, explain: bool
 ) -> None:
     """Show MODEL's signatures, sizes and ops, without running it."""
-    from graphopt.report.porting import inspection_json, inspection_text
+    from graphopt.report.json_values import fields_of
+    from graphopt.report.porting import inspection_text
 
     found = graphopt.inspect(model, target, **call)
     ui.show(inspection_text(found, explain))
-    ui.emit({"ok": True, **inspection_json(found)})
+    ui.emit(fields_of(found))

@@ -15,12 +15,7 @@ from graphopt.errors import InputError
 @click.command()
 @click.argument("model", type=common.PATH)
 @common.writing
-@click.option(
-    "--recipe",
-    type=common.PATH,
-    metavar="FILE",
-    help="Where to write the recipe.  [default: OUTPUT.recipe.json]",
-)
+@common.file_option("--recipe", "Where to write the recipe.  [default: OUTPUT.recipe.json]")
 @click.option(
     "--target",
     type=common.TargetName("optimize", "fastest"),
@@ -28,14 +23,7 @@ from graphopt.errors import InputError
     show_default=True,
     help="The runtime to tune for. `fastest` picks one too.",
 )
-@click.option(
-    "--budget",
-    type=float,
-    default=300,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long it may take in all.",
-)
+@common.seconds_option("--budget", "How long it may take in all.", 300)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
 @click.option(
     "--allow",
@@ -60,7 +48,6 @@ def optimize(
     """Search for the fastest equivalent of MODEL on this machine."""
     from graphopt.formats import atomic
     from graphopt.report import text
-    from graphopt.report.optimization import optimization_json, optimization_text
 
     output = output or common.beside(model)
     recipe = recipe or Path(f"{output.resolve()}.recipe.json")
@@ -69,6 +56,5 @@ def optimize(
         raise InputError(f"The recipe {recipe} needs a file of its own. Choose another --recipe.")
     result = graphopt.optimize(model, output=output, force=force, **goal, **call)
     result.recipe.save(recipe)
-    ui.show(optimization_text(result))
+    ui.present(result, recipe=recipe)
     ui.show([text.line(f"Wrote {result.output} and {recipe}")])
-    ui.emit({"ok": True, **optimization_json(result), "recipe": recipe})

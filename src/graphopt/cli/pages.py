@@ -3,14 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import click
-
 from graphopt.cli import common
 from graphopt.errors import InputError
 
-html_option = click.option(
-    "--html", type=common.PATH, metavar="FILE", help="Also write a self-contained page."
-)
+html_option = common.file_option("--html", "Also write a self-contained page.")
 
 
 def check_page(page: Path | None, models: Iterable[Path]) -> None:
@@ -28,5 +24,4 @@ def check_page(page: Path | None, models: Iterable[Path]) -> None:
 def write_page(page: Path, content: str) -> None:
     from graphopt.formats import atomic
 
-    with atomic.staged(page) as draft:
-        draft.write_text(content, encoding="utf-8", errors="backslashreplace")
+    atomic.write_text(page, content)

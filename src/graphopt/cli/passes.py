@@ -12,8 +12,8 @@ from graphopt.cli import common
 @common.handled
 def passes(ui: common.Terminal) -> None:
     """List the passes, with their options and contracts."""
-    from graphopt.report.passes import catalogue_json, catalogue_text
+    from graphopt.report.passes import catalogue_text
 
     found = graphopt.list_passes()
     ui.show(catalogue_text(found))
-    ui.emit({"ok": True, "passes": catalogue_json(found)})
+    ui.emit({"passes": found})

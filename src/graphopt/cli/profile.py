@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,7 +19,7 @@ from graphopt.cli.cost import device_option, listing_options
 )
 @device_option
 @listing_options
-@click.option("--trace", type=common.PATH, metavar="FILE", help="Write a timeline for Perfetto.")
+@common.file_option("--trace", "Write a timeline for Perfetto.")
 @pages.html_option
 @common.handled
 @common.calling
@@ -26,12 +27,11 @@ def profile(
     ui: common.Terminal,
     call: common.CallOptions,
     model: Path,
-    calls: int,
-    device: str | None,
     top: int,
     depth: int | None,
     trace: Path | None,
     html: Path | None,
+    **how: Any,
 ) -> None:
     """Run MODEL, and set each kernel's measured time beside its prediction."""
     from graphopt.report import text
@@ -39,7 +39,7 @@ def profile(
 
     for page in (trace, html):
         pages.check_page(page, [model])
-    result = graphopt.profile(model, device=device, calls=calls, **call)
+    result = graphopt.profile(model, **how, **call)
     ui.show(profile_text(result, top, depth))
     if trace is not None:
         pages.write_page(trace, trace_text(result))
@@ -48,4 +48,4 @@ def profile(
         from graphopt.report.html import profile_page
 
         pages.write_page(html, profile_page(str(model), result, depth))
-    ui.emit({"ok": True, **profile_json(result, depth)})
+    ui.emit(profile_json(result, depth))

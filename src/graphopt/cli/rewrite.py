@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,15 +15,11 @@ from graphopt.cli import common, pages
 @click.command()
 @click.argument("model", type=common.PATH)
 @common.pass_option("A pass to apply; repeat it for more. See `graphopt passes`.")
-@click.option(
-    "--recipe",
-    type=common.PATH,
-    metavar="FILE",
-    help="Apply the passes that `graphopt optimize` chose, before any --pass.",
+@common.file_option(
+    "--recipe", "Apply the passes that `graphopt optimize` chose, before any --pass."
 )
 @common.writing
-@click.option("--no-verify", is_flag=True, help="Write the result without running it.")
-@common.tolerance_option
+@common.checking
 @click.option("--bench", is_flag=True, help="Time the result against the original.")
 @click.option("--explain", is_flag=True, help="List each applied and declined site.")
 @pages.html_option
@@ -35,32 +32,22 @@ def rewrite(
     passes: list[str],
     recipe: Path | None,
     output: Path | None,
-    force: bool,
-    no_verify: bool,
-    tolerance: float | None,
     bench: bool,
     explain: bool,
     html: Path | None,
+    **how: Any,
 ) -> int:
     """Apply passes to MODEL, verify the result, and write it."""
     from graphopt.report import text
-    from graphopt.report.benchmark import benchmark_json, benchmark_text
-    from graphopt.report.passes import caveats_json, pass_json, pass_text
-    from graphopt.report.verification import verification_json, verification_text
+    from graphopt.report.benchmark import benchmark_text
+    from graphopt.report.passes import pass_text
+    from graphopt.report.verification import verification_text
 
     output = output or common.beside(model)
     pages.check_page(html, [model, output])
     verification: graphopt.Verification | None
     try:
-        result = graphopt.rewrite(
-            model,
-            _with_recipe(recipe, passes),
-            output=output,
-            force=force,
-            verify=not no_verify,
-            tolerance=tolerance,
-            **call,
-        )
+        result = graphopt.rewrite(model, _with_recipe(recipe, passes), output=output, **how, **call)
     except graphopt.VerificationError as error:
         reports, verification, warnings = error.passes, error.verification, []
         is_written, caveats = False, []
@@ -69,27 +56,16 @@ def rewrite(
         verification, caveats = result.verification, result.caveats
     for report in reports:
         ui.show(pass_text(report, explain))
-    ui.show(map(text.warning, warnings))
-    ui.show(
-        [text.line("Not verified.")] if verification is None else verification_text(verification)
-    )
+    ui.show(verification_text(verification, warnings))
     ui.show([text.line(f"Wrote {output}" if is_written else "Nothing was written.")])
     timing = graphopt.bench(model, output, **call) if bench and is_written else None
     ui.show(benchmark_text(timing) if timing else ())
     if html is not None:
         written = [output] if is_written else []
         _write_page(html, [model, *written], reports, verification, warnings, call)
-    ui.emit(
-        {
-            "ok": is_written,
-            "output": output if is_written else None,
-            "passes": [pass_json(report) for report in reports],
-            "warnings": warnings,
-            "caveats": caveats_json(caveats),
-            "verification": None if verification is None else verification_json(verification),
-            "bench": benchmark_json(timing) if timing else None,
-        }
-    )
+    outcome = {"passes": reports, "warnings": warnings, "caveats": caveats, "bench": timing}
+    written_to = output if is_written else None
+    ui.emit({"ok": is_written, "output": written_to, "verification": verification, **outcome})
     return 0 if is_written else common.CHECK_FAILED
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,33 +20,11 @@ from graphopt.cli import common
     metavar="[PASS.]KEY=A,B,...",
     help="An option and the values to try; repeat it for every combination.",
 )
-@click.option(
-    "--heldout",
-    type=common.PATH,
-    metavar="FILE.npz",
-    help="Feeds to measure the drift on.  [default: --inputs]",
-)
-@click.option(
-    "--seconds",
-    type=click.FloatRange(min=0),
-    metavar="S",
-    help="How long to time each model.  [default: 4]",
-)
+@common.file_option("--heldout", "Feeds to measure the drift on.  [default: --inputs]", "FILE.npz")
+@common.seconds_option("--seconds", "How long to time each model.  [default: 4]")
 @common.handled
 @common.calling
-def sweep(
-    ui: common.Terminal,
-    call: common.CallOptions,
-    model: Path,
-    passes: list[str],
-    values: list[str],
-    heldout: Path | None,
-    seconds: float | None,
-) -> int:
+def sweep(ui: common.Terminal, call: common.CallOptions, model: Path, **grid: Any) -> int:
     """Tabulate parameters, latency and drift over a pass's options."""
-    from graphopt.report.sweep import sweep_json, sweep_text
-
-    result = graphopt.sweep(model, passes, values, heldout=heldout, seconds=seconds, **call)
-    ui.show(sweep_text(result))
-    ui.emit(sweep_json(result))
+    ui.present(result := graphopt.sweep(model, **grid, **call))
     return 0 if result.ok else common.CHECK_FAILED

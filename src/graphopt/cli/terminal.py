@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import json
-import math
 import os
 import sys
 import time
@@ -13,7 +12,9 @@ from typing import Any, TextIO
 from rich.console import Console, RenderableType
 from rich.status import Status
 
+from graphopt.report.json_values import as_json, fields_of
 from graphopt.report.text import line
+from graphopt.report.views import view_of
 
 JSON_VERSION = 1
 _QUIET_SECONDS = 10
@@ -21,9 +22,9 @@ _PIPE_WIDTH = 160
 
 
 class Terminal:
-    def __init__(self, out: TextIO, errors: TextIO, as_json: bool) -> None:
+    def __init__(self, out: TextIO, errors: TextIO, prints_json: bool) -> None:
         self._out = out
-        self._as_json = as_json
+        self._prints_json = prints_json
         self._console = Console(file=out, width=None if out.isatty() else _PIPE_WIDTH)
         self._errors = Console(file=errors)
         self._status: Status | None = None
@@ -41,15 +42,20 @@ class Terminal:
     def show(self, parts: Iterable[RenderableType]) -> None:
         """Text for people. With --json it is left out."""
         self.stop_progress()
-        for part in () if self._as_json else parts:
+        for part in () if self._prints_json else parts:
             self._console.print(part, soft_wrap=hasattr(part, "plain"))
 
     def emit(self, document: Mapping[str, Any]) -> None:
         """The command's one JSON document. Without --json it is left out."""
         self.stop_progress()
-        if self._as_json:
-            strict = _finite({"version": JSON_VERSION, **document})
+        if self._prints_json:
+            strict = as_json({"version": JSON_VERSION, "ok": True, **document})
             print(json.dumps(strict, indent=2, default=str), file=self._out)
+
+    def present(self, result: object, **more: Any) -> None:
+        """A result in its usual forms. `more` joins its JSON."""
+        self.show(view_of(result))
+        self.emit(fields_of(result) | more)
 
     def fail(self, message: str) -> None:
         self.stop_progress()
@@ -60,17 +66,8 @@ class Terminal:
             self._status.stop()
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become null."""
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 @contextlib.contextmanager
-def terminal(as_json: bool, verbose: bool) -> Iterator[Terminal]:
+def terminal(prints_json: bool, verbose: bool) -> Iterator[Terminal]:
     """TensorFlow's C++ writes straight to descriptors 1 and 2, so those are what gets moved."""
     with contextlib.ExitStack() as stack:
         out, errors = (
@@ -85,6 +82,6 @@ def terminal(as_json: bool, verbose: bool) -> Iterator[Terminal]:
         if not faulthandler.is_enabled():
             faulthandler.enable(errors, all_threads=False)  # A crash must not be silent.
             stack.callback(faulthandler.disable)
-        result = Terminal(out, errors, as_json)
+        result = Terminal(out, errors, prints_json)
         stack.callback(result.stop_progress)
         yield result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,18 +17,8 @@ from graphopt.cli import common
 @common.train_option
 @common.handled
 @common.calling
-def verify(
-    ui: common.Terminal,
-    call: common.CallOptions,
-    reference: Path,
-    candidate: Path,
-    tolerance: float | None,
-) -> int:
+def verify(ui: common.Terminal, call: common.CallOptions, **compared: Any) -> int:
     """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients."""
-    from graphopt.report.passes import caveats_json
-    from graphopt.report.verification import verification_json, verification_text
-
-    result = graphopt.verify(reference, candidate, tolerance=tolerance, **call)
-    ui.show(verification_text(result))
-    ui.emit({**verification_json(result), "caveats": caveats_json(result.caveats)})
+    result = graphopt.verify(**compared, **call)
+    ui.present(result, caveats=result.caveats)
     return 0 if result.ok else common.CHECK_FAILED

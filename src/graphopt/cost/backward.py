@@ -17,7 +17,6 @@ from graphopt.ir import types
 _STOPS = op_kinds.ops("StopGradient ZerosLike OnesLike Floor Ceil Round Rint Sign")
 _ONE_KERNEL = op_kinds.ops("Relu Relu6 LeakyRelu Elu Selu Sigmoid Tanh Sqrt Rsqrt Softsign")
 _POOLS = op_kinds.ops("MaxPool AvgPool MaxPool3D AvgPool3D")
-_CONVOLUTIONS = op_kinds.CONVOLUTIONS | {"Conv3D"}
 
 
 def with_backward(workload: FlatWorkload) -> FlatWorkload:
@@ -125,7 +124,7 @@ def _gradient(
 def _contraction(builder: _Builder, op: FlatOp, slot: int, upstream: Tensor) -> Tensor:
     source = op.inputs[slot]
     sizes = _integers(list(source.shape))
-    if op.type in _CONVOLUTIONS:
+    if op.type in op_kinds.ALL_CONVOLUTIONS:
         images, weights = op.inputs
         version = "V2" if op.type == "Conv3D" else ""
         if slot == 0:
@@ -139,13 +138,13 @@ def _contraction(builder: _Builder, op: FlatOp, slot: int, upstream: Tensor) -> 
             op.type.replace("Input", "Filter"), source, upstream, sizes, op.inputs[2]
         )
     if op.type == "Einsum":
-        operands, result, _ = einsum_axes(op)
+        operands, result = einsum_axes(op)
         equation = f"{result},{operands[1 - slot]}->{operands[slot]}"
         return builder.add("Einsum", source, upstream, op.inputs[1 - slot], equation=equation)
-    if op.type != "MatMul" and op.type not in op_kinds.BATCH_MATMULS:
+    if op.type not in op_kinds.MATMULS:
         again = builder.add(op.type, op.output, *op.inputs)  # About as much work as the op itself.
         return builder.add("Reshape", source, again)
-    flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
+    flags = op_kinds.transpose_flags(op.type)
     flipped, other = [bool(op.attr(flag)) for flag in flags], op.inputs[1 - slot]
     full = Tensor((*upstream.shape[:-2], *source.shape[-2:]), source.dtype)
     if flipped[slot] == (slot == 1):

@@ -74,7 +74,7 @@ def estimate_program(
     return Estimate(
         device,
         time_model,
-        shapes={key: tuple(getattr(given, "shape", given)) for key, given in inputs.items()},
+        shapes={key: shape_of(given) for key, given in inputs.items()},
         train=train,
         ops=[
             _row(op, *sizes[op], times, hosts.get(op))
@@ -92,6 +92,10 @@ def estimate_program(
         ],
         assumptions=list(workload.assumptions),
     )
+
+
+def shape_of(given: Sequence[int] | np.ndarray) -> tuple[int, ...]:
+    return given.shape if isinstance(given, np.ndarray) else tuple(given)
 
 
 def _fact(given: Sequence[int] | np.ndarray) -> Fact:

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphopt.analysis.op_kinds import ops
+from graphopt.analysis import op_kinds
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import FlatOp, Tensor
 from graphopt.cost.roofline import Time
 
 # Eigen's cost of each function, as the wheel is compiled.
-PER_ELEMENT = {
-    op: cost
-    for cost, names in {
+PER_ELEMENT = op_kinds.by_op(
+    {
         1: "Add AddV2 ApproximateEqual BiasAdd Cast Equal Erf Erfc Greater GreaterEqual Less "
         "LessEqual Lgamma LogicalAnd LogicalNot LogicalOr Max Maximum Min Minimum Mul Neg NotEqual "
         "Prod Relu Relu6 ReluGrad Rint Select SelectV2 Square Sub Sum Ceil Floor Round All",
@@ -27,16 +26,15 @@ PER_ELEMENT = {
         36: "Tanh",
         40: "Sigmoid",
         50: "Log Log1p",
-    }.items()
-    for op in names.split()
-}
-FREE = ops(
+    }
+)
+FREE = op_kinds.ops(
     "Const Variable VariableV2 VarHandleOp ReadVariableOp Placeholder Identity IdentityN "
     "RefIdentity StopGradient PreventGradient Reshape Switch Merge Enter Exit NextIteration Rank "
     "Shape ShapeN Size NoOp GuaranteeConst"
 )
 """Grappler charges these a nanosecond at most."""
-NOT_MIRRORED = ops(
+NOT_MIRRORED = op_kinds.ops(
     "MaxPoolGrad AvgPoolGrad FusedBatchNormGrad ResizeBilinear CropAndResize SparseMatMul "
     "SparseTensorDenseMatMul XlaEinsum AssignVariableOp AssignAddVariableOp AssignSubVariableOp "
     "ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate Dequantize "
@@ -49,6 +47,10 @@ NOT_MIRRORED = ops(
 class Count(NamedTuple):
     operations: int
     bytes: int
+
+
+RULES: dict[str, Callable[[FlatOp, int], Count]] = {}
+_counts = op_kinds.filing_in(RULES)
 
 
 def count(op: FlatOp) -> Count:
@@ -87,6 +89,9 @@ def _geometry(op: FlatOp, images: tuple[int, ...], window: tuple[int, ...]) -> t
     return pixels, images[1 if channels_first else 3]
 
 
+@_counts(
+    op + kind for op in op_kinds.CONVOLUTIONS for kind in ("", "BackpropInput", "BackpropFilter")
+)
 def _convolution(op: FlatOp, moved: int) -> Count:
     images = op.output if op.type.endswith("Input") else op.inputs[0]
     weights = op.output if op.type.endswith("Filter") else op.inputs[1]
@@ -97,12 +102,14 @@ def _convolution(op: FlatOp, moved: int) -> Count:
     return Count(2 * pixels * height * width * depth * filters, moved)
 
 
+@_counts("MatMul BatchMatMul BatchMatMulV2 AddN")
 def _exact(op: FlatOp, moved: int) -> Count:
     """Where Grappler counts as the cost model's own formula does."""
     work = work_of(op)
     return Count(work.flops if work else 0, moved)
 
 
+@_counts("Einsum")
 def _einsum(op: FlatOp, moved: int) -> Count:
     left, _, result = op.attr("equation").partition("->")
     terms = [*left.split(","), result]
@@ -112,6 +119,7 @@ def _einsum(op: FlatOp, moved: int) -> Count:
     return Count(0, moved) if is_summed_alone else _exact(op, moved)
 
 
+@_counts("MaxPool AvgPool")
 def _pool(op: FlatOp, moved: int) -> Count:
     images, channels_first = op.inputs[0], op.attr("data_format") == "NCHW"
     rows = 2 if channels_first else 1
@@ -126,6 +134,7 @@ def _pool(op: FlatOp, moved: int) -> Count:
     return Count(pixels * channels * each, moved)
 
 
+@_counts("FusedBatchNorm")
 def _batch_norm(op: FlatOp, _: int) -> Count:
     images, scale = op.inputs[:2]
     if op.attr("is_training"):
@@ -134,28 +143,14 @@ def _batch_norm(op: FlatOp, _: int) -> Count:
     return Count(2 * images.elements, 2 * images.bytes + 4 * scale.bytes)
 
 
+@_counts("Softmax")
 def _softmax(op: FlatOp, moved: int) -> Count:
     logits = op.inputs[0]
     operations = (PER_ELEMENT["Exp"] + 2) * logits.elements
     return Count(operations + PER_ELEMENT["Reciprocal"] * logits.shape[0], moved)
 
 
+@_counts("Gather GatherV2 Slice StridedSlice")
 def _gather_or_slice(op: FlatOp, _: int) -> Count:
     indices = op.inputs[1 : {"Slice": 3, "StridedSlice": 4}.get(op.type, 2)]
     return Count(op.output.elements, 2 * op.output.bytes + sum(t.elements for t in indices))
-
-
-RULES: dict[str, Callable[[FlatOp, int], Count]] = {
-    op: rule
-    for rule, names in {
-        _convolution: "Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative "
-        "DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter",
-        _exact: "MatMul BatchMatMul BatchMatMulV2 AddN",
-        _einsum: "Einsum",
-        _pool: "MaxPool AvgPool",
-        _batch_norm: "FusedBatchNorm",
-        _softmax: "Softmax",
-        _gather_or_slice: "Gather GatherV2 Slice StridedSlice",
-    }.items()
-    for op in names.split()
-}

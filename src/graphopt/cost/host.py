@@ -7,6 +7,7 @@ import platform
 import re
 from pathlib import Path
 
+from graphopt.limits import usable_cores
 from graphopt.tfapi import onednn
 
 _DEFAULT_MEGAHERTZ = 2500.0
@@ -15,9 +16,7 @@ _DEFAULT_MEGAHERTZ = 2500.0
 def cores() -> int:
     """As many as TensorFlow gives one kernel."""
     chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    if chosen.isdecimal() and int(chosen) > 0:
-        return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return (int(chosen) if chosen.isdecimal() else 0) or usable_cores()
 
 
 def grappler_ops() -> float:

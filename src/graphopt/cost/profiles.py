@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from graphopt.cost import host, presets
 from graphopt.cost.device import Device
+from graphopt.documents import read_document
 from graphopt.errors import InputError
 
 DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
@@ -90,17 +91,7 @@ def profile_text(device: Device) -> str:
 
 def read_profile(path: Path) -> Device:
     again = "Make a new one with `graphopt calibrate`."
-    try:
-        fields = json.loads(path.read_text())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the device profile {path}: {error}. {again}") from error
-    if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
-        raise InputError(f"{path} is not a device profile. {again}")
-    if (version := fields.pop("version", None)) != VERSION:
-        raise InputError(
-            f"The device profile {path} has version {version}, and this graphopt reads version "
-            f"{VERSION}. {again}"
-        )
+    fields = read_document(path, "device profile", FORMAT, VERSION, again)
     try:
         device = Device(**fields)
         _check(device)

@@ -8,8 +8,6 @@ from graphopt.cost.formulas.movement import is_view
 from graphopt.cost.ops import FlatOp, Origin, Tensor
 from graphopt.ir import Shape, Value, types
 
-_READ_SHAPES = op_kinds.ops("Shape ShapeN Size Rank")
-
 
 def described(fact: Fact, dtype: str | None, origin: Origin) -> Tensor:
     dtype = (dtype or "float32").removesuffix("_ref")
@@ -35,7 +33,7 @@ def outputs_of(op: FlatOp, scope: Scope, effect: Effect, has_static_inputs: bool
         fact = scope.of(value)
         tensor = described(fact, value.dtype, origin)
         tensor.producer = op
-        if op.type in _READ_SHAPES and tensor.value is None:
+        if op.type in op_kinds.SHAPE_QUERIES and tensor.value is None:
             tensor.origin = Origin.INPUT
         if value.port and "BatchNorm" in op.type:
             tensor.is_guessed = False  # Scratch space, whose size TensorFlow leaves open.
@@ -68,7 +66,7 @@ def _origin(op: FlatOp, effect: Effect, has_static_inputs: bool) -> Origin:
         if not is_v1_read:
             return Origin.INPUT
     origin = max((tensor.origin for tensor in op.inputs), default=Origin.CONSTANT)
-    if op.type in _READ_SHAPES and (has_static_inputs or origin is Origin.WEIGHT):
+    if op.type in op_kinds.SHAPE_QUERIES and (has_static_inputs or origin is Origin.WEIGHT):
         return Origin.CONSTANT
     return origin
 

@@ -9,17 +9,22 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
+from graphopt.analysis.frames import frames_in
 from graphopt.analysis.loops import Loop
-from graphopt.analysis.op_kinds import ENTERS
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 from graphopt.cost.scopes import without_calls
-from graphopt.cost.trips import Trips, frame_trips
 from graphopt.errors import InputError
-from graphopt.ir import CONTROL_RESULT, Node, Program, Signature, Value, types
+from graphopt.ir import Node, Program, Signature, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, forward_predecessors, post_order
+from graphopt.ir.traversal import (
+    BACK_EDGE_OPS,
+    ancestors,
+    forward_predecessors,
+    post_order,
+    reachable,
+)
 from graphopt.limits import MAX_INLINED_NODES
 
 DEFAULT_TRIPS = 10
@@ -34,8 +39,6 @@ class _Place:
     prefix: str = ""
     repeats: int = 1
     cluster: str | None = None
-    frames: tuple[str, ...] = ()
-    """The v1 loops around it."""
 
     def name_of(self, node: Node) -> str:
         # The nodes of a loop's body usually repeat the loop's name.
@@ -43,7 +46,7 @@ class _Place:
 
     def inside(self, node: Node) -> _Place:
         scope = without_calls(self.name_of(node)).rstrip("/")
-        return replace(self, prefix=scope and f"{scope}/", frames=())
+        return replace(self, prefix=scope and f"{scope}/")
 
 
 def unroll(
@@ -68,10 +71,8 @@ def unroll(
 
 
 def _needed(ops: list[FlatOp], outputs: list[Tensor], kept: set[FlatOp]) -> list[FlatOp]:
-    needed = kept | {tensor.producer for tensor in outputs}
-    for op in reversed(ops):
-        if op in needed:
-            needed.update(tensor.producer for tensor in op.inputs)
+    ends = [*kept, *(tensor.producer for tensor in outputs)]
+    needed = reachable(ends, lambda op: (t.producer for t in op.inputs) if op else ())
     return [op for op in ops if op in needed]
 
 
@@ -101,24 +102,18 @@ class _Walk:
                 f"The model's calls expand to over {MAX_INLINED_NODES} ops, too many to count. "
                 "Estimate a part of it, with --signature or --outputs."
             )
-        frames = self._frames(scope, outer) if scope.graph.find("LoopCond") else {}
-        places: dict[Node, _Place] = {}
+        in_frames, done = self._in_frames(scope, outer), set(given)
         for node in post_order(live, forward_predecessors, given):
             if node.op in INTERFACE_OPS:
                 continue
             sources = [v for v in node.inputs if v.node.op not in BACK_EDGE_OPS]
             inputs = [known[value] for value in sources if value in known]
             before = [p for p in forward_predecessors(node) if p.op not in INTERFACE_OPS]
-            is_dead = len(inputs) < len(sources) or any(
-                p not in places and p not in given for p in before
-            )
+            is_dead = len(inputs) < len(sources) or not done.issuperset(before)
             if not inputs if node.op in ("Merge", "RefMerge") else is_dead:
                 continue
-            place = outer
-            if frames:
-                place = _in_frame(node, [places.get(p, outer) for p in before], outer, frames)
-            places[node] = place
-            outputs = self._node(scope, node, inputs, place)
+            done.add(node)
+            outputs = self._node(scope, node, inputs, in_frames.get(node, outer))
             known.update((Value(node, port), t) for port, t in enumerate(outputs) if t is not None)
 
     def _node(
@@ -150,14 +145,11 @@ class _Walk:
     def _function(self, scope: Scope, inputs: list[Tensor], place: _Place) -> list[Tensor | None]:
         function = scope.graph
         known = {a.output(): tensor for a, tensor in zip(function.arguments, inputs, strict=True)}
-        self.run(
-            scope, ancestors([*function.results, *function.find(CONTROL_RESULT)]), known, place
-        )
+        self.run(scope, calls.live_nodes(function), known, place)
         return [known.get(result.inputs[0]) for result in function.results]
 
     def _loop(self, loop: Loop, inputs: list[Tensor], place: _Place) -> list[Tensor | None]:
-        trips = Trips(loop.max_trips, loop.trips is not None)
-        count = self._count(place.name_of(loop.node), trips)
+        count = self._count(place.name_of(loop.node), loop.max_trips, loop.trips is not None)
         inner = replace(place.inside(loop.node), repeats=place.repeats * count)
         if loop.reshaped:
             self.assumptions.append(
@@ -178,9 +170,9 @@ class _Walk:
         self.carried += [(a, b) for a, b in zip(state, results, strict=False) if b and a is not b]
         return results
 
-    def _count(self, loop: str, trips: Trips) -> int:
-        count = trips.most
-        if count is not None and trips.is_exact:
+    def _count(self, loop: str, count: int | None, is_exact: bool) -> int:
+        """`count` is the most steps that the graph allows."""
+        if count is not None and is_exact:
             return count
         if count is None or count > _LARGEST_USEFUL_BOUND or self.assumed_trips is not None:
             guess = DEFAULT_TRIPS if self.assumed_trips is None else self.assumed_trips
@@ -190,15 +182,18 @@ class _Walk:
             self.assumptions.append(f"The loop {loop} runs {count} times, which is its limit.")
         return count
 
-    def _frames(self, scope: Scope, place: _Place) -> dict[str, int]:
-        """The trip count of each v1 loop, by the name of its frame."""
-        found = {}
-        for condition in scope.graph.find("LoopCond"):
-            merges = [switch.inputs[0].node for switch in condition.output().readers]
-            for frame in {v.node.attr("frame_name") for m in merges for v in m.inputs} - {None}:
-                loop = place.name_of(condition).removesuffix("/LoopCond")
-                found[frame] = self._count(loop, frame_trips(scope, condition))
-        return found
+    def _in_frames(self, scope: Scope, outer: _Place) -> dict[Node, _Place]:
+        """The place of each node of a v1 loop."""
+        places: dict[Node, _Place] = {}
+        for frame in reversed(frames_in(scope.graph)):
+            trips, name = frame.trips(scope), outer.name_of(frame.condition)
+            most = min((count for count in trips if count is not None), default=None)
+            count = self._count(name.removesuffix("/LoopCond"), most, None not in trips)
+            around = places.get(frame.condition, outer)
+            inside = [node for node in frame.nodes if node.op not in ("Exit", "RefExit")]
+            place = replace(around, repeats=around.repeats * count)
+            places.update(dict.fromkeys([*inside, *frame.inner_nodes], place))
+        return places
 
     def _branch(
         self, scope: Scope, node: Node, inputs: list[Tensor], place: _Place
@@ -207,8 +202,7 @@ class _Walk:
         if inputs[0].producer:
             self.kept.add(inputs[0].producer)
         if selector is not None and selector.size == 1 and selector.dtype.kind in "biu":
-            index = int(selector.item()) if "Case" in node.op else int(not selector.item())
-            branches = [branches[index if 0 <= index < len(branches) else -1]]
+            branches = [calls.taken(node, selector.item(), branches)]
         start = len(self.ops)
         tried = []
         for branch in branches:
@@ -232,18 +226,6 @@ class _Walk:
             self.assumptions.append("Both sides of each v1 conditional run.")
             return op.outputs
         return [None, op.outputs[1]] if selector.value.item() else [op.outputs[0], None]
-
-
-def _in_frame(node: Node, before: list[_Place], outer: _Place, trips: Mapping[str, int]) -> _Place:
-    frames = max((place.frames for place in before), key=len, default=())
-    if node.op in ENTERS:
-        frames += (node.attr("frame_name"),)
-    elif node.op in ("Exit", "RefExit"):
-        frames = frames[:-1]
-    repeats = outer.repeats
-    for frame in frames:
-        repeats *= trips.get(frame, 1)
-    return replace(outer, frames=frames, repeats=repeats)
 
 
 def _tagged_cluster(node: Node, place: _Place) -> str | None:

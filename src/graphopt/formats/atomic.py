@@ -77,6 +77,11 @@ def staged(output: Path) -> Iterator[Path]:
         ) from error
 
 
+def write_text(output: Path, text: str) -> None:
+    with staged(output) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
 def discard_unfinished() -> None:
     """For a process that has to exit without unwinding its stack."""
     for staging in list(_unfinished):

@@ -21,6 +21,7 @@ _FOREIGN = (
     (rb"PK\x03\x04", "a zip archive", "Unpack it first."),
     (rb"\x1f\x8b", "a gzip archive", "Unpack it first."),
     (rb"(?s).{4}TFL3", "a TFLite model", _FROM_SOURCE),
+    (rb"\x08[\x03-\x3f][\x12-\x42]", "an ONNX model", _FROM_SOURCE),  # Its IR version.
 )
 
 
@@ -70,8 +71,6 @@ def parse(file: Path) -> tuple[Format, Proto, bool]:
             continue
         if _is_plausible(kind, message):
             return kind, message, False
-    if _is_onnx(data):
-        raise InputError(f"{file} is an ONNX model, not a TensorFlow graph. {_FROM_SOURCE}")
     raise InputError(
         f"{file} is truncated, corrupt or not a TensorFlow graph. Copy or export the model again."
     )
@@ -129,13 +128,3 @@ def _parse_text(file: Path, text: str) -> tuple[Format, Proto]:
             f"{file} has no nodes, or a node without a name or op. Export the model again."
         )
     return kinds[0], message
-
-
-def _is_onnx(data: bytes) -> bool:
-    import onnx
-
-    try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        return False
-    return bool(model.ir_version and model.HasField("graph"))

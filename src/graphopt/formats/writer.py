@@ -16,15 +16,14 @@ from graphopt.ir import Program
 from graphopt.ir.protos import write_program
 from graphopt.limits import MAX_PROTO_BYTES
 from graphopt.tfapi.fingerprint import write_fingerprint
-from graphopt.tfapi.lazy import Proto, meta_graph_pb2, saved_model_pb2
+from graphopt.tfapi.lazy import Proto, saved_model_pb2
 
 CHECKPOINT_PREFIX = Path("variables/variables")
 _FINGERPRINT = "fingerprint.pb"
 
 
 def write_graph_file(program: Program, kind: Format, is_text: bool, file: Path) -> None:
-    meta_graph = meta_graph_pb2.MetaGraphDef()
-    write_program(program, meta_graph)
+    meta_graph = write_program(program)
     write_message(meta_graph.graph_def if kind is Format.GRAPH_DEF else meta_graph, is_text, file)
 
 
@@ -41,14 +40,19 @@ def write_saved_model(
         write_checkpoint(weights, folder / CHECKPOINT_PREFIX)
         update_layer_widths(programs[0], folder)
 
-    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
-    for program in programs:
-        write_program(program, saved_model.meta_graphs.add())
+    saved_model = saved_model_of(programs)
     for name in SAVED_MODEL_FILES:
         if (source / name).exists():
             write_message(saved_model, name.endswith("txt"), folder / name)
     if (source / _FINGERPRINT).exists() and (folder / SAVED_MODEL_FILES[0]).exists():
         write_fingerprint(folder)
+
+
+def saved_model_of(programs: Sequence[Program]) -> Proto:
+    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    for program in programs:
+        write_program(program, saved_model.meta_graphs.add())
+    return saved_model
 
 
 def write_message(message: Proto, is_text: bool, file: Path) -> None:

@@ -13,22 +13,30 @@ from graphopt.ir.program import Program
 _ATTRIBUTE = "_gradient_op_type"
 
 
+def registered_gradients(program: Program) -> dict[str, Graph]:
+    """The saved gradient functions, by the `_gradient_op_type` of their nodes."""
+    listed, functions = program.meta.graph_def.library.registered_gradients, program.functions
+    named = {gradient.registered_op_type: gradient.gradient_func for gradient in listed}
+    return {op_type: functions[name] for op_type, name in named.items() if name in functions}
+
+
+def paired_gradients(program: Program) -> dict[str, str]:
+    """For each function that was given a gradient function of its own, that one's name."""
+    return {g.function_name: g.gradient_func for g in program.meta.graph_def.library.gradient}
+
+
 def rebind_gradients(program: Program, source: Graph, twins: Mapping[Value, Value]) -> None:
     """`twins` holds the copy of each value of `source`."""
     if program.object_graph is None or not source.pinned:
         return
-    library = program.meta.graph_def.library
-    names = {g.registered_op_type: g.gradient_func for g in library.registered_gradients}
+    gradients = registered_gradients(program)
     for node in source:
-        name = names.get(node.attr(_ATTRIBUTE)) if _ATTRIBUTE in node.attrs else None
-        if name in program.functions and (twin := twins.get(node.output())) is not None:
-            _rebind(program, program.functions[name], source, twin.node, twins)
+        if node.attr(_ATTRIBUTE) in gradients and (twin := twins.get(node.output())) is not None:
+            _rebind(program, gradients[node.attr(_ATTRIBUTE)], source, twin.node, twins)
 
 
 def rebind_clone(program: Program, source: Graph, clone: Graph) -> None:
-    twins = {
-        value: clone[node.name].output(value.port) for node in source for value in node.outputs
-    }
+    twins = {value: clone.value(value.name) for node in source for value in node.outputs}
     rebind_gradients(program, source, twins)
 
 
@@ -60,10 +68,7 @@ def _rebind(
         if value is not None:
             saved.bound_inputs[position] = len(objects.nodes)
             tensor = objects.nodes.add().captured_tensor
-            tensor.name, tensor.concrete_function = (
-                f"{value.node.name}:{value.port}",
-                node.graph.name,
-            )
+            tensor.name, tensor.concrete_function = value.name, node.graph.name
             node.graph.pinned.add(value.node.name)
     op_type = f"CustomGradient-{own.name}"
     registered = program.meta.graph_def.library.registered_gradients

@@ -15,10 +15,9 @@ def enrol(program: Program, newcomers: Mapping[Node, str]) -> None:
         blobs = program.meta.collection_def[key].bytes_list.value
         for index, blob in enumerate(blobs):
             outermost = getattr(control_flow_pb2, _MESSAGES[key]).FromString(blob)
-            pending = [outermost]
-            while pending:
-                context = pending.pop()
-                pending += [getattr(c, c.WhichOneof("ctxt")) for c in context.nested_contexts]
+            contexts = [outermost]
+            for context in contexts:
+                contexts += [getattr(c, c.WhichOneof("ctxt")) for c in context.nested_contexts]
                 listed = context.values_def
                 tensors = set(listed.values)
                 members = {t.partition(":")[0] for t in tensors - listed.external_values.keys()}

@@ -11,7 +11,7 @@ import networkx as nx
 
 from graphopt.ir.node import Node, Value
 from graphopt.tfapi.lazy import Proto
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
 CONTROL = -1
 """The key, port and slot of a control edge."""
@@ -158,6 +158,14 @@ class Graph:
         node.extra, node.port_names = original.extra, original.port_names
         return node
 
+    def add_twin(self, original: Node, twins: dict[Value, Value], name: str | None = None) -> Node:
+        """Add a copy that reads the `twins` of its inputs, and enter its outputs among them."""
+        twin = self.add_copy(original, name)
+        twin.drop_attrs("_class")
+        self.set_inputs(twin, [twins[value] for value in original.inputs])
+        twins.update((v, twin.output(v.port)) for v in original.outputs or [original.output()])
+        return twin
+
     def _insert(self, node: Node) -> None:
         self.edits.count += 1
         self._nodes[node.name] = node
@@ -201,12 +209,16 @@ class Graph:
 
     def hand_over(self, node: Node, outputs: Sequence[Value]) -> list[Node]:
         """What reads or waits for `node` does so for `outputs`. Returns the readers."""
-        edges = self.data_edges(node)
-        for port, reader, slot in edges:
-            self.reconnect(reader, slot, node.output(port), outputs[port])
         for after in self.control_outputs(node):
             for value in outputs:
                 self.add_control(value.node, after)
+        return self.hand_over_reads(node, dict(enumerate(outputs)))
+
+    def hand_over_reads(self, node: Node, by_port: Mapping[int, Value]) -> list[Node]:
+        """What reads one of these ports of `node` reads its value instead. Returns the readers."""
+        edges = [edge for edge in self.data_edges(node) if edge[0] in by_port]
+        for port, reader, slot in edges:
+            self.reconnect(reader, slot, node.output(port), by_port[port])
         return [reader for _, reader, _ in edges]
 
     def remove(self, node: Node) -> None:

@@ -19,10 +19,7 @@ _READ_ONLY = "_read_only_resource_inputs"
 def add_argument(function: Graph, name: str, dtype: str, shape: Shape = None) -> Node:
     """Append an argument."""
     header = _header(function)
-    taken = {arg.name for arg in (*header.signature.input_arg, *header.signature.output_arg)}
-    name = _argument_name(name)
-    while name in taken or name in function:
-        name += "_0"
+    name = _free_name(function, name)
     argument = function.add(ARGUMENT, name)
     argument.set_attr("T", dtype, "type")
     header.signature.input_arg.add(name=name, type=types.dtype_enum(dtype))
@@ -35,11 +32,7 @@ def add_argument(function: Graph, name: str, dtype: str, shape: Shape = None) ->
 
 def add_result(function: Graph, name: str, value: Value) -> Node:
     """Append a result."""
-    signature = _header(function).signature
-    taken = {arg.name for arg in (*signature.input_arg, *signature.output_arg)}
-    name = _argument_name(name)
-    while name in taken:
-        name += "_0"
+    signature, name = _header(function).signature, _free_name(function, name)
     signature.output_arg.add(name=name, type=types.dtype_enum(value.dtype or "invalid"))
     function.results.append(function.add(RESULT, f"return {name}", [value]))
     return function.results[-1]
@@ -101,8 +94,7 @@ def remove_operands(site: Node, gone: Collection[int], unread: Collection[int] =
     if read_only := site.attr(_READ_ONLY):
         site.set_attr(_READ_ONLY, [slots.index(i) for i in read_only if i in slots], "list(int)")
     if unread:
-        for port, reader, slot in graph.data_edges(site):
-            graph.reconnect(reader, slot, site.output(port), site.output(ports.index(port)))
+        graph.hand_over_reads(site, {old: site.output(new) for new, old in enumerate(ports)})
         for name in filter(site.attr, ("Tout", *SHAPE_LISTS)):
             site.set_attr(name, _without(site.attr(name), unread), "list(shape)")
         _recount_outputs(site)
@@ -132,9 +124,7 @@ def retype(end: Node, dtype: str, held: Mapping[str, str] | None = None) -> None
     enums = {types.dtype_enum(old): types.dtype_enum(new) for old, new in (held or {}).items()}
     for content in declared.handle_data:
         content.dtype = enums.get(content.dtype, content.dtype)
-    for attr in (
-        attributes[index].attr.values() if index is not None and index in attributes else ()
-    ):
+    for attr in attributes[index].attr.values() if index in list(attributes) else ():
         if attr.list.type:
             attr.list.type[:] = [enums.get(enum, enum) for enum in attr.list.type]
 
@@ -227,6 +217,11 @@ def _without(items: Sequence[T], gone: Collection[int]) -> list[T]:
     return [item for index, item in enumerate(items) if index not in gone]
 
 
-def _argument_name(wanted: str) -> str:
+def _free_name(function: Graph, wanted: str) -> str:
+    signature = _header(function).signature
+    taken = {arg.name for arg in (*signature.input_arg, *signature.output_arg)}
     name = "".join(c if c.isascii() and c.isalnum() else "_" for c in wanted).lower()
-    return name if name[:1].isalpha() else f"value_{name}"
+    name = name if name[:1].isalpha() else f"value_{name}"
+    while name in taken or name in function:
+        name += "_0"
+    return name

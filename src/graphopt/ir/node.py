@@ -122,6 +122,9 @@ class Node:
             dtypes = [one or "invalid"] * count
         return [f"{dtype}_ref" for dtype in dtypes] if arg.is_ref else dtypes
 
+    def arg_count(self, arg: Proto) -> int:
+        return len(self.arg_dtypes(arg)) if arg.number_attr or arg.type_list_attr else 1
+
     @property
     def output_dtypes(self) -> list[str] | None:
         """None when the op is not registered."""

@@ -6,23 +6,23 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from graphopt.ir import attrs
+from graphopt.ir import attrs, types
 from graphopt.ir.graph import Edits, Graph
 from graphopt.ir.node import Node
 from graphopt.ir.signature import Signature
 from graphopt.ir.weights import Weights
-from graphopt.tfapi.lazy import Proto, function_pb2
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.lazy import Proto, function_pb2, meta_graph_pb2
+from graphopt.tfapi.registries import registered_op
 
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 class Program:
-    def __init__(self, meta: Proto, weights: Weights) -> None:
+    def __init__(self, meta: Proto | None = None, weights: Weights | None = None) -> None:
         # The MetaGraphDef without its nodes and functions. All else in it passes through.
-        self.meta = meta
-        self.weights = weights
+        self.meta = meta = meta_graph_pb2.MetaGraphDef() if meta is None else meta
+        self.weights = weights or Weights()
         self.edits = Edits()
         self.main = Graph("", self.op_def, self.edits)
         self.functions: dict[str, Graph] = {}
@@ -32,6 +32,13 @@ class Program:
         self.requested_outputs: tuple[str, ...] = ()
         self.requested_inputs: tuple[str, ...] = ()
         self._declared_ops = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
+
+    @classmethod
+    def around(cls, main: Graph) -> Program:
+        """For a graph that stands alone."""
+        program = cls()
+        program.main = main
+        return program
 
     def op_def(self, op: str) -> Proto | None:
         """Ops are registered, called functions, or described by the file that uses them."""
@@ -60,12 +67,26 @@ class Program:
         return [self.main, *self.functions.values()]
 
     @property
+    def nodes(self) -> Iterator[Node]:
+        return itertools.chain(*self.graphs)
+
+    @property
     def signatures(self) -> dict[str, Signature]:
         return {
             name: Signature.from_proto(name, self.meta.signature_def[name])
             for name in sorted(self.meta.signature_def)
             if name not in _INTERNAL_SIGNATURES
         }
+
+    def declare(self, signature: Signature) -> None:
+        """Store a signature of plain tensors, in place of any of its name."""
+        proto = self.meta.signature_def[signature.name]
+        proto.Clear()
+        proto.method_name = "tensorflow/serving/predict"
+        for infos, refs in ((proto.inputs, signature.inputs), (proto.outputs, signature.outputs)):
+            for key, ref in refs.items():
+                infos[key].name, infos[key].dtype = ref.tensor, types.dtype_enum(ref.dtype)
+                infos[key].tensor_shape.CopyFrom(types.shape_to_proto(ref.shape))
 
     @property
     def init_nodes(self) -> list[Node]:

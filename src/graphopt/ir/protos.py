@@ -1,6 +1,7 @@
 """Graphs from and to GraphDefs and FunctionDefs."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from graphopt.errors import InputError
 from graphopt.ir import types
@@ -10,7 +11,7 @@ from graphopt.ir.node import ARGUMENT, CONTROL_RESULT, INTERFACE_OPS, RESULT, No
 from graphopt.ir.program import Program
 from graphopt.ir.traversal import topological_order
 from graphopt.ir.weights import Weights
-from graphopt.tfapi.lazy import Proto, graph_pb2, node_def_pb2
+from graphopt.tfapi.lazy import Proto, meta_graph_pb2, node_def_pb2
 
 _EXTRA_FIELDS = ("experimental_debug_info", "experimental_type")
 _BODY_FIELDS = ("node_def", "ret", "control_ret")
@@ -36,13 +37,15 @@ def read_program(meta_graph: Proto, weights: Weights) -> Program:
         if function_def.signature.name in program.functions:
             _read_function(function_def, program.functions[function_def.signature.name])
     _add_nodes(program.main, graph_def.node)
-    _add_edges(program.main, graph_def.node, program.main.value)
+    for node_def in graph_def.node:
+        _wire(program.main[node_def.name], node_def.input, program.main.value)
     return program
 
 
 @collected_rarely()
-def write_program(program: Program, meta_graph: Proto) -> None:
-    """Fill an empty MetaGraphDef."""
+def write_program(program: Program, meta_graph: Proto | None = None) -> Proto:
+    """As a MetaGraphDef: the given one, which must be empty, or a new one."""
+    meta_graph = meta_graph_pb2.MetaGraphDef() if meta_graph is None else meta_graph
     meta_graph.CopyFrom(program.meta)
     graph_def = meta_graph.graph_def
     _write_nodes(program.main, graph_def.node, _graph_reference)
@@ -50,13 +53,7 @@ def write_program(program: Program, meta_graph: Proto) -> None:
         _write_function(function, graph_def.library.function.add())
     if program.opaque_functions:
         graph_def.library.function.extend(program.opaque_functions.values())
-
-
-def to_graph_def(graph: Graph) -> Proto:
-    """The nodes of a main graph, without a function library."""
-    graph_def = graph_pb2.GraphDef()
-    _write_nodes(graph, graph_def.node, _graph_reference)
-    return graph_def
+    return meta_graph
 
 
 def _copy_without(source: Proto, *skipped: str) -> Proto:
@@ -81,15 +78,8 @@ def _add_nodes(graph: Graph, node_defs: Iterable[Proto]) -> None:
         node.extra = node_def_pb2.NodeDef(**extra) if extra else None
 
 
-def _add_edges(graph: Graph, node_defs: Iterable[Proto], resolve: Callable[[str], Value]) -> None:
-    for node_def in node_defs:
-        _wire(graph, graph[node_def.name], node_def.input, resolve)
-
-
-def _wire(
-    graph: Graph, node: Node, references: Iterable[str], resolve: Callable[[str], Value]
-) -> None:
-    slot = 0
+def _wire(node: Node, references: Iterable[str], resolve: Callable[[str], Value]) -> None:
+    graph, slot = node.graph, 0
     for reference in references:
         try:
             if reference.startswith("^"):
@@ -128,29 +118,22 @@ def _read_function(function_def: Proto, graph: Graph) -> None:
                 node.port_names.append(output)
         return Value(node, _port_names(node).index(output))
 
-    _add_edges(graph, function_def.node_def, resolve)
+    for node_def in function_def.node_def:
+        _wire(graph[node_def.name], node_def.input, resolve)
     for arg in signature.output_arg:
         result = graph.add(RESULT, f"return {arg.name}")
-        _wire(graph, result, [function_def.ret.get(arg.name, arg.name)], resolve)
+        _wire(result, [function_def.ret.get(arg.name, arg.name)], resolve)
         graph.results.append(result)
     for name in signature.control_output:
         end = graph.add(CONTROL_RESULT, f"finish {name}")
-        _wire(graph, end, ["^" + function_def.control_ret.get(name, name)], resolve)
+        _wire(end, ["^" + function_def.control_ret.get(name, name)], resolve)
 
 
 def _port_names(node: Node) -> list[str]:
     op_def = node.op_def
     if node.port_names is not None or op_def is None:
         return node.port_names or []
-    return [
-        f"{arg.name}:{index}"
-        for arg in op_def.output_arg
-        for index in range(len(node.arg_dtypes(arg)) if _is_list(arg) else 1)
-    ]
-
-
-def _is_list(arg: Proto) -> bool:
-    return bool(arg.number_attr or arg.type_list_attr)
+    return [f"{arg.name}:{i}" for arg in op_def.output_arg for i in range(node.arg_count(arg))]
 
 
 def _graph_reference(value: Value) -> str:
@@ -189,15 +172,13 @@ def _write_function(graph: Graph, function_def: Proto) -> None:
     argument_names = {
         node: arg.name for node, arg in zip(graph.arguments, signature.input_arg, strict=True)
     }
-    port_names: dict[Node, list[str]] = {}
+    port_names = cache(_port_names)
 
     def reference(value: Value) -> str:
         node = value.node
         if node in argument_names:
             return str(argument_names[node])
-        if node not in port_names:
-            port_names[node] = _port_names(node)
-        return f"{node.name}:{port_names[node][value.port]}"
+        return f"{node.name}:{port_names(node)[value.port]}"
 
     _write_nodes(graph, function_def.node_def, reference)
     for result, arg in zip(graph.results, signature.output_arg, strict=True):

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphopt.ir import types
+from graphopt.ir import ARGUMENT, RESULT, Node, Value, types
 from graphopt.ir.graph import Graph
 from graphopt.ir.interface import SHAPE_LISTS, declare_argument_shape
-from graphopt.ir.node import ARGUMENT, RESULT, Node, Value
-from graphopt.ir.object_graph import exported_specs
 from graphopt.ir.program import Program
 from graphopt.ir.types import Shape
 from graphopt.tfapi.lazy import Proto
@@ -57,10 +55,9 @@ def _shapes_of(program: Program, value: Value) -> Iterator[Proto]:
     header = graph.header
     if header is None:
         return
-    inputs, outputs = [], []
     if node.op == ARGUMENT:
         index = graph.arguments.index(node)
-        inputs.append(index)
+        yield from (spec.shape for spec in exported_specs(program, node))
         yield from (held.shape for held in header.signature.input_arg[index].handle_data)
         if index in header.arg_attr:
             for attr in header.arg_attr[index].attr.values():
@@ -68,10 +65,10 @@ def _shapes_of(program: Program, value: Value) -> Iterator[Proto]:
         if "_input_shapes" in header.attr:
             yield from header.attr["_input_shapes"].list.shape[index : index + 1]
     for result in (reader for reader in value.readers if reader.op == RESULT):
-        outputs.append(graph.results.index(result))
-        yield from (held.shape for held in header.signature.output_arg[outputs[-1]].handle_data)
-    if inputs or outputs:
-        yield from (spec.shape for spec in exported_specs(program, graph, inputs, outputs))
+        declared = header.signature.output_arg[graph.results.index(result)]
+        yield from (
+            each.shape for each in (*declared.handle_data, *exported_specs(program, result))
+        )
 
 
 def _own_attr(node: Node, name: str) -> Proto:
@@ -80,3 +77,50 @@ def _own_attr(node: Node, name: str) -> Proto:
     copy.CopyFrom(node.attrs[name])
     node.set_attr(name, copy)
     return copy
+
+
+def declare_exported_shape(program: Program, end: Node, shape: Shape) -> bool:
+    """For an argument or a result. False when its specs cannot be found."""
+    specs = list(exported_specs(program, end))
+    for spec in specs:
+        spec.shape.CopyFrom(types.shape_to_proto(shape))
+    return bool(specs) or end.graph.name not in program.meta.object_graph_def.concrete_functions
+
+
+def exported_specs(program: Program, end: Node) -> Iterator[Proto]:
+    """The TensorSpecs of an argument or a result, to be changed in place.
+
+    There are none where a sparse or ragged value makes the positions ambiguous.
+    """
+    objects, function = program.meta.object_graph_def, end.graph
+    if function.name not in objects.concrete_functions:
+        return
+    saved = objects.concrete_functions[function.name]
+    ends, structures = function.results, [saved.output_signature]
+    if end.op == ARGUMENT:
+        ends = function.arguments[: len(function.arguments) - len(saved.bound_inputs)]
+        structures = [saved.canonicalized_input_signature]
+        for node in objects.nodes if end in ends else ():
+            if node.bare_concrete_function.concrete_function_name == function.name:
+                structures.append(node.bare_concrete_function.function_spec.input_signature)
+            if function.name in node.function.concrete_functions:
+                structures.append(node.function.function_spec.input_signature)
+    for specs in (list(_tensor_specs(structure)) for structure in structures):
+        if len(specs) == len(ends) and end in ends:
+            yield specs[ends.index(end)]
+
+
+def _tensor_specs(structure: Proto) -> Iterator[Proto]:
+    """In the order of `tf.nest.flatten`."""
+    kind = structure.WhichOneof("kind")
+    children = []
+    if kind == "tensor_spec_value":
+        yield structure.tensor_spec_value
+    elif kind in ("list_value", "tuple_value"):
+        children = getattr(structure, kind).values
+    elif kind == "dict_value":
+        children = [child for _, child in sorted(structure.dict_value.fields.items())]
+    elif kind == "named_tuple_value":
+        children = [pair.value for pair in structure.named_tuple_value.values]
+    for child in children:
+        yield from _tensor_specs(child)

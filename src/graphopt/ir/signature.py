@@ -35,6 +35,10 @@ class Signature:
     setup: tuple[tuple[str, ...], ...] = field(default=())
     """Groups of ops to run, in order, before the first call."""
 
+    @property
+    def refs(self) -> list[TensorRef]:
+        return [*self.inputs.values(), *self.outputs.values()]
+
     @classmethod
     def from_proto(cls, name: str, proto: Proto) -> "Signature":
         def flatten(infos: Mapping[str, Proto]) -> dict[str, TensorRef]:

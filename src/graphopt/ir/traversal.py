@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable
 from typing import TypeVar
 
+from graphopt.ir import Value
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 
@@ -72,3 +73,10 @@ def sole_reader(node: Node) -> Node | None:
     if len(edges) != 1 or edges[0][0] or node.name in node.graph.pinned:
         return None
     return None if node.graph.control_outputs(node) else edges[0][1]
+
+
+def behind_identities(value: Value, others: Container[str] = ()) -> Value:
+    """It also looks behind the `others`, which must hand each input on to the same port."""
+    while value.node.op == "Identity" or value.node.op in others:
+        value = value.node.inputs[value.port]
+    return value

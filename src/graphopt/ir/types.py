@@ -13,6 +13,7 @@ Shape: TypeAlias = tuple[int | None, ...] | None
 """None stands for an unknown rank."""
 
 FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+PRECISE_FLOATS = frozenset({"float32", "float64"})
 INDEX_TYPES = frozenset({"int32", "int64"})
 HANDLES = frozenset({"resource", "variant"})
 
@@ -50,6 +51,12 @@ def element_count(shape: Shape) -> int | None:
     if shape is None or None in shape:
         return None
     return math.prod(dim for dim in shape if dim is not None)
+
+
+def byte_count(shape: Shape, dtype: str | None) -> float:
+    """Infinite where either is not known."""
+    count = element_count(shape)
+    return math.inf if count is None or dtype is None else count * item_bytes(dtype)
 
 
 def shape_from_proto(proto: Proto) -> Shape:

@@ -40,9 +40,4 @@ def _input_count(node: Node) -> int | None:
     if node.op == RESULT:
         return 1
     op_def = node.op_def
-    if op_def is None:
-        return None
-    return sum(
-        len(node.arg_dtypes(arg)) if arg.number_attr or arg.type_list_attr else 1
-        for arg in op_def.input_arg
-    )
+    return None if op_def is None else sum(map(node.arg_count, op_def.input_arg))

@@ -1,5 +1,6 @@
 """A checkpoint's values, read on demand."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.errors import InputError
+from graphopt.ir import types
 from graphopt.tfapi.lazy import tf
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -41,6 +43,9 @@ class Weights:
     def dtype(self, key: str) -> str:
         found = self.changed[key].dtype if key in self.changed else self._stored_dtypes[key]
         return str(tf.as_dtype(found).name)
+
+    def stored_bytes(self, key: str) -> int:
+        return math.prod(self.shape(key)) * types.item_bytes(self.dtype(key))
 
     def __contains__(self, key: str) -> bool:
         return key not in self.removed and (key in self.changed or key in self._stored)

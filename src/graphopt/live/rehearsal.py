@@ -17,6 +17,7 @@ from graphopt.measure.verification.results import Comparison, Verification
 from graphopt.measure.verification.verdicts import Terms
 from graphopt.measure.verification.yardsticks import rounding_tolerance
 from graphopt.targets.runner import Arrays
+from graphopt.targets.tensorflow.tf2 import to_arrays
 from graphopt.targets.tensorflow.training import by_name, with_gradients
 from graphopt.tfapi import concrete
 from graphopt.tfapi.lazy import tf
@@ -49,9 +50,9 @@ class Rehearsal:
         with reported("The training step fails" if self._train else "The call fails"):
             outputs, gradients = self._step(self._tensors)
         leaves = filter(tf.is_tensor, tf.nest.flatten(outputs, expand_composites=True))
-        found = {f"output {index}": _array(leaf) for index, leaf in enumerate(leaves)}
-        found |= {f"variable {name}": _array(copy) for name, copy in self._copies.items()}
-        return found | {name: _array(gradient) for name, gradient in gradients.items()}
+        found = {f"output {index}": leaf for index, leaf in enumerate(leaves)}
+        found |= {f"variable {name}": copy.read_value() for name, copy in self._copies.items()}
+        return to_arrays(found | gradients)
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         """As a Runner, for timing: it makes its own call, and fetches nothing."""
@@ -124,8 +125,7 @@ def check_rehearsal(
     except RunError as error:
         verification.problems.append(f"The original runs, but the result does not. {error}.")
         return verification
-    nodes = (node for graph in reference.trace.program.graphs for node in graph)
-    allowed = rounding_tolerance(nodes) if tolerance is None else tolerance
+    allowed = rounding_tolerance(reference.trace.program.nodes) if tolerance is None else tolerance
     informative = {
         name: array
         for name, array in expected.items()
@@ -134,7 +134,3 @@ def check_rehearsal(
     differences = compare_results(informative, actual, allowed)
     verification.comparisons.append(Comparison("", "live", reference.shapes, False, differences))
     return verification
-
-
-def _array(tensor: Any) -> np.ndarray:
-    return np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None)

@@ -6,15 +6,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from graphopt.ir import Node, Program, Weights
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
+from graphopt.analysis.facts import Facts
+from graphopt.ir import Graph, Program, Signature, TensorRef, Value, Weights, interface
 from graphopt.ir.protos import read_program, write_program
 from graphopt.live.custom_gradients import detach_custom_gradients
+from graphopt.measure.verification.randomness import fix_seeds
 from graphopt.pipelines.catalogue import BoundPass
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import PassReport
 from graphopt.tfapi import concrete
-from graphopt.tfapi.lazy import Proto, meta_graph_pb2, tf
+from graphopt.tfapi.lazy import meta_graph_pb2, tf
 
 _CALL = "call"
 
@@ -32,10 +35,8 @@ class Trace:
     @classmethod
     def of(cls, function: Any) -> Trace:
         graph_def, func_graphs = concrete.library_of(function)
-        meta_graph = _served(graph_def, tf.compat.as_str(function.name))
-        program = read_program(meta_graph, Weights())
-        program.main.fed = {node.name for node in program.main.find("Placeholder")}
-        program.main.pinned = {*program.main.fed, _CALL}
+        program = read_program(meta_graph_pb2.MetaGraphDef(graph_def=graph_def), Weights())
+        _serve(program, program.functions[tf.compat.as_str(function.name)])
         detach_custom_gradients(program, func_graphs)
         return cls(function, program, [])
 
@@ -53,12 +54,9 @@ class Trace:
     @property
     def repeatable_function(self) -> Any:
         """A twin whose first call draws fixed random numbers, and none from the original's."""
-        if not _random_nodes(self.program):
+        if not any(node.attr("seed2") is not None for node in self.program.nodes):
             return self.function
-        program = self.program.copy()
-        for node in _random_nodes(program):
-            if not node.attr("seed") and not node.attr("seed2"):
-                node.set_attr("seed", 1)
+        fix_seeds(program := self.program.copy())
         return self._built(program)
 
     def rewritten(self, steps: Iterable[BoundPass]) -> Trace:
@@ -68,41 +66,27 @@ class Trace:
         return Trace(self.original, program, [*self.reports, *reports])
 
     def _built(self, program: Program) -> Any:
-        meta_graph = meta_graph_pb2.MetaGraphDef()
-        write_program(program, meta_graph)
         with tf.init_scope():
-            return concrete.rebuilt(self.original, meta_graph.graph_def.library)
+            return concrete.rebuilt(self.original, write_program(program).graph_def.library)
 
 
-def _random_nodes(program: Program) -> list[Node]:
-    return [node for graph in program.graphs for node in graph if node.attr("seed2") is not None]
-
-
-def _served(graph_def: Proto, name: str) -> Proto:
-    """A MetaGraphDef that exports the named function, and calls it from its one signature."""
-    meta_graph = meta_graph_pb2.MetaGraphDef(graph_def=graph_def)
-    meta_graph.object_graph_def.concrete_functions.get_or_create(name)
-    signature = meta_graph.signature_def["serving_default"]
-    function = next(f for f in graph_def.library.function if f.signature.name == name)
-    call = meta_graph.graph_def.node.add(name=_CALL, op="StatefulPartitionedCall")
-    call.attr["f"].func.name = name
-    call.attr["Tin"].list.type.extend(arg.type for arg in function.signature.input_arg)
-    call.attr["Tout"].list.type.extend(arg.type for arg in function.signature.output_arg)
-    shapes = function.attr["_input_shapes"].list.shape
-    for index, (arg, shape) in enumerate(zip(function.signature.input_arg, shapes, strict=True)):
-        node = meta_graph.graph_def.node.add(name=f"input_{index}")
-        held = arg.handle_data[0] if arg.type == tf.resource and arg.handle_data else None
-        node.op = "Placeholder" if held is None else "VarHandleOp"
-        node.attr["dtype"].type = arg.type if held is None else held.dtype
-        node.attr["shape"].shape.CopyFrom(shape if held is None else held.shape)
-        call.input.append(node.name)
-        if held is None:
-            info = meta_graph_pb2.TensorInfo(
-                name=f"{node.name}:0", dtype=arg.type, tensor_shape=shape
-            )
-            signature.inputs[arg.name].CopyFrom(info)
-    for index, arg in enumerate(function.signature.output_arg):
-        output = signature.outputs[arg.name]
-        output.name, output.dtype = f"{_CALL}:{index}", arg.type
-        output.tensor_shape.unknown_rank = True
-    return meta_graph
+def _serve(program: Program, function: Graph) -> None:
+    """Export the function, and call it from the program's one signature."""
+    program.meta.object_graph_def.concrete_functions.get_or_create(function.name)
+    main, sources, inputs = program.main, list[Value](), dict[str, TensorRef]()
+    declared = Facts(program).from_outside(function).arguments
+    for index, (argument, fact) in enumerate(zip(function.arguments, declared, strict=True)):
+        held = interface.variable_dtype(argument) if fact.handle else None
+        ref = TensorRef(f"input_{index}:0", held or argument.attr("T"), fact.content_shape)
+        attrs: dict[str, Any] = {"dtype": ref.dtype, "shape": ref.shape}
+        sources += main.add(
+            "VarHandleOp" if held else "Placeholder", ref.node_name, (), attrs
+        ).outputs
+        inputs |= {} if held else {argument.name: ref}
+    returned = list(map(interface.declared_dtype, function.results))
+    attrs = {"f": function.name, "Tin": [value.dtype for value in sources], "Tout": returned}
+    call = main.add("StatefulPartitionedCall", _CALL, sources, attrs)
+    outputs = {v.name: TensorRef(v.name, returned[v.port], None) for v in call.outputs}
+    program.declare(Signature(DEFAULT_SIGNATURE, inputs, outputs))
+    main.fed = {ref.node_name for ref in inputs.values()}
+    main.pinned = {*main.fed, _CALL}

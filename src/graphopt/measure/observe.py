@@ -5,8 +5,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from graphopt.analysis import calls
-from graphopt.analysis.entry_points import select_signature, v1_nesting
+from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.frames import v1_nesting
 from graphopt.errors import RunError, reported
 from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, TensorRef, Value, types

@@ -11,7 +11,7 @@ from graphopt.ir import Node, Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
 _OUTSIDE_EFFECTS = op_kinds.ops(
     "WriteFile Save SaveV2 SaveSlices MergeV2Checkpoints PyFunc PyFuncStateless EagerPyFunc Abort "

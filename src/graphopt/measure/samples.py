@@ -14,8 +14,7 @@ from graphopt.errors import InputError, RunError
 from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
-from graphopt.measure.composite import align_ragged, align_sparse
-from graphopt.measure.encoded import encoder_for
+from graphopt.measure.encoded import align_ragged, align_sparse, encoder_for
 from graphopt.measure.request import Request
 from graphopt.targets.runner import Arrays, Runner
 
@@ -87,7 +86,7 @@ class Sampler:
             self._shapes[name] = merged_shape(self._shapes[name], demanded)
 
     def outline(self) -> Outline:
-        shapes = {name: _filled(self._shapes[name], 1, _GUESSES[0]) for name in self._generated}
+        shapes = self._guessed(_GUESSES[0])
         inputs: dict[str, tuple[int, ...] | np.ndarray] = {**self._given, **shapes}
         declared = {name: self._declared(self._signature.inputs[name]) for name in inputs}
         return Outline(
@@ -100,7 +99,7 @@ class Sampler:
         """The likeliest first. A caller takes the first that the model accepts."""
         seen: set[object] = set()
         for guess in _GUESSES:
-            shapes = {name: _filled(self._shapes[name], batch, guess) for name in self._generated}
+            shapes = self._guessed(guess, batch)
             key = (tuple(shapes.values()), guess.tame and bool(shapes), guess.ragged)
             is_huge = any(math.prod(shape) > 64 * MIB for shape in shapes.values())
             is_futile = guess.ragged and len(shapes) < 2
@@ -114,8 +113,7 @@ class Sampler:
 
     def alike(self, sample: Sample) -> Arrays:
         """This sampler's shapes, with the guesses that made another's sample work."""
-        shapes = {name: _filled(self._shapes[name], 1, sample.guess) for name in self._generated}
-        return {**self._given, **self._arrays(shapes, sample.guess, 0)}
+        return {**self._given, **self.like(sample, self._guessed(sample.guess), 0)}
 
     def is_free(self, name: str, axis: int) -> bool:
         """Whether the model leaves the size open, whatever the request says."""
@@ -154,6 +152,15 @@ class Sampler:
         fact = self._ask(Facts.of, ref)
         return merged_shape(fact.shape if fact else None, ref.shape)
 
+    def _guessed(self, guess: _Guess, batch: int = 1) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+        for name in self._generated:
+            if (shape := self._shapes[name]) is None:
+                shape = (None, None, None, 3) if guess.rank == 4 else (None,) * guess.rank
+            sizes = (batch, *[guess.size] * len(shape))
+            shapes[name] = tuple(sizes[a] if size is None else size for a, size in enumerate(shape))
+        return shapes
+
     def _has_default(self, ref: TensorRef) -> bool:
         nodes = self._facts.program.main_nodes(ref.tensor) if self._facts else []
         return any(node.op == "PlaceholderWithDefault" for node in nodes)
@@ -163,7 +170,7 @@ class Sampler:
         arrays = {}
         for name, shape in shapes.items():
             ref = self._signature.inputs[name]
-            if math.prod(shape) * types.item_bytes(ref.dtype) > MAX_CONSTANT_BYTES:
+            if types.byte_count(shape, ref.dtype) > MAX_CONSTANT_BYTES:
                 raise InputError(
                     f"The input {name} of shape {types.format_shape(shape)} would exceed "
                     f"{MAX_CONSTANT_BYTES // MIB} MiB. Give a smaller one with --shape."
@@ -246,12 +253,3 @@ def check_shape(name: str, declared: Shape, given: Shape) -> None:
             f"The input {name} has shape {types.format_shape(given)}, but the model takes "
             f"{types.format_shape(declared)}. Give that shape, or change it with --pass fix-shapes."
         )
-
-
-def _filled(shape: Shape, batch: int, guess: _Guess) -> tuple[int, ...]:
-    if shape is None:
-        shape = (None, None, None, 3) if guess.rank == 4 else (None,) * guess.rank
-    return tuple(
-        size if size is not None else guess.size if axis else batch
-        for axis, size in enumerate(shape)
-    )

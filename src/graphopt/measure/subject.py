@@ -14,12 +14,11 @@ from graphopt.errors import InputError, RunError
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model, write_model
 from graphopt.formats.reader import read_model, reselected
-from graphopt.ir import Program, Signature, Weights, types
+from graphopt.ir import Program, Signature, TensorRef
 from graphopt.measure.request import Request
 from graphopt.targets import Target, all_targets
 from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
-from graphopt.tfapi.lazy import meta_graph_pb2
 from graphopt.workers.worker import Worker
 
 ModelSource: TypeAlias = Model | str | os.PathLike[str]
@@ -59,6 +58,7 @@ def model_of(source: ModelSource, request: Request) -> Model:
     fed = list(dict.fromkeys([*(request.inputs or ()), *request.shapes]))
     if isinstance(source, Model):
         return reselected(source, request.tags, fed, request.outputs)
+    request.progress("Reading the model")
     return read_model(Path(source), request.tags, fed, request.outputs)
 
 
@@ -74,6 +74,13 @@ def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     else:
         model = model_of(source, request)
         yield Subject(model.source, os.fspath(source), model, request.train)
+
+
+def as_stored(model: Model, source: ModelSource) -> contextlib.AbstractContextManager[Subject]:
+    """For a model that was read from `source`, and has not changed since."""
+    if isinstance(source, Model):
+        return stored(model)
+    return contextlib.nullcontext(Subject(model.source, str(source), model))
 
 
 @contextlib.contextmanager
@@ -105,14 +112,18 @@ def converted_subject(
 
 def outline(signature: Signature, name: str, path: Path) -> Model:
     """A stand-in for a converted file, which has its inputs and outputs and nothing else."""
-    program = Program(meta_graph_pb2.MetaGraphDef(), Weights())
-    proto = program.meta.signature_def[name or DEFAULT_SIGNATURE]
-    for infos, refs in ((proto.inputs, signature.inputs), (proto.outputs, signature.outputs)):
-        for key, ref in refs.items():
-            attrs = {"dtype": ref.dtype, "shape": ref.shape}
-            infos[key].name = program.main.add("Placeholder", "tensor", attrs=attrs).output().name
-            infos[key].dtype = types.dtype_enum(ref.dtype)
-            infos[key].tensor_shape.CopyFrom(types.shape_to_proto(ref.shape))
+    program = Program()
+
+    def placed(ref: TensorRef) -> TensorRef:
+        node = program.main.add(
+            "Placeholder", "tensor", (), {"dtype": ref.dtype, "shape": ref.shape}
+        )
+        return dataclasses.replace(ref, tensor=node.output().name)
+
+    sides = (
+        {key: placed(ref) for key, ref in s.items()} for s in (signature.inputs, signature.outputs)
+    )
+    program.declare(Signature(name or DEFAULT_SIGNATURE, next(sides), next(sides)))
     return Model(Format.GRAPH_DEF, False, path.resolve(), path.resolve(), [program])
 
 

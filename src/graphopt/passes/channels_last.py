@@ -9,9 +9,8 @@ from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, regi
 from graphopt.rewriting.place import Place
 
 # A letter for each input, and after ">" for the first output: an Image, a Shape vector, or other.
-_ROLES = {
-    op: roles
-    for roles, ops in {
+_ROLES = op_kinds.by_op(
+    {
         "I>I": "Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D BiasAdd "
         "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 DepthToSpace SpaceToDepth",
         "ISS>I": "MaxPoolV2",
@@ -21,9 +20,8 @@ _ROLES = {
         "SI>I": "AvgPoolGrad AvgPool3DGrad",
         "II>I": "FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3",
         "I>-": "BiasAddGrad",
-    }.items()
-    for op in ops.split()
-}
+    }
+)
 _RUN_ANYWHERE = ("BiasAdd", "FusedBatchNorm")
 _ELEMENTWISE = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("Identity StopGradient AddN")
 
@@ -31,10 +29,6 @@ _ELEMENTWISE = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("Identity StopGra
 @register_pass("channels-last", place=Place("port", after=["lower-xla"]))
 def channels_last(context: PassContext) -> None:
     """Run NCHW convolutions, pooling and batch norm as NHWC, and cancel the transposes."""
-    move_channels_last(context)
-
-
-def move_channels_last(context: PassContext) -> None:
     graphs = [graph for graph in context.graphs if any(map(needs_channels_last, graph))]
     apply_rules(context, _RULES, graphs)
 
@@ -66,7 +60,7 @@ def to_channels_last(rw: Rewriter, node: Node) -> list[Value] | None:
         if role == "I":
             inputs[slot] = rw.transpose(inputs[slot], order)
         elif role == "S":
-            inputs[slot] = rw.op("GatherV2", inputs[slot], rw.const(order), rw.const(0))
+            inputs[slot] = rw.op("GatherV2", inputs[slot], rw.const(order), 0)
     first, *rest = rw.like(node, inputs, **attrs).outputs
     if node.name not in rw.graph.pinned:  # Batch norm leaves its unused outputs undefined.
         del rest[max((port for port, _, _ in rw.graph.data_edges(node)), default=0) :]
@@ -139,10 +133,8 @@ def _moved(rw: Rewriter, value: Value) -> Value | None:
     node = value.node
     if node.op != "Transpose" or node.name in rw.graph.fed:
         return None
-    source, order = node.inputs[0], rw.constant(node.inputs[1])
-    if order is None or order.size < 3 or rw.shape(source) is None:
-        return None
-    if order.tolist() != _back(order.size):
+    source, order = node.inputs[0], rw.fact(node.inputs[1]).listed or []
+    if len(order) < 3 or order != _back(len(order)) or rw.shape(source) is None:
         return None
     rw.absorb(node, shared=True)
     return source

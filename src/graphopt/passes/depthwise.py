@@ -1,14 +1,16 @@
 """Grouped convolutions with one channel in each group, on the kernel made for them."""
 
+from functools import partial
+
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.convolution import ConvLayout
+from graphopt.analysis.convolution import ConvLayout, channel_axis
 from graphopt.ir import Graph, Node, Value, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.building import combine
-from graphopt.rewriting.inlining import inline_call, why_cannot_inline, why_keep_call
+from graphopt.rewriting.inlining import inline_call, why_call_stays
 from graphopt.rewriting.place import Place, Try
-from graphopt.rewriting.specialising import specialise
+from graphopt.rewriting.specialising import specialise_where
 
 _GLUE = (
     INTERFACE_OPS
@@ -29,7 +31,7 @@ _PLACE = Place(
 def depthwise(context: PassContext) -> None:
     """Run each convolution whose groups equal its channels as DepthwiseConv2dNative, without
     the XLA wrapper that Keras puts around it."""
-    specialise(context, [g for g in context.graphs if g.is_function and _needs_caller(context, g)])
+    specialise_where(context, ["Conv2D"], partial(_needs_caller, context))
     graphs = context.graphs
     apply_rules(context, [grouped_to_depthwise, volumetric], graphs)
     changed = {site.function for site in context.report.applied_sites}
@@ -42,10 +44,10 @@ def depthwise(context: PassContext) -> None:
 @rule(Op("Conv2D", Any("x"), Any("kernel"), name="conv"))
 def grouped_to_depthwise(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> Value | None:
     layout = ConvLayout.of(conv)
-    if not _may_be_grouped(rw, x, kernel, layout.channel_axis):
+    if not _may_be_grouped(rw, conv):
         return None
     height, width, per_group, filters = rw.static_shape(kernel)
-    channels = rw.static_dim(x, layout.channel_axis)
+    channels = rw.static_dim(x, channel_axis(conv) % 4)
     rw.require(per_group == 1, f"each group reads {per_group} channels")
     rw.require(channels and filters % channels == 0, "the filters do not divide into the groups")
     rw.require(layout.channels_last, "the CPU has no depthwise kernel for NCHW")
@@ -59,16 +61,16 @@ def grouped_to_depthwise(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> V
     return rw.op(op_kinds.DEPTHWISE, x, weights, strides=[1, stride, stride, 1], **padding)
 
 
-@rule(Op("Conv3D", Any("x"), Any("kernel"), name="conv"))
-def volumetric(rw: Rewriter, conv: Node, x: Value, kernel: Value) -> None:
-    if _may_be_grouped(rw, x, kernel, 4 if conv.attr("data_format") == "NDHWC" else 1):
-        rw.decline("TensorFlow has no three-dimensional depthwise kernel")
+@rule(Op("Conv3D", name="conv"))
+def volumetric(rw: Rewriter, conv: Node) -> None:
+    rw.require(
+        not _may_be_grouped(rw, conv), "TensorFlow has no three-dimensional depthwise kernel"
+    )
 
 
-def _may_be_grouped(rw: Rewriter, x: Value, kernel: Value, channel_axis: int) -> bool:
-    x_shape, kernel_shape = rw.shape(x), rw.shape(kernel)
-    channels = x_shape[channel_axis] if x_shape and len(x_shape) > channel_axis else None
-    per_group = kernel_shape[-2] if kernel_shape and len(kernel_shape) > 3 else None
+def _may_be_grouped(rw: Rewriter, conv: Node) -> bool:
+    x, kernel = (rw.shape(value) or (None,) * 4 for value in conv.inputs)
+    channels, per_group = x[channel_axis(conv)], kernel[-2]
     return per_group in (None, 1) if channels is None else per_group != channels
 
 
@@ -103,15 +105,12 @@ def _dilated(
     return rw.op("BatchToSpaceND", result, block, rw.reshape(rw.vector(crops), [2, 2]))
 
 
-def _needs_caller(context: PassContext, function: Graph) -> bool:
-    """Whether the function's callers disagree about a convolution's channels or kernel."""
-    for conv in function.find("Conv2D"):
-        x, kernel = (context.facts.of(value).shape for value in conv.inputs)
-        if not kernel or None in kernel:
-            return True
-        if kernel[-2:-1] == (1,) and (not x or x[ConvLayout.of(conv).channel_axis] is None):
-            return True
-    return False
+def _needs_caller(context: PassContext, conv: Node) -> bool:
+    """Whether the function's callers disagree about the convolution's channels or kernel."""
+    x, kernel = (context.facts.of(value).shape for value in conv.inputs)
+    if not kernel or None in kernel:
+        return True
+    return kernel[-2:-1] == (1,) and (not x or x[channel_axis(conv)] is None)
 
 
 def _only_convolves(function: Graph) -> bool:
@@ -132,9 +131,5 @@ def _unwrap(context: PassContext, function: Graph, editable: list[Graph]) -> Non
         interface.unmark(function, *calls.COMPILE_MARKS)
     for call in wrapped:
         call.drop_attrs(*calls.COMPILE_MARKS)
-        if not (
-            call.graph not in editable
-            or why_keep_call(context, call, function)
-            or why_cannot_inline(context, call, function)
-        ):
+        if call.graph in editable and not why_call_stays(context, call, function):
             inline_call(context, call, function)

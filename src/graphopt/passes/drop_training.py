@@ -1,11 +1,9 @@
 """Removes what only training runs: branches on a training flag, and dropout that drops nothing."""
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.training import UNIFORM, is_uniform
+from graphopt.analysis.training import UNIFORM, is_uniform, selects_training
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.traversal import BACK_EDGE_OPS, ancestors, topological_order
-from graphopt.passes.simplify import branches
-from graphopt.passes.training_flags import selects_training
 from graphopt.rewriting import (
     Any,
     Op,
@@ -17,6 +15,8 @@ from graphopt.rewriting import (
     rule,
 )
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.inlining import inline_taken
+from graphopt.rewriting.patterns import Either
 from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.replacing import add_waits
 
@@ -32,11 +32,9 @@ def drop_training(context: PassContext) -> None:
     while True:
         with context.editing():
             graphs = context.graphs
-            if not sum(
-                branches.inline_taken(context, g) + _resolve_switches(context, g) for g in graphs
-            ):
+            if not sum(inline_taken(context, g) + _resolve_switches(context, g) for g in graphs):
                 break
-    apply_rules(context, [drop_idle_selection, drop_idle_mask, drop_idle_floor_mask])
+    apply_rules(context, [drop_idle_selection, drop_idle_mask])
     with context.editing():
         for graph in {site.function for site in context.report.applied_sites}:
             cleanup.drop_dead_nodes(
@@ -46,8 +44,7 @@ def drop_training(context: PassContext) -> None:
 
 def _fix_defaults(context: PassContext) -> None:
     program = context.program
-    signatures = program.signatures.values() or [context.signature]
-    fed = {ref.node_name for signature in signatures for ref in signature.inputs.values()}
+    fed = {ref.node_name for signature in context.signatures for ref in signature.inputs.values()}
     fixed = []
     for node in program.main.find("PlaceholderWithDefault"):
         default = context.facts.of(node.inputs[0]).small
@@ -77,8 +74,7 @@ def _resolve_switches(context: PassContext, graph: Graph) -> int:
     """Bypass each v1 Switch whose predicate is known, and the Merges that it decides."""
     taken = {}
     for node in graph.find(*sorted(op_kinds.SWITCHES)):
-        known = context.facts.of(node.inputs[1]).small
-        if known is not None and not known.ndim:
+        if (known := context.facts.of(node.inputs[1]).scalar) is not None:
             taken[node] = int(known)
     if not taken:
         return 0
@@ -130,9 +126,7 @@ def _scalar(rw: Rewriter, value: Value) -> float | None:
 def _kept_whole(rw: Rewriter, x: Value, noise: Value, rate: Value, idle: int) -> Value | None:
     if not is_uniform(noise, lambda operand, neutral: _scalar(rw, operand) == neutral):
         return None
-    known = _scalar(rw, rate)
-    rw.require(known is not None, "the dropout rate is not fixed")
-    rw.require(known == idle, _ACTIVE)
+    rw.require(rw.known(_scalar(rw, rate), "the dropout rate is not fixed") == idle, _ACTIVE)
     rw.require(_fits(rw, x, noise), "the mask may be larger than the tensor")
     return x
 
@@ -155,7 +149,7 @@ def _fits(rw: Rewriter, x: Value, noise: Value) -> bool:
 
 _KEEPS = Op("GreaterEqual", Any("noise"), Any("rate"), shared=True)
 _ONE_PLUS_NOISE = Op(
-    "Floor", Op(op_kinds.ADDS, Any("keep"), Any("noise"), shared=True), shared=True
+    "Floor", Op(op_kinds.ADDS, Any("rate"), Any("noise"), shared=True), shared=True
 )
 
 
@@ -166,11 +160,6 @@ def drop_idle_selection(
     return _kept_whole(rw, x, noise, rate, 0) if rw.shape(zero) == () else None
 
 
-@rule(Op("Mul", Any("x"), Op("Cast", _KEEPS, shared=True)), checked=False)
+@rule(Op("Mul", Any("x"), Either(Op("Cast", _KEEPS, shared=True), _ONE_PLUS_NOISE)), checked=False)
 def drop_idle_mask(rw: Rewriter, x: Value, noise: Value, rate: Value) -> Value | None:
-    return _kept_whole(rw, x, noise, rate, 0)
-
-
-@rule(Op("Mul", Any("x"), _ONE_PLUS_NOISE), checked=False)
-def drop_idle_floor_mask(rw: Rewriter, x: Value, noise: Value, keep: Value) -> Value | None:
-    return _kept_whole(rw, x, noise, keep, 1)
+    return _kept_whole(rw, x, noise, rate, int(any(n.op == "Floor" for n in rw.matched)))

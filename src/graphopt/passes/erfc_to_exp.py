@@ -7,6 +7,7 @@ import numpy as np
 
 from graphopt.ir import Value
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.building import polynomial
 from graphopt.rewriting.place import Place
 
 _DEGREES = {"float32": 11, "float64": 24}
@@ -25,18 +26,14 @@ def erfc_to_exp(context: PassContext) -> None:
 def erfc_as_exponential(rw: Rewriter, x: Value) -> Value:
     """For z >= 0 and t = 2 / (2 + z), erfc(z) is t * exp(p(2t - 1) - z²) with a smooth p."""
     dtype = "float64" if x.dtype == "float64" else "float32"
-    wide, two = rw.cast(x, dtype), rw.const(2, dtype)
-    is_negative = rw.op("Less", wide, rw.const(0, dtype))
+    wide = rw.cast(x, dtype)
+    is_negative = rw.op("Less", wide, 0)
     # Abs would have no gradient at 0.
     z = rw.op("SelectV2", is_negative, rw.op("Neg", wide), wide)
-    t = rw.op("RealDiv", two, rw.op("AddV2", z, two))
-    u = rw.op("Sub", rw.op("Mul", t, two), rw.const(1, dtype))
-    highest, *others = (rw.const(c, dtype) for c in _coefficients(_DEGREES[dtype]))
-    p = highest
-    for coefficient in others:
-        p = rw.op("AddV2", rw.op("Mul", p, u), coefficient)
+    t = rw.op("RealDiv", 2, rw.op("AddV2", z, 2))
+    p = polynomial(rw, rw.op("Sub", rw.op("Mul", t, 2), 1), _coefficients(_DEGREES[dtype]))
     tail = rw.op("Mul", t, rw.op("Exp", rw.op("Sub", p, rw.op("Square", z))))
-    return rw.cast(rw.op("SelectV2", is_negative, rw.op("Sub", two, tail), tail), x.dtype or dtype)
+    return rw.cast(rw.op("SelectV2", is_negative, rw.op("Sub", 2, tail), tail), x.dtype or dtype)
 
 
 @cache

@@ -5,8 +5,7 @@ from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Shape, Value, types
 from graphopt.ir.custom_gradients import rebind_clone
 from graphopt.ir.interface import declare_argument_shape
-from graphopt.ir.object_graph import declare_exported_shapes
-from graphopt.ir.recorded import record_shapes
+from graphopt.ir.recorded import declare_exported_shape, record_shapes
 from graphopt.ir.signature import find_input, parse_shape
 from graphopt.ir.traversal import descendants
 from graphopt.rewriting import PassContext, Place, register_pass
@@ -57,7 +56,8 @@ def fix_shapes(context: PassContext, **shapes: str) -> None:
             _check_operands(context, node)
     record_shapes(program, found)
     for call, function in entries.items():
-        declare_exported_shapes(program, function, {}, dict(enumerate(found[call])))
+        for result, returned in zip(function.results, found[call], strict=True):
+            declare_exported_shape(program, result, returned)
 
 
 def _narrows(old: Shape, new: tuple[int | None, ...]) -> bool:
@@ -72,7 +72,6 @@ def _set_placeholder(context: PassContext, value: Value, shape: Shape) -> None:
             "Fix the shapes of placeholders only."
         )
     node.set_attr("shape", shape)
-    node.set_attr("_output_shapes", [shape], "list(shape)")
     context.applied(node, f"set shape {types.format_shape(shape)}")
 
 
@@ -115,8 +114,8 @@ def _declare_entry(
     shapes = {slot: changes[value] for slot, value in enumerate(call.inputs) if value in changes}
     for slot, shape in shapes.items():
         declare_argument_shape(function, slot, shape)
-    if not declare_exported_shapes(context.program, function, shapes, {}):
-        raise InputError("fix-shapes cannot change a signature that has sparse or ragged inputs.")
+        if not declare_exported_shape(context.program, function.arguments[slot], shape):
+            raise InputError("fix-shapes cannot change a signature with sparse or ragged inputs.")
 
 
 def _check_operands(context: PassContext, node: Node) -> None:

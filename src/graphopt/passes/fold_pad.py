@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.analysis.convolution import ConvLayout, Pair, channel_axis, is_grouped, window_of
 from graphopt.analysis.op_kinds import DEPTHWISE
 from graphopt.ir import Node, Value
-from graphopt.passes.split_groups import group_count
+from graphopt.passes.convolutions.layer import fixed_pads
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
-from graphopt.rewriting.patterns import Rule
 from graphopt.rewriting.place import Place, Try
 
 _WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")
@@ -25,13 +24,16 @@ def fold_pad(
     pooling: Annotated[bool, "also into a MaxPool after a ReLU, which XLA may then refuse"] = False,
 ) -> None:
     """Fold a Pad with zeros into the padding of the convolution that reads it."""
-    apply_rules(context, [_rule_for(explicit, _WINDOWED if pooling else _WINDOWED[:2])])
+    ops = _WINDOWED if pooling else _WINDOWED[:2]
 
-
-def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
     @rule(Op(ops, Op(["Pad", "PadV2"], Any("x"), name="pad", shared=True), name="node"))
     def fold_pad_into_window(rw: Rewriter, node: Node, pad: Node, x: Value) -> Value:
-        layout, window = ConvLayout.of(node), _window(rw, node)
+        layout, window = ConvLayout.of(node), window_of(node, rw.shape(node.inputs[-1]))
+        window = rw.known(window, "the kernel has no fixed size")
+        is_spatial = node.op != "MaxPool" or (
+            layout.channels_last and node.attr("ksize")[::3] == [1, 1]
+        )
+        rw.require(is_spatial, "the pooling is not over height and width in NHWC")
         rw.require(all(r.op in ops for r in pad.output().readers), f"{pad.name} has other readers")
         pads = _total_pads(rw, node, pad, layout, window)
         if node.op == "MaxPool":
@@ -47,23 +49,14 @@ def _rule_for(explicit: bool, ops: tuple[str, ...]) -> Rule:
             _require_explicit_kernel(rw, node, layout)
         return rw.like(node, [x, *node.inputs[1:]], **padding).output()
 
-    return fold_pad_into_window
+    apply_rules(context, [fold_pad_into_window])
 
 
 def _require_explicit_kernel(rw: Rewriter, node: Node, layout: ConvLayout) -> None:
     rw.require(node.op != DEPTHWISE, "oneDNN cannot run a depthwise layer with EXPLICIT padding")
     if node.op == "Conv2D":
-        is_plain = layout.dilations == (1, 1) and group_count(rw.context.facts, node) in (1, None)
+        is_plain = layout.dilations == (1, 1) and not is_grouped(node, *map(rw.shape, node.inputs))
         rw.require(is_plain, "with EXPLICIT padding, groups and dilation have no gradient kernel")
-
-
-def _window(rw: Rewriter, node: Node) -> Pair:
-    if node.op != "MaxPool":
-        return rw.static_dim(node.inputs[1], 0), rw.static_dim(node.inputs[1], 1)
-    batch, height, width, channels = node.attr("ksize")
-    is_spatial = node.attr("data_format") == "NHWC" and batch == channels == 1
-    rw.require(is_spatial, "the pooling is not over height and width in NHWC")
-    return height, width
 
 
 def _total_pads(
@@ -75,9 +68,7 @@ def _total_pads(
     if pad.op == "PadV2":
         fill = rw.constant(pad.inputs[2])
         rw.require(fill is not None and not fill.any(), "it pads with something other than zero")
-    rw.require(not amounts[[0, layout.channel_axis]].any(), "it pads the batch or the channels")
-    own = layout.spatial_pads(window, rw.shape(node.inputs[0]))
-    if own is None:
-        rw.decline("the SAME padding depends on a size that is not fixed")
+    rw.require(not amounts[[0, channel_axis(node)]].any(), "it pads the batch or the channels")
+    own = fixed_pads(rw, layout, window, node.inputs[0])
     added = (amounts[1:3] if layout.channels_last else amounts[2:]).tolist()
     return [(a[0] + b[0], a[1] + b[1]) for a, b in zip(own, added, strict=True)]

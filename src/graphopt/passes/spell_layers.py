@@ -7,7 +7,7 @@ from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import post_order
 from graphopt.passes.dense.activations import drop_softmax_shift
-from graphopt.passes.dense.contractions import as_matrix_product
+from graphopt.passes.dense.products import as_matrix_product
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.place import Place
 from graphopt.rewriting.recognisers.einsum import contraction_at
@@ -45,14 +45,14 @@ def _spelling(last: Node, nodes: list[Node], x: Value) -> list[tuple[str, list[s
     return [(n.op, ["x" if v == x else v.node.op for v in n.inputs]) for n in order]
 
 
-@rule(Op("Einsum", name="einsum"))
-def einsum_as_batched_product(rw: Rewriter, einsum: Node) -> Value | None:
+@rule(Op("Einsum", Any("a"), Any("b"), name="einsum"))
+def einsum_as_batched_product(rw: Rewriter, einsum: Node, a: Value, b: Value) -> Value | None:
     """Attention's products: each operand has one axis of its own, and they sum over one."""
     labels = contraction_at(rw.scope, einsum)
     if labels is None or einsum.output().dtype not in types.FLOATS:
         return None
     is_simple = len(labels.rows) == len(labels.columns) == len(labels.summed) == 1
-    return as_matrix_product(rw, einsum, labels) if is_simple else None
+    return as_matrix_product(rw, a, b, labels) if is_simple else None
 
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
@@ -68,7 +68,7 @@ def plain_slice(rw: Rewriter, node: Node, x: Value) -> Value | None:
         x = _sliced(rw, node, x)
     for axis, item in enumerate(item for item in items if not item.drops_axis):
         if item.axis is None:
-            x = rw.op("ExpandDims", x, rw.const(axis))
+            x = rw.op("ExpandDims", x, axis)
     return x
 
 
@@ -83,8 +83,8 @@ def _sliced(rw: Rewriter, node: Node, x: Value) -> Value:
         entries += [count] * unnamed if ellipsis >> index & 1 else [index] * (not new >> index & 1)
     bounds = []
     for vector, extra in zip(node.inputs[1:], (0, 0, 1), strict=True):
-        extended = rw.op("ConcatV2", [vector, rw.const([extra], vector.dtype)], rw.const(0))
-        bounds.append(rw.op("GatherV2", extended, rw.const(entries), rw.const(0)))
+        extended = rw.op("ConcatV2", [vector, rw.const([extra], vector.dtype)], 0)
+        bounds.append(rw.op("GatherV2", extended, rw.const(entries), 0))
     masks = {}
     for name in ("begin_mask", "end_mask", "shrink_axis_mask"):
         bits = node.attr(name) & ~(-1 << count) | (name != "shrink_axis_mask") << count

@@ -29,19 +29,16 @@ class BoundPass:
     definition: Pass
     options: dict[str, Any]
 
-    @property
-    def spec(self) -> PassSpec:
-        return PassSpec(self.definition.name, self.options)
-
 
 def resolve(listed: PassList) -> list[BoundPass]:
     """Needs no TensorFlow, so a mistyped name is reported at once."""
-    steps = []
-    for given in [listed] if isinstance(listed, str | PassSpec) else listed:
-        spec = PassSpec.parse(given) if isinstance(given, str) else given
-        definition = find_pass(spec.name)
-        steps.append(BoundPass(definition, definition.bind(spec.options)))
-    return steps
+    found = [(find_pass(spec.name), spec.options) for spec in specs_of(listed)]
+    return [BoundPass(definition, definition.bind(options)) for definition, options in found]
+
+
+def specs_of(listed: PassList) -> list[PassSpec]:
+    each = [listed] if isinstance(listed, str | PassSpec) else listed
+    return [PassSpec.parse(given) if isinstance(given, str) else given for given in each]
 
 
 def catalogue() -> list[Pass]:

@@ -13,8 +13,8 @@ from graphopt.formats.model import Model
 from graphopt.ir import types
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, converted_subject
-from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.results import Verification, VerificationError
+from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.porting.converting import BlockedError, Prepared, companion, convert
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target

@@ -137,7 +137,7 @@ def _check_lowered(program: Program, lowerings: list[PassReport]) -> None:
 
 
 def _check_stateless(program: Program, target: Target) -> None:
-    for node in (node for graph in program.graphs for node in graph):
+    for node in program.nodes:
         if node.op in op_kinds.VARIABLES:
             what = f"the variable {node.name}, which the model changes or no checkpoint holds"
         elif "HashTable" in node.op:

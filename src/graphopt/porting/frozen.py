@@ -22,9 +22,9 @@ from graphopt.ir import (
     Program,
     Shape,
     Signature,
+    TensorRef,
     Value,
     interface,
-    types,
 )
 from graphopt.ir.recorded import record_shapes
 from graphopt.ir.traversal import ancestors
@@ -32,6 +32,7 @@ from graphopt.passes.weights.freeze import freeze_reads
 from graphopt.porting.pruning import prune_interfaces
 from graphopt.rewriting import Rewriter
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.inlining import inline_all_calls
 from graphopt.rewriting.results import Caveat
@@ -93,8 +94,7 @@ def record_known_shapes(program: Program) -> None:
         shape = facts.of(value).shape
         return merged_shape(shape, recorded[value.port]) if value.port < len(recorded) else shape
 
-    nodes = (node for graph in program.graphs for node in graph)
-    record_shapes(program, {node: list(map(shape_of, node.outputs)) for node in nodes})
+    record_shapes(program, {node: list(map(shape_of, node.outputs)) for node in program.nodes})
 
 
 def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shape]) -> None:
@@ -123,18 +123,16 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
         node = main.add("Placeholder", "in", attrs={"dtype": ref.dtype, "shape": shape})
         main.redirect(sources[key], node.output())
         ends["inputs", key] = node
-    proto = meta.signature_def[signature.name or DEFAULT_SIGNATURE]
-    proto.method_name = "tensorflow/serving/predict"
     named: set[Node] = set()
+    refs: dict[str, dict[str, TensorRef]] = {"inputs": {}, "outputs": {}}
     for (side, key), node in sorted(ends.items()):
         name = re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_./-]", "_", key))
         if name in main and main[name] not in named:
             main.rename(main[name], f"{name}_original")
         main.rename(node, name)
         named.add(node)
-        info = getattr(proto, side)[key]
-        info.name, info.dtype = node.output().name, types.dtype_enum(node.output().dtype or "")
-        info.tensor_shape.CopyFrom(types.shape_to_proto(node.attr("shape")))
+        refs[side][key] = TensorRef(f"{node.name}:0", node.output().dtype or "", node.attr("shape"))
+    program.declare(Signature(signature.name or DEFAULT_SIGNATURE, refs["inputs"], refs["outputs"]))
     main.pinned = {node.name for node in named}
     main.fed = {node.name for node in named if node.op == "Placeholder"}
     _drop_unused(program)
@@ -154,8 +152,7 @@ def drop_annotations(graph: Graph) -> None:
         node.attrs = {"T": node.attrs["dtype"]}
         graph.change_op(node, "Identity")
     for node in graph.find("IdentityN"):
-        for source, value in zip(node.inputs, node.outputs, strict=True):
-            graph.redirect(value, source)
+        graph.hand_over_reads(node, dict(enumerate(node.inputs)))
     interface.forget_attributes(graph)
 
 
@@ -204,9 +201,7 @@ def _read_references_once(context: PassContext, written: set[str] | None) -> Non
 
 
 def _ends(program: Program) -> list[Node]:
-    signature = select_signature(program)
-    refs = [*signature.inputs.values(), *signature.outputs.values()]
-    return program.main_nodes(*(ref.tensor for ref in refs))
+    return program.main_nodes(*(ref.tensor for ref in select_signature(program).refs))
 
 
 def _served(program: Program) -> dict[Graph, None]:
@@ -214,15 +209,4 @@ def _served(program: Program) -> dict[Graph, None]:
 
 
 def _drop_unused(program: Program) -> None:
-    restore = program.main_nodes(program.meta.saver_def.restore_op_name)
-    for graph in program.graphs:
-        if graph.is_function:
-            roots = [*graph.arguments, *graph.results, *graph.find(CONTROL_RESULT)]
-        else:
-            roots = [*_ends(program), *restore, *program.init_nodes]
-        live = ancestors(roots)
-        for node in graph:
-            if node not in live:
-                graph.remove(node)
-    used = CallGraph(program).below([program.main])
-    program.functions = {name: f for name, f in program.functions.items() if f in used}
+    keep_only(program, _ends(program))

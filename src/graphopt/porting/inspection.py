@@ -10,7 +10,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.variables import Variables
 from graphopt.formats.model import Model
-from graphopt.ir import Program, Signature, attrs, types
+from graphopt.ir import Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.measure.request import Request
 from graphopt.pipelines.catalogue import find_pass
@@ -46,10 +46,7 @@ class Inspection:
 def inspect_model(model: Model, target: Target | None, request: Request) -> Inspection:
     program = model.program
     signature = select_signature(program, request.signature)
-    variables = {
-        key: types.item_bytes(node.attr("dtype")) for node, key in Variables(program).keys.items()
-    }
-    sizes = {key: math.prod(program.weights.shape(key)) for key in variables}
+    weights, variables = program.weights, set(Variables(program).keys.values())
     constants = [n for graph in program.graphs for n in graph.find("Const") if "value" in n.attrs]
     files = model.source.rglob("*") if model.source.is_dir() else [model.source]
     blockers = []
@@ -63,8 +60,8 @@ def inspect_model(model: Model, target: Target | None, request: Request) -> Insp
         signature=signature.name,
         file_bytes=sum(file.stat().st_size for file in files if file.is_file()),
         variables=len(variables),
-        parameters=sum(sizes.values()),
-        variable_bytes=sum(sizes[key] * variables[key] for key in variables),
+        parameters=sum(math.prod(weights.shape(key)) for key in variables),
+        variable_bytes=sum(map(weights.stored_bytes, variables)),
         constant_bytes=sum(attrs.tensor_bytes(node.attrs["value"].tensor) for node in constants),
         functions=len(program.functions) + len(program.opaque_functions),
         ops=_op_counts(program, signature),

@@ -4,7 +4,6 @@ This suits a frozen graph only: each function has one caller and no side effects
 """
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Program, interface
 from graphopt.ir.traversal import ancestors, reachable
 
@@ -24,9 +23,7 @@ def prune_interfaces(program: Program) -> bool:
 
 def _prune_loop(program: Program, node: Node, functions: list[Graph]) -> bool:
     condition, body = functions
-    for index, result in enumerate(body.results):
-        if behind_identities(result.inputs[0]).node is body.arguments[index]:
-            node.graph.redirect(node.output(index), node.inputs[index])
+    node.graph.hand_over_reads(node, {i: node.inputs[i] for i in calls.invariants(body)})
     read = [port for port, _, _ in node.graph.data_edges(node)]
     needed = reachable(
         [*read, *_arguments_behind(condition, condition.results)],

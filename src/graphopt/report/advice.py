@@ -1,13 +1,10 @@
 """The table and the words of `advise`."""
 
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from rich.console import RenderableType
 
 from graphopt.report import text
-from graphopt.report.benchmark import speed_up_json
 from graphopt.search.advice.results import PLAIN, Advice, Setup
 
 _HEADINGS = ["Setup", "Step", "Speed-up", "Compile", "Recompilations", "Peak memory", "Break-even"]
@@ -29,10 +26,6 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     yield from (text.line(f"- {reason}") for reason in advice.reasons[1:])
 
 
-def advice_json(advice: Advice) -> dict[str, Any]:
-    return {**dataclasses.asdict(advice), "setups": [_setup_json(s) for s in advice.setups]}
-
-
 def _row(setup: Setup, shape_count: int) -> list[str]:
     found, calls = setup.measurement, setup.break_even_calls
     if found is None:
@@ -48,10 +41,3 @@ def _row(setup: Setup, shape_count: int) -> list[str]:
         "" if setup.name == PLAIN else "never" if calls is None else f"{calls:,} calls",
         *([] if setup.total_seconds is None else [text.duration(setup.total_seconds)]),
     ]
-
-
-def _setup_json(setup: Setup) -> dict[str, Any]:
-    fields = dataclasses.asdict(setup)
-    if setup.measurement is not None:
-        fields["measurement"]["speed_up"] = speed_up_json(setup.measurement.speed_up)
-    return fields

@@ -3,13 +3,14 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from graphopt.cost import Device, Estimate, OpCost
 from graphopt.ir.types import format_shape
 from graphopt.report import text
 from graphopt.report.cost import TOTALS, Labelled, warnings
+from graphopt.report.json_values import fields_of
 
 
 def device_json(device: Device) -> dict[str, Any]:
@@ -23,22 +24,9 @@ def device_json(device: Device) -> dict[str, Any]:
 
 
 def estimate_json(estimate: Estimate, depth: int | None = None) -> dict[str, Any]:
-    return {
-        **{key: getattr(estimate, key) for key in TOTALS},
-        "largest_batch": estimate.largest_batch,
-        "time_model": estimate.time_model,
-        "device": device_json(estimate.device),
-        "train": estimate.train,
-        "shapes": estimate.shapes,
-        "uncounted": [asdict(gap) for gap in estimate.uncounted],
-        "assumptions": estimate.assumptions,
-        "warnings": warnings(estimate),
-        "advice": [asdict(advice) for advice in estimate.advice],
-        "untried": estimate.untried,
-        "by_type": [asdict(group) for group in estimate.by_type()],
-        "by_scope": [asdict(group) for group in estimate.by_scope(depth)],
-        "ops": [vars(op) for op in estimate.ops],
-    }
+    groups = {"by_type": estimate.by_type(), "by_scope": estimate.by_scope(depth)}
+    about = {"device": device_json(estimate.device), "warnings": warnings(estimate)}
+    return fields_of(estimate) | about | groups
 
 
 def costs_json(estimates: Sequence[Estimate], depth: int | None) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """What a search tried, and what came of it."""
 
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from rich.console import RenderableType
 
 from graphopt.api.optimizing import OptimizeResult
+from graphopt.live.accelerated import Accelerated
 from graphopt.report import text
-from graphopt.report.benchmark import describe, speed_up_json
-from graphopt.report.passes import caveats_json
-from graphopt.report.verification import verification_json, verification_text
+from graphopt.report.benchmark import describe
+from graphopt.report.passes import pass_text
+from graphopt.report.verification import verification_text
 from graphopt.search.outcome import Trial
 from graphopt.targets.tensorflow import TENSORFLOW
 
@@ -24,8 +23,7 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         yield text.table(["Change", "Outcome", "Step", "Total"], map(_row, result.trials), left=2)
     if result.untried:
         yield text.line(f"The budget left {result.untried} change(s) untried.")
-    yield from map(text.warning, result.warnings)
-    yield from verification_text(result.verification)
+    yield from verification_text(result.verification, result.warnings)
     recipe = result.recipe
     if not recipe.passes and recipe.target == TENSORFLOW.name:
         within = " within this budget" if result.untried else ""
@@ -46,24 +44,16 @@ def _row(trial: Trial) -> list[str]:
     ]
 
 
-def optimization_json(result: OptimizeResult) -> dict[str, Any]:
-    return {
-        "output": result.output,
-        "target": result.recipe.target,
-        "passes": result.recipe.to_json()["passes"],
-        "speed_up": speed_up_json(result.speed_up),
-        "original_seconds": result.original_seconds,
-        "optimized_seconds": result.optimized_seconds,
-        "shapes": result.shapes,
-        "generated": result.generated,
-        "calls": result.calls,
-        "trials": [
-            {**dataclasses.asdict(trial), "gain": speed_up_json(trial.gain)}
-            for trial in result.trials
-        ],
-        "untried": result.untried,
-        "elapsed_seconds": result.elapsed_seconds,
-        "warnings": result.warnings,
-        "caveats": caveats_json(result.caveats),
-        "verification": verification_json(result.verification),
-    }
+def accelerated_text(fast: Accelerated) -> Iterator[RenderableType]:
+    for report in fast.passes:
+        yield from pass_text(report)
+    if fast.attempts:
+        rows = [
+            [" + ".join(a.passes), a.outcome, f"{a.speed_up.ratio:.2f}x" if a.speed_up else ""]
+            for a in fast.attempts
+        ]
+        yield text.table(["Tried", "Outcome", "Over the best before"], rows, left=2)
+    if fast.speed_up is not None:
+        verdict = describe(fast.speed_up) if fast.passes else "none; the original is the fastest"
+        yield text.line(f"Speed-up: {verdict}", "bold")
+    yield from verification_text(fast.verification, (caveat.text for caveat in fast.caveats))

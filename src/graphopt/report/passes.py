@@ -1,15 +1,13 @@
 """The catalogue of passes, and what a pass did."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.console import RenderableType
 
 from graphopt.grouping import grouped
 from graphopt.report.text import line
 from graphopt.rewriting.registry import Pass
-from graphopt.rewriting.results import Caveat, PassReport, Site, count_sites
+from graphopt.rewriting.results import PassReport, Site, count_sites
 
 _MAX_REASONS = 6
 
@@ -24,28 +22,12 @@ def catalogue_text(passes: Sequence[Pass]) -> Iterator[RenderableType]:
             yield line(f"    {option.name}={option.placeholder} ({default}){described}", "dim")
 
 
-def catalogue_json(passes: Sequence[Pass]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": entry.name,
-            "fidelity": entry.fidelity,
-            "use": entry.use,
-            "summary": entry.summary,
-            "options": [
-                {**dataclasses.asdict(option), "kind": option.kind.__name__}
-                for option in entry.options.values()
-            ],
-        }
-        for entry in passes
-    ]
-
-
 def pass_text(report: PassReport, explain: bool = False) -> Iterator[RenderableType]:
     counts = f"{report.applied} applied, {report.declined} declined"
-    found = report.applied_sites or report.declined_sites
-    yield line(report.name, "bold") + line(
-        f": {counts if found else 'nothing in the model matches'}"
+    found = (
+        counts if report.applied_sites or report.declined_sites else "nothing in the model matches"
     )
+    yield line(report.name, "bold") + line(f": {found}")
     if explain:
         for verb, sites in (("applied", report.applied_sites), ("declined", report.declined_sites)):
             yield from (line(f"  {verb} {_place(site)}: {site.detail}") for site in sites)
@@ -56,25 +38,6 @@ def pass_text(report: PassReport, explain: bool = False) -> Iterator[RenderableT
         if len(reasons) > _MAX_REASONS:
             yield line(f"  and {len(reasons) - _MAX_REASONS} more reasons; --explain lists them")
     yield from (line(f"  {note}") for note in report.notes)
-
-
-def pass_json(report: PassReport) -> dict[str, Any]:
-    return {
-        "name": report.name,
-        "options": report.options,
-        "fidelity": report.fidelity,
-        "use": report.use,
-        "applied": report.applied,
-        "declined": report.declined,
-        "applied_sites": [dataclasses.asdict(site) for site in report.applied_sites],
-        "declined_sites": [dataclasses.asdict(site) for site in report.declined_sites],
-        "notes": report.notes,
-        "caveats": caveats_json(report.caveats),
-    }
-
-
-def caveats_json(caveats: Sequence[Caveat]) -> list[dict[str, str]]:
-    return [dataclasses.asdict(caveat) for caveat in caveats]
 
 
 def _by_detail(sites: list[Site]) -> list[tuple[str, list[Site]]]:

@@ -1,16 +1,17 @@
 """What a model holds and what blocks it, and the outcome of an export."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from graphopt.ir import Signature, TensorRef
+from graphopt.api.porting import ExportResult
+from graphopt.grouping import grouped
+from graphopt.ir import Signature
 from graphopt.ir.types import format_shape
 from graphopt.porting.blockers import Blocker
 from graphopt.porting.inspection import Inspection
 from graphopt.report import text
-from graphopt.rewriting.results import PassReport
+from graphopt.report.verification import verification_text
 
 _MAX_PLACES = 3
 
@@ -46,9 +47,7 @@ def _blockers_text(target: str, blockers: list[Blocker], explain: bool) -> Itera
         yield text.line(f"\nNothing blocks the target {target}.", "green")
         return
     yield text.line(f"\n{len(blockers)} op(s) block the target {target}", "bold")
-    groups: dict[tuple[str, str, str | None], list[Blocker]] = {}
-    for blocker in blockers:
-        groups.setdefault((blocker.op, blocker.reason, blocker.remedy), []).append(blocker)
+    groups = grouped(blockers, lambda blocker: (blocker.op, blocker.reason, blocker.remedy))
     for (op, reason, remedy), group in groups.items():
         advice = f" Removed by --pass {remedy}." if remedy else ""
         yield text.line(f"  {op} ({len(group)}): {reason}.{advice}")
@@ -61,21 +60,9 @@ def _blockers_text(target: str, blockers: list[Blocker], explain: bool) -> Itera
             yield text.line(f"    and {len(group) - len(shown)} more; --explain lists them", "dim")
 
 
-def inspection_json(found: Inspection) -> dict[str, Any]:
-    return {
-        **vars(found),
-        "signatures": {name: signature_json(each) for name, each in found.signatures.items()},
-        "blockers": [vars(blocker) for blocker in found.blockers],
-    }
-
-
-def signature_json(signature: Signature) -> dict[str, Any]:
-    def described(refs: Mapping[str, TensorRef]) -> dict[str, Any]:
-        return {key: {"dtype": ref.dtype, "shape": ref.shape} for key, ref in refs.items()}
-
-    return {"inputs": described(signature.inputs), "outputs": described(signature.outputs)}
-
-
-def applied_text(reports: Sequence[PassReport]) -> Iterator[RenderableType]:
-    if names := dict.fromkeys(report.name for report in reports if report.applied_sites):
+def export_text(result: ExportResult) -> Iterator[RenderableType]:
+    if names := dict.fromkeys(report.name for report in result.passes if report.applied_sites):
         yield text.line(f"Applied: {', '.join(names)}.")
+    yield from verification_text(result.verification, result.warnings)
+    yield text.line(f"Wrote {result.output}")
+    yield from signature_text(result.signature)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import RenderableType
@@ -32,7 +31,7 @@ def profile_text(
             str(kernel.runs),
             text.duration(measured),
             cost.share(measured, whole),
-            "" if predicted is None else text.duration(predicted),
+            text.duration(predicted),
             f"{kernel.flops / measured / 1e9:.1f}" if kernel.flops and measured else "",
         ]
 
@@ -62,9 +61,9 @@ def profile_json(profile: Profile, depth: int | None) -> dict[str, Any]:
         "shapes": profile.estimate.shapes,
         "device": device_json(profile.estimate.device),
         "warnings": cost.warnings(profile.estimate),
-        "by_type": [asdict(group) for group in profile.by_type()],
-        "by_scope": [asdict(group) for group in profile.by_scope(depth)],
-        "kernels": [asdict(kernel) for kernel in profile.kernels],
+        "by_type": profile.by_type(),
+        "by_scope": profile.by_scope(depth),
+        "kernels": profile.kernels,
     }
 
 

@@ -1,12 +1,9 @@
 """A verification's outcome."""
 
-import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 
-from graphopt.measure.verification.compare import Difference
 from graphopt.measure.verification.probes import SIZE_KINDS
 from graphopt.measure.verification.results import Verification
 from graphopt.report import text
@@ -15,7 +12,14 @@ from graphopt.targets.tensorflow.training import GRADIENT
 _MAX_FAILURES = 8
 
 
-def verification_text(result: Verification) -> Iterator[RenderableType]:
+def verification_text(
+    result: Verification | None, warnings: Iterable[str] = ()
+) -> Iterator[RenderableType]:
+    """`warnings` are about the model that was checked."""
+    yield from map(text.warning, warnings)
+    if result is None:
+        yield text.line("Not verified.")
+        return
     own = {text.shapes(c.shapes): None for c in result.comparisons if c.generated and not c.probe}
     if own:
         yield text.line(f"Generated inputs, with assumed shapes: {'; '.join(own)}")
@@ -58,30 +62,3 @@ def _sizes(calls: list[dict[str, tuple[int, ...]]], first: dict[str, tuple[int, 
         changed = {s: n for n, s in reversed(shapes.items()) if s != first.get(n)}
         described[text.shapes({n: s for s, n in reversed(changed.items())})] = None
     return "; ".join(described)
-
-
-def verification_json(result: Verification) -> dict[str, Any]:
-    return {
-        "ok": result.ok,
-        "max_error": result.max_error,
-        "drift_expected": result.drift_expected,
-        "failures": result.failures,
-        "warnings": result.warnings,
-        "next_step": result.next_step,
-        "rejected_shapes": result.rejected_shapes,
-        "unchecked": result.unchecked,
-        "unchecked_sites": result.unchecked_sites,
-        "first_difference": _difference(result.first_difference),
-        "comparisons": [
-            {**dataclasses.asdict(c), "outputs": [_difference(output) for output in c.outputs]}
-            for c in result.comparisons
-        ],
-        "regions": [
-            {"site": dataclasses.asdict(check.site), "difference": _difference(check.difference)}
-            for check in result.regions
-        ],
-    }
-
-
-def _difference(found: Difference | None) -> dict[str, Any] | None:
-    return None if found is None else {**dataclasses.asdict(found), "agrees": found.agrees}

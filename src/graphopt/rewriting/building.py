@@ -10,7 +10,7 @@ from graphopt.analysis.evaluate import public_attrs
 from graphopt.errors import PassError
 from graphopt.ir import Graph, Node, Value, types
 
-Operand: TypeAlias = Value | Sequence[Value]
+Operand: TypeAlias = Value | Sequence[Value] | float | np.ndarray
 Size: TypeAlias = int | Value
 """A number where it is fixed, and an int32 scalar where it is not."""
 
@@ -33,12 +33,21 @@ class Builder:
         self._near = near
 
     def node(self, op: str, *operands: Operand, **attrs: Any) -> Node:
-        """Type and count attributes follow from the operands. A list input is one operand."""
+        """Type and count attributes follow from the operands. A list input is one operand.
+
+        A number or an array becomes a constant, of the type of the operands that must match it.
+        """
         op_def = self.graph.op_def(op)
         if op_def is None or len(operands) != len(op_def.input_arg):
             raise PassError(f"{op} is not a registered op with {len(operands)} input(s).")
         inputs: list[Value] = []
-        for arg, operand in zip(op_def.input_arg, operands, strict=True):
+        pairs = list(zip(op_def.input_arg, operands, strict=True))
+        typed = {
+            arg.type_attr: x.dtype for arg, x in pairs if isinstance(x, Value) and arg.type_attr
+        }
+        for arg, operand in pairs:
+            if isinstance(operand, int | float | np.ndarray | np.generic):
+                operand = self.const(operand, typed.get(arg.type_attr))
             values = [operand] if isinstance(operand, Value) else list(operand)
             dtypes = [(value.dtype or "invalid").removesuffix("_ref") for value in values]
             if arg.number_attr:
@@ -73,9 +82,7 @@ class Builder:
         """An int32 vector of numbers and int32 scalars."""
         if not any(isinstance(element, Value) for element in elements):
             return self.const(elements, "int32")
-        return self.op(
-            "Pack", [e if isinstance(e, Value) else self.const(int(e)) for e in elements]
-        )
+        return self.op("Pack", [e if isinstance(e, Value) else self.const(e) for e in elements])
 
     def size_of(self, value: Value, axis: int) -> Value:
         """The run-time size of an axis, as an int32 scalar."""
@@ -89,7 +96,9 @@ class Builder:
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
         return self.op("Transpose", value, self.const(order, "int32"))
 
-    def cast(self, value: Value, dtype: str) -> Value:
+    def cast(self, value: Size, dtype: str) -> Value:
+        if not isinstance(value, Value):
+            return self.const(value, dtype)
         return value if value.dtype == dtype else self.op("Cast", value, DstT=dtype)
 
     def _add(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Node:
@@ -101,15 +110,11 @@ class Builder:
         return node
 
 
-def tensor(build: Builder, size: Size) -> Value:
-    return size if isinstance(size, Value) else build.const(size)
-
-
 def combine(build: Builder, op: str, first: Size, second: Size) -> Size:
     """Arithmetic on sizes, done now where they are fixed and in the graph where they are not."""
     if isinstance(first, int) and isinstance(second, int):
         return int(_OPERATORS[op](first, second))
-    return build.op(op, tensor(build, first), tensor(build, second))
+    return build.op(op, first, second)
 
 
 def transposed(build: Builder, x: Value, order: list[int]) -> Value:
@@ -123,3 +128,12 @@ def sliced(build: Builder, x: Value, axis: int, start: int, stop: int, step: int
     bounds = map(build.const, ([0] * axis + [start], [0] * axis + [stop], [1] * axis + [step]))
     open_ends = earlier | (not stop) << axis
     return build.op("StridedSlice", x, *bounds, begin_mask=earlier, end_mask=open_ends)
+
+
+def polynomial(build: Builder, x: Value, factors: Sequence[Any]) -> Value:
+    """By Horner's rule. The highest power comes first."""
+    result = build.const(factors[0], x.dtype)
+    for factor in factors[1:]:
+        result = build.op("Mul", result, x)
+        result = build.op("AddV2", result, factor) if np.any(factor) else result
+    return result

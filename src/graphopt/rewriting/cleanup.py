@@ -1,6 +1,10 @@
 """Removes nodes and control edges that no longer do anything."""
 
-from graphopt.ir import ARGUMENT, Graph, Node
+from collections.abc import Iterable
+
+from graphopt.analysis import calls
+from graphopt.analysis.ordering import After
+from graphopt.ir import Graph, Node, Program
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.guards import is_removable
@@ -8,16 +12,7 @@ from graphopt.rewriting.replacing import bypass
 
 
 def drop_unread_reads(context: PassContext, graph: Graph) -> None:
-    """Tracing ties each read of a variable to the function's end, which keeps unused ones alive."""
-    ordering = context.ordering(graph)
-    unread = [
-        node
-        for node in graph.find("ReadVariableOp")
-        if not graph.data_edges(node) and node.name not in graph.pinned
-        if not ordering.is_gated(node) and node.inputs[0].node.op in (ARGUMENT, "VarHandleOp")
-    ]
-    for node in unread:
-        bypass(node)
+    drop_unread(context, graph.find("ReadVariableOp"))
 
 
 def drop_idle_waits(context: PassContext, graph: Graph) -> list[Node]:
@@ -41,3 +36,37 @@ def drop_dead_nodes(context: PassContext, graph: Graph) -> list[Node]:
     for node in dead:
         graph.remove(node)
     return dead
+
+
+def drop_unread(context: PassContext, nodes: Iterable[Node]) -> None:
+    """Remove those of the nodes that nothing reads, and then what only they read.
+
+    Tracing ties each read of a variable to the function's end, so a mere wait keeps nothing.
+    """
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        graph = node.graph
+        if node not in graph or graph.data_edges(node) or not is_removable(context, node):
+            continue
+        waiting = graph.control_outputs(node)
+        ordering = context.ordering(graph)
+        if waiting and (ordering.is_gated(node) or After.WRITE in ordering.after(node)):
+            continue
+        pending += [value.node for value in node.inputs]
+        bypass(node)
+
+
+def keep_only(program: Program, wanted: Iterable[Node]) -> None:
+    """Remove all that neither these nodes of the main graph need, nor loading does."""
+    restore = program.main_nodes(program.meta.saver_def.restore_op_name)
+    for graph in program.graphs:
+        if graph.is_function:
+            live = {*graph.arguments, *calls.live_nodes(graph)}
+        else:
+            live = set(ancestors([*wanted, *restore, *program.init_nodes]))
+        for node in (node for node in graph if node not in live):
+            graph.remove(node)
+            graph.pinned.discard(node.name)
+    used = calls.CallGraph(program).below([program.main])
+    program.functions = {name: f for name, f in program.functions.items() if f in used}

@@ -10,7 +10,6 @@ from graphopt.rewriting.replacing import add_waits, remove_idle
 from graphopt.rewriting.rewriter import Rewriter
 
 _SWITCHES = op_kinds.SWITCHES | {"_SwitchN"}
-_SHAPE_OPS = ("Shape", "Size", "Rank", "Const")
 
 
 def drop_unused(rw: Rewriter) -> None:
@@ -102,7 +101,7 @@ def _lost_waits(rw: Rewriter, node: Node, doomed: dict[Node, None]) -> list[Valu
 
 def _may_be_a_check(wait: Value) -> bool:
     """A control edge may be there for the error that its node raises. Shape ops check nothing."""
-    return wait.port == CONTROL and wait.node.op not in _SHAPE_OPS
+    return wait.port == CONTROL and wait.node.op not in op_kinds.SHAPE_QUERIES | {"Const"}
 
 
 def _anchor_in_frame(rw: Rewriter, staged: list[Node], waits: list[Node]) -> None:

@@ -117,6 +117,10 @@ class PassContext:
         return select_signature(self.program, name if name in self.program.signatures else None)
 
     @property
+    def signatures(self) -> list[Signature]:
+        return list(self.program.signatures.values()) or [self.signature]
+
+    @property
     def graphs(self) -> list[Graph]:
         """The graphs that compute, callees first. Saving and restoring are left as they are.
 
@@ -137,8 +141,7 @@ class PassContext:
     @property
     def served_nodes(self) -> dict[Node, None]:
         """The nodes of the main graph that any signature runs."""
-        signatures = self.program.signatures.values() or [self.signature]
-        return {node: None for s in signatures for node in self.facts.calls.signature_nodes(s)}
+        return {n: None for s in self.signatures for n in self.facts.calls.signature_nodes(s)}
 
     def example_shape(self, value: Value) -> Shape:
         """A guess that suits measurements. No rewrite may rely on it."""

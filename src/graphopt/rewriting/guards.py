@@ -1,18 +1,20 @@
 """The conditions under which any rule's edit is safe."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.errors import PassError
-from graphopt.ir import Node, types
+from graphopt.ir import Node, Value, types
 from graphopt.ir.custom_gradients import captured_ports
-from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.rewriter import Rewriter
 
-_STRUCTURAL = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | op_kinds.VARIABLES
+_STRUCTURAL = op_kinds.STRUCTURAL | op_kinds.VARIABLES
+T = TypeVar("T")
 
 
 def is_removable(context: PassContext, node: Node) -> bool:
@@ -42,6 +44,28 @@ def left_unread(rw: Rewriter) -> dict[Node, None]:
                 doomed[source] = None
                 pending.append(source)
     return doomed
+
+
+def needed_only_in_part(
+    wanted: Iterable[tuple[Value, T]], operand_parts: Callable[[Node, T], Mapping[int, T] | None]
+) -> dict[Node, tuple[T, Mapping[int, T]]]:
+    """The nodes of which every reader needs the same part, readers first.
+
+    `wanted` has an entry for each read. `operand_parts` tells, by input slot, what a node needs to
+    compute a part; None if it cannot.
+    """
+    found, pending, demands = {}, list(wanted), defaultdict(list)
+    while pending:
+        (node, port), part = pending.pop()
+        demands[node].append(None if port else part)
+        graph = node.graph
+        if demands[node] != [part] * len(graph.data_edges(node)) or node.name in graph.pinned:
+            continue
+        is_free = not graph.control_outputs(node) and not calls.has_custom_gradient(node)
+        if is_free and (parts := operand_parts(node, part)) is not None:
+            found[node] = part, parts
+            pending += [(node.inputs[slot], each) for slot, each in parts.items()]
+    return found
 
 
 def check(rw: Rewriter, doomed: dict[Node, None], may_touch_state: bool) -> None:

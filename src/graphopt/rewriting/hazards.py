@@ -5,10 +5,9 @@ run after every pass. None absorbs the convolution, which keeps the hazard out o
 """
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.convolution import ConvLayout
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.convolution import channel_axis, is_grouped
 from graphopt.ir import Graph, Node, Program, Value, interface, types
-from graphopt.ir.traversal import reachable
+from graphopt.ir.traversal import behind_identities, reachable
 from graphopt.rewriting import padding
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.driver import apply_rules
@@ -20,10 +19,9 @@ _SCALINGS = ("Mul", "RealDiv", "Div")
 
 def defuse(context: PassContext) -> None:
     if any(graph.find(*op_kinds.ALL_CONVOLUTIONS) for graph in context.program.graphs):
+        graphs = [graph for graph in context.graphs if graph.find(*op_kinds.ALL_CONVOLUTIONS)]
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
-        apply_rules(
-            context, rules, [g for g in context.graphs if g.find(*op_kinds.ALL_CONVOLUTIONS)]
-        )
+        apply_rules(context, rules, graphs)
     _hide_compiled_norms(context.program)
 
 
@@ -72,13 +70,8 @@ def normalise_groups(rw: Rewriter, node: Node) -> Value | None:
 def _fuses_with_groups(rw: Rewriter, reader: Node) -> bool:
     """Without oneDNN, the kernel into which Grappler fuses the two refuses groups."""
     conv = behind_identities(reader.inputs[0]).node
-    if conv.op != "Conv2D" or reader.attr("data_format") != "NHWC":
-        return False
-    x, kernel = ((rw.shape(value) or (None, None)) for value in conv.inputs)
-    channels, per_group = x[-1], kernel[-2]
-    return bool(
-        ConvLayout.of(conv).channels_last and channels and per_group not in (None, channels)
-    )
+    is_fused = conv.op == "Conv2D" and channel_axis(conv) == channel_axis(reader) == -1
+    return is_fused and is_grouped(conv, *map(rw.shape, conv.inputs))
 
 
 @rule(Op(_SCALINGS, Any("scaled"), Any("second"), name="outer"))

@@ -6,40 +6,38 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.ordering import After
 from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value
-from graphopt.ir.custom_gradients import rebind_gradients
+from graphopt.ir.custom_gradients import paired_gradients, rebind_gradients
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import topological_order
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.commit import waitable
 from graphopt.rewriting.context import PassContext
-from graphopt.rewriting.replacing import add_waits
+from graphopt.rewriting.replacing import add_waits, stand_in
 
 
-def why_keep_call(context: PassContext, call: Node, function: Graph) -> str | None:
-    """Why the author or TensorFlow wants this call to stay one, though inlining is possible."""
-    gradients = context.program.meta.graph_def.library.gradient
+def why_call_stays(context: PassContext, call: Node, function: Graph) -> str | None:
+    """Why the author or TensorFlow wants this call to stay one, or it cannot be inlined."""
     if calls.must_compile(context.program, call) or calls.header_flag(function, calls.MUST_COMPILE):
         return "the function is compiled with XLA"
     if call.attr("_noinline") or calls.header_flag(function, "_noinline"):
         return "the function is marked _noinline"
     if calls.is_selected_by_attribute(function):
         return "TensorFlow or a converter may swap the function for another implementation"
-    if calls.has_custom_gradient(call) or any(g.function_name == function.name for g in gradients):
+    if calls.has_custom_gradient(call) or function.name in paired_gradients(context.program):
         return "the function has a custom gradient"
-    return None
+    return _why_cannot_inline(context, call, function)
 
 
-def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str | None:
+def _why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str | None:
     """Why inlining would change what the model does."""
     graph, effects = call.graph, context.facts.effects
     if function in context.facts.calls.recursive:
         return "the function is recursive"
     if call.name in graph.fed:
         return "the call's result can be fed by the caller"
-    if (len(function.arguments), len(function.results)) != (
-        len(calls.operands(call)),
-        len(call.outputs),
+    if function not in calls.bodies(context.program, call) or len(function.results) != len(
+        call.outputs
     ):
         return "the call does not fit the function's signature"
     if context.ordering(graph).is_gated(call) or function.find(*op_kinds.V1_CONTROL_FLOW):
@@ -83,19 +81,17 @@ def _inline(context: PassContext, call: Node, function: Graph) -> dict[Value, Va
     if has_writes and not (waiting and graph.is_function):
         waiting += outputs  # Nothing else would make the side effects run.
     if call.name in graph.pinned:
-        values = [node.output() for node in outputs]
-        stand_in = build.node("IdentityN", values) if values else build.node("NoOp")
-        waiting.append(stand_in)
+        waiting.append(fetched := stand_in(graph, call.name, [n.output() for n in outputs]))
+        build.added.append(fetched)
     if waiting:
         done = build.node("NoOp")
         add_waits((*start, *impure, *_control_results(function, twins)), [done])
         add_waits([done], waiting)
-    for port, reader, slot in graph.data_edges(call):
-        graph.reconnect(reader, slot, call.output(port), outputs[port].output())
+    graph.hand_over_reads(call, {port: node.output() for port, node in enumerate(outputs)})
     context.ordering(graph).inherit([*build.added, *(v.node for v in twins.values())], call)
     graph.remove(call)
     if call.name in graph.pinned:
-        graph.rename(stand_in, call.name)
+        graph.rename(fetched, call.name)
     return twins
 
 
@@ -131,13 +127,9 @@ def _copy_body(call: Node, function: Graph, build: Builder) -> dict[Value, Value
     for node in topological_order(function):
         if node.op in INTERFACE_OPS or node not in live:
             continue
-        twin = graph.add_copy(node, f"{call.name}/{node.name}")
+        twin = graph.add_twin(node, twins, f"{call.name}/{node.name}")
         twin.device = twin.device or call.device
-        twin.drop_attrs("_class")
-        graph.set_inputs(twin, [twins[value] for value in node.inputs])
         add_waits((twins[before.output()].node for before in node.control_inputs), [twin])
-        for port in range(max(len(node.outputs), 1)):
-            twins[node.output(port)] = twin.output(port)
     return twins
 
 
@@ -146,10 +138,7 @@ def inline_reported(
 ) -> bool:
     """Inline the call if it may be, and record that, or why it stays."""
     with context.editing():
-        reason = why_keep_call(context, call, function) or why_cannot_inline(
-            context, call, function
-        )
-        if reason is None:
+        if (reason := why_call_stays(context, call, function)) is None:
             context.applied(call, what)
             inline_call(context, call, function)
         else:
@@ -170,13 +159,27 @@ def inline_nested(
 ) -> dict[str, dict[Value, Value]]:
     """Inline the calls among the nodes, and those inside them. Gives each one's values, by name."""
     pending, inlined = list(nodes), {}
+    why_not = _why_cannot_inline if even_marked else why_call_stays
     with context.editing():
         while pending:
             call = pending.pop()
             function = calls.callee(context.program, call)
-            if function is None or why_cannot_inline(context, call, function):
-                continue
-            if even_marked or not why_keep_call(context, call, function):
+            if function is not None and not why_not(context, call, function):
                 inlined[call.name] = twins = inline_call(context, call, function)
                 pending += {new.node: None for old, new in twins.items() if old.node.op != ARGUMENT}
     return inlined
+
+
+def inline_taken(context: PassContext, graph: Graph) -> int:
+    taken = {node: _taken(context, node) for node in graph.find(*op_kinds.BRANCHES)}
+    with context.editing():
+        return sum(
+            inline_reported(context, node, branch, "take known branch")
+            for node, branch in taken.items()
+            if branch is not None
+        )
+
+
+def _taken(context: PassContext, node: Node) -> Graph | None:
+    selector, options = context.facts.of(node.inputs[0]).scalar, calls.bodies(context.program, node)
+    return None if selector is None or not options else calls.taken(node, selector, options)

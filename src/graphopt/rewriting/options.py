@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -88,3 +89,13 @@ def declared_options(function: Callable[..., None]) -> dict[str, Option]:
         default = None if required else parameter.default
         options[name] = Option(name, kind, choices, help_text, default, required)
     return options
+
+
+def compile_pattern(option: str, text: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if text is None else re.compile(text)
+    except re.error as error:
+        raise InputError(
+            f"{option}={text} is not a regular expression: {error}. Put \\ before a bracket or "
+            "another special character to match it."
+        ) from None

@@ -9,6 +9,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import SMALL
 from graphopt.analysis.facts import Facts
 from graphopt.ir import ARGUMENT, CONTROL_RESULT, Graph, Node, Value, interface, types
+from graphopt.ir.traversal import behind_identities
 from graphopt.rewriting.replacing import add_waits, remove_idle, stand_in
 
 
@@ -56,43 +57,31 @@ def add_parameter(facts: Facts, function: Graph, value: Value) -> Node:
     name = f"input_{len(function.arguments)}"
     argument = interface.add_argument(function, name, dtype, fact.shape)
     if dtype == "resource":
-        source = _origin(value).node
+        source = behind_identities(value, op_kinds.LOOPS | {"IdentityN"}).node
         held = interface.variable_dtype(source) if source.op == ARGUMENT else None
         if held := source.attr("dtype") if source.op == "VarHandleOp" else held:
             interface.declare_variable(argument, held, fact.handle.shape if fact.handle else None)
     return argument
 
 
-def _origin(handle: Value) -> Value:
-    """The same variable, before the loops and identities that hand it on."""
-    while handle.node.op in op_kinds.LOOPS or handle.node.op in ("Identity", "IdentityN"):
-        handle = handle.node.inputs[handle.port]
-    return handle
-
-
 def function_of(facts: Facts, piece: Piece, stem: str) -> Graph:
     """Add a function that computes the piece's outputs from its inputs."""
     function = facts.program.new_function(stem)
     twins = {value: add_parameter(facts, function, value).output() for value in piece.inputs}
-    copies: dict[Node, Node] = {}
     for node in piece.nodes:
-        twin = copies[node] = function.add_copy(node)
-        twin.drop_attrs("_class")
-        for slot, value in enumerate(node.inputs):
+        for value in node.inputs:
             if value not in twins:
-                twins[value] = function.add_copy(value.node).output()
-                twins[value].node.drop_attrs("_class")
-            function.connect(twins[value], twin, slot)
-        add_waits((copies[before] for before in node.control_inputs if before in copies), [twin])
-        twins.update(zip(node.outputs, twin.outputs, strict=True))
+                function.add_twin(value.node, twins)
+        twin = function.add_twin(node, twins)
+        waits = [before for before in node.control_inputs if before in piece.members]
+        add_waits((twins[before.output()].node for before in waits), [twin])
         effect = facts.effects.of(node)
         if effect is Effect.WRITES:
             function.add(CONTROL_RESULT, f"finish {twin.name}", control_inputs=[twin])
         if effect is not Effect.NONE:
             interface.make_stateful(function)
     for index, value in enumerate(piece.outputs):
-        attrs = {"T": _dtype(value)}
-        result = function.add("Identity", f"result_{index}", [twins[value]], attrs)
+        result = function.add("Identity", f"result_{index}", [twins[value]], {"T": _dtype(value)})
         interface.add_result(function, f"output_{index}", result.output())
     return function
 
@@ -104,24 +93,14 @@ def _dtype(value: Value) -> str:
 def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) -> Node:
     """Remove the piece, and call a function that `function_of` made for it or for its like."""
     graph, inputs, outputs = piece.graph, piece.inputs, piece.outputs
-    call = graph.add(
-        "StatefulPartitionedCall" if interface.is_stateful(function) else "PartitionedCall",
-        name,
-        inputs,
-        {
-            "f": function.name,
-            "Tin": [_dtype(value) for value in inputs],
-            "Tout": [_dtype(value) for value in outputs],
-        },
-        device=piece.nodes[0].device,
-    )
+    literals = {v.node for node in piece.nodes for v in node.inputs if is_literal(v.node)}
+    op = "StatefulPartitionedCall" if interface.is_stateful(function) else "PartitionedCall"
+    attrs = {"f": function.name, "Tin": [*map(_dtype, inputs)], "Tout": [*map(_dtype, outputs)]}
+    call = graph.add(op, name, inputs, attrs, device=piece.nodes[0].device)
     call.set_attr("_output_shapes", [facts.of(value).shape for value in outputs], "list(shape)")
     moved = dict(zip(outputs, call.outputs, strict=True))
-    for value in outputs:
-        for reader, slot in graph.uses(value):
-            if reader not in piece.members:
-                graph.reconnect(reader, slot, value, moved[value])
     for node in piece.nodes:
+        graph.hand_over_reads(node, {v.port: moved[v] for v in node.outputs if v in moved})
         add_waits(set(node.control_inputs) - piece.members, [call])
         add_waits([call], set(graph.control_outputs(node)) - piece.members)
     fetched = {
@@ -129,13 +108,19 @@ def replace_with_call(facts: Facts, piece: Piece, function: Graph, name: str) ->
         for node in piece.nodes
         if node.name in graph.pinned
     }
-    literals = {v.node for node in piece.nodes for v in node.inputs if is_literal(v.node)}
     for node in piece.nodes:
         graph.remove(node)
     remove_idle(literals - piece.members)
     for pinned, values in fetched.items():
-        if values:
-            stand_in(graph, pinned, values)
-        else:
-            graph.add("NoOp", pinned, control_inputs=[call])
+        add_waits([] if values else [call], [stand_in(graph, pinned, values)])
     return call
+
+
+def call_only_if(call: Node, condition: Value, otherwise: Graph) -> None:
+    """Turn the call into a branch, whose other arm is a function of the same arguments."""
+    call.graph.change_op(call, "If" if call.op == "StatefulPartitionedCall" else "StatelessIf")
+    call.set_attr("Tcond", condition.dtype)
+    call.set_attr("then_branch", call.attr("f"))
+    call.set_attr("else_branch", otherwise.name)
+    call.drop_attrs("f")
+    call.graph.set_inputs(call, [condition, *call.inputs])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -114,3 +115,8 @@ def rule(
     the rule replace a root that reads or writes state, and makes that its own responsibility.
     """
     return lambda build: Rule(pattern, build, checked, stateful)
+
+
+def bindings(pattern: Pattern, value: Value) -> Iterator[dict[str, typing.Any]]:
+    """The named parts of each match, for a recogniser that needs no Rewriter."""
+    return (match.bindings for match in pattern.match(value, Match()))

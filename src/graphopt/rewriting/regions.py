@@ -7,7 +7,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import attr_key, public_attrs
 from graphopt.analysis.fact import Dim, Entry, factored
-from graphopt.ir import ARGUMENT, Graph, Node, Value, types
+from graphopt.ir import Graph, Value, types
 from graphopt.ir.traversal import post_order
 from graphopt.rewriting.results import Region, RegionInput, Size
 from graphopt.rewriting.rewriter import Rewriter
@@ -15,7 +15,6 @@ from graphopt.rewriting.rewriter import Rewriter
 _MAX_REGIONS_PER_RULE = 48
 _MAX_NODES = 400
 _FEEDABLE = types.FLOATS | types.INDEX_TYPES | {"bool", "uint8", "int8", "int16"}
-_BOUNDARIES = op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {ARGUMENT}
 
 
 def site_kind(rw: Rewriter, rule_name: str) -> str:
@@ -50,7 +49,7 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
 
     def is_inside(value: Value) -> bool:
         node, fact = value.node, rw.fact(value)
-        if node.op in _BOUNDARIES or node.name in rw.graph.fed or value in rw.weights_read:
+        if node.op in op_kinds.STRUCTURAL or node.name in rw.graph.fed or value in rw.weights_read:
             return False
         if rw.context.facts.effects.of(node) is not Effect.NONE:
             return False
@@ -69,7 +68,6 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
     graph = Graph()
     inputs: dict[str, RegionInput] = {}
     twins: dict[Value, Value] = {}
-    copies: dict[Node, Node] = {}
     symbols: dict[Dim, int] = {}
     for value in values:
         if not is_inside(value):
@@ -82,10 +80,9 @@ def _cut_out(rw: Rewriter, rule_name: str, kind: str) -> Region | None:
                 dtype, fact.detached(), array, example, sizes, entries
             )
             twins[value] = source.output()
-            continue
-        if value.node not in copies:
-            copies[value.node] = _copy(value.node, graph, [twins[v] for v in value.node.inputs])
-        twins[value] = copies[value.node].output(value.port)
+        elif value not in twins:
+            twin = graph.add_twin(value.node, twins, f"{value.node.op}_{len(graph)}".lstrip("_"))
+            twin.attrs, twin.device, twin.extra = public_attrs(twin), "", None
     before, after = ([twins[pair[side]] for pair in pairs] for side in (0, 1))
     return Region(rw.context.site(rw.root, rule_name), graph, inputs, before, after, kind)
 
@@ -98,7 +95,3 @@ def _products(entries: Iterable[Entry] | None, symbols: dict[Dim, int]) -> tuple
         else Size(found[0], tuple(symbols.setdefault(d, len(symbols)) for d in found[1].elements()))
         for found in (factored([entry]) for entry in entries or ())
     )
-
-
-def _copy(node: Node, graph: Graph, inputs: list[Value]) -> Node:
-    return graph.add(node.op, f"{node.op}_{len(graph)}".lstrip("_"), inputs, public_attrs(node))

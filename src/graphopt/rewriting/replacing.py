@@ -21,13 +21,14 @@ def replace_node(node: Node, outputs: Sequence[Value]) -> None:
         stand_in(graph, node.name, outputs)
 
 
-def stand_in(graph: Graph, name: str, values: Sequence[Value]) -> None:
+def stand_in(graph: Graph, name: str, values: Sequence[Value]) -> Node:
     """Keep a name that is fetched, after its node has gone."""
     dtypes = [value.dtype or "invalid" for value in values]
     if len(values) == 1:
-        graph.add("Identity", name, values, {"T": dtypes[0]})
-    else:
-        graph.add("IdentityN", name, values, {"T": dtypes})
+        return graph.add("Identity", name, values, {"T": dtypes[0]})
+    return (
+        graph.add("IdentityN", name, values, {"T": dtypes}) if values else graph.add("NoOp", name)
+    )
 
 
 def add_waits(earlier: Iterable[Node], later: Collection[Node]) -> None:

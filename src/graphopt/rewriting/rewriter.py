@@ -1,17 +1,19 @@
 """A rule's view of the graph: questions about values, and staged edits."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
 from graphopt.analysis.fact import Dim, Entry, Fact
-from graphopt.analysis.reshape_checks import checks_nothing
+from graphopt.analysis.failures import cannot_fail
 from graphopt.errors import PassError
 from graphopt.ir import Node, Shape, Value, types
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.patterns import Match
+
+T = TypeVar("T")
 
 
 class DeclinedError(Exception):
@@ -39,6 +41,12 @@ class Rewriter(Builder):
         if not condition:
             self.decline(reason)
 
+    def known(self, value: T | None, reason: str) -> T:
+        """Declines where there is no value."""
+        if value is None:
+            self.decline(reason)
+        return value
+
     def absorb(self, *nodes: Node, shared: bool = False) -> None:
         """Declare nodes that the rule found by itself, so that the guards cover them too."""
         self.matched.update(dict.fromkeys(nodes))
@@ -57,20 +65,12 @@ class Rewriter(Builder):
         return self.fact(value).shape
 
     def rank(self, value: Value) -> int:
-        shape = self.shape(value)
-        if shape is None:
-            self.decline(f"the rank of {value.name} is not known")
-        return len(shape)
+        return len(self.known(self.shape(value), f"the rank of {value.name} is not known"))
 
     def static_dim(self, value: Value, axis: int) -> int:
-        size = (
-            (self.shape(value) or ())[axis]
-            if -self.rank(value) <= axis < self.rank(value)
-            else None
-        )
-        if size is None:
-            self.decline(f"axis {axis} of {value.name} has no fixed size")
-        return size
+        rank, shape = self.rank(value), self.shape(value) or ()
+        size = shape[axis] if -rank <= axis < rank else None
+        return self.known(size, f"axis {axis} of {value.name} has no fixed size")
 
     def static_shape(self, value: Value) -> tuple[int, ...]:
         shape = self.shape(value)
@@ -89,16 +89,14 @@ class Rewriter(Builder):
     def _dynamic_size(self, size: Entry, value: Value, axis: int) -> Value:
         # Asking the earliest tensor of that size leaves later ones free to be fused or removed.
         if isinstance(size, Dim) and size.value.node in self.graph:
-            origin = size.value.node
-            if origin not in self.matched and not self.context.ordering(self.graph).is_gated(
-                value.node
-            ):
+            is_gated = self.context.ordering(self.graph).is_gated(value.node)
+            if size.value.node not in self.matched and not is_gated:
                 return self.size_of(size.value, size.axis)
         return self.size_of(value, axis)
 
-    def checks_nothing(self, node: Node) -> bool:
-        """Whether a Reshape, Squeeze or ExpandDims accepts every input that can reach it."""
-        return checks_nothing(self.scope, node)
+    def cannot_fail(self, node: Node) -> bool:
+        """Whether it accepts every input that can reach it."""
+        return cannot_fail(self.scope, node)
 
     def constant(self, value: Value) -> np.ndarray | None:
         """The value, if the graph alone decides it."""
@@ -119,10 +117,7 @@ class Rewriter(Builder):
 
     def fixed_weight(self, value: Value, reason: str = "") -> np.ndarray:
         """As `weight`, but declines any other value."""
-        array = self.weight(value)
-        if array is None:
-            self.decline(reason or f"{value.name} is not a fixed weight")
-        return array
+        return self.known(self.weight(value), reason or f"{value.node.name} is not a fixed weight")
 
     def variable(self, key: str) -> np.ndarray:
         """The value of a checkpoint entry. Declines one that the model may write."""

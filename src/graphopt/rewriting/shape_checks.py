@@ -7,7 +7,7 @@ can make such a pair by adding the second, or by removing what stood between the
 from collections.abc import Iterator, Set
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.reshape_checks import demand_of, is_implied
+from graphopt.analysis.failures import demand_of, is_implied
 from graphopt.ir import Node
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.context import PassContext

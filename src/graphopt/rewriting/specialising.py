@@ -1,10 +1,10 @@
 """Gives the callers of a shared function bodies of their own."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from graphopt.analysis import calls
 from graphopt.ir import Graph, Node, Program
-from graphopt.ir.custom_gradients import rebind_clone
+from graphopt.ir.custom_gradients import paired_gradients, rebind_clone
 from graphopt.ir.traversal import reachable
 from graphopt.limits import MAX_INLINED_NODES
 from graphopt.rewriting.context import PassContext
@@ -33,7 +33,7 @@ def own_copy(program: Program, node: Node, function: Graph) -> Graph:
 def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
     """Copy the functions, and those that lead to them, until each copy has one caller."""
     program, graph = context.program, context.facts.calls
-    with_gradient = {g.function_name for g in program.meta.graph_def.library.gradient}
+    with_gradient = paired_gradients(program)
     leading = reachable(functions, lambda f: (site.graph for site in graph.callers[f]))
     sites = {function: list(graph.callers[function]) for function in leading}
     budget = MAX_INLINED_NODES
@@ -55,12 +55,15 @@ def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
     return budget < MAX_INLINED_NODES
 
 
+def specialise_where(
+    context: PassContext, ops: Iterable[str], is_unclear: Callable[[Node], bool]
+) -> None:
+    """Specialise each function whose callers leave one of these ops unclear."""
+    functions = [graph for graph in context.graphs if graph.is_function]
+    specialise(context, [f for f in functions if any(map(is_unclear, f.find(*ops)))])
+
+
 def specialise_reads(context: PassContext) -> None:
     """Make each read in a shared layer's function stand for one variable."""
-
-    def is_ambiguous(read: Node) -> bool:
-        return context.facts.of(read.inputs[0]).variable is None
-
-    functions = [graph for graph in context.graphs if graph.is_function]
     reads = ("ReadVariableOp", "ResourceGather")
-    specialise(context, [f for f in functions if any(map(is_ambiguous, f.find(*reads)))])
+    specialise_where(context, reads, lambda read: not context.facts.of(read.inputs[0]).variable)

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import select_signature
 from graphopt.cost import Device, Estimate, estimate_program
+from graphopt.cost.estimating import shape_of
 from graphopt.cost.results import Suggestion, TimeModel
 from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.ir.garbage import collected_rarely
-from graphopt.ir.traversal import ancestors
 from graphopt.measure.request import Request
 from graphopt.pipelines.catalogue import find_pass, resolve
 from graphopt.pipelines.plans import Move, moves_for
 from graphopt.progress import silent
+from graphopt.rewriting.cleanup import keep_only
 from graphopt.search.applying import apply_steps
 from graphopt.targets.tensorflow import TENSORFLOW
 
@@ -59,10 +59,10 @@ class Question:
 
     @property
     def batch(self) -> int:
-        return _shape(self.inputs[self.batched[0]])[0]
+        return shape_of(self.inputs[self.batched[0]])[0]
 
     def at_batch(self, batch: int) -> "Question":
-        resized = {key: (batch, *_shape(self.inputs[key])[1:]) for key in self.batched}
+        resized = {key: (batch, *shape_of(self.inputs[key])[1:]) for key in self.batched}
         return replace(self, inputs={**self.inputs, **resized})
 
 
@@ -154,25 +154,10 @@ def _served_part(question: Question) -> Model:
     """A copy without the other traces of the model, which would double each pass's time."""
     model = replace(question.model, programs=[question.model.program], selected=0).copy()
     program = model.program
-    signature, calls = select_signature(program, question.request.signature), CallGraph(program)
+    signature = select_signature(program, question.request.signature)
     if program.object_graph is not None:
-        fed = (ref.tensor for ref in signature.inputs.values())
-        roots = program.main_nodes(program.meta.saver_def.restore_op_name, *fed)
-        needed = ancestors([*calls.signature_nodes(signature), *roots, *program.init_nodes])
-        kept = calls.functions_of(needed)
-        for node in program.main:
-            if node not in needed and node.op not in ("VarHandleOp", "Const"):
-                program.main.remove(node)
-                program.main.pinned.discard(node.name)
+        ends = program.main_nodes(*(ref.tensor for ref in signature.refs))
+        keep_only(program, [*ends, *program.main.find("VarHandleOp", "Const")])
         for name in program.signatures.keys() - {signature.name}:
             del program.meta.signature_def[name]
-        exported = program.meta.object_graph_def.concrete_functions
-        for name, function in list(program.functions.items()):
-            if function not in kept:
-                del program.functions[name]
-                exported.pop(name, None)
     return model
-
-
-def _shape(given: tuple[int, ...] | np.ndarray) -> tuple[int, ...]:
-    return given.shape if isinstance(given, np.ndarray) else given

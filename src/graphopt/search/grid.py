@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.errors import InputError
-from graphopt.pipelines.catalogue import BoundPass, PassList, find_pass, resolve
+from graphopt.pipelines.catalogue import BoundPass, PassList, find_pass, resolve, specs_of
 from graphopt.rewriting.options import PassSpec
 
 Values: TypeAlias = Mapping[str, Sequence[Any]] | Sequence[str] | str
@@ -20,8 +20,7 @@ class GridPoint(NamedTuple):
 
 def grid(passes: PassList, values: Values) -> list[GridPoint]:
     """Every combination, checked. Needs no TensorFlow, so a mistake is reported at once."""
-    listed = [passes] if isinstance(passes, str | PassSpec) else passes
-    specs = [PassSpec.parse(given) if isinstance(given, str) else given for given in listed]
+    specs = specs_of(passes)
     choices = dict(values) if isinstance(values, Mapping) else _parse(values)
     if not specs or not choices or not all(len(options) for options in choices.values()):
         raise InputError(

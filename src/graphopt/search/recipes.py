@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from graphopt.documents import read_document
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.rewriting.options import PassSpec
@@ -15,7 +16,6 @@ from graphopt.targets.tensorflow import TENSORFLOW
 
 _FORMAT = "graphopt-recipe"
 VERSION = 1
-_MAX_BYTES = 1 << 20
 _NEXT_STEP = "Give a file that `graphopt optimize` wrote."
 
 
@@ -41,20 +41,11 @@ class Recipe:
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with atomic.staged(Path(path)) as draft:
-            draft.write_text(json.dumps(self.to_json(), indent=2) + "\n", encoding="utf-8")
+        atomic.write_text(Path(path), json.dumps(self.to_json(), indent=2) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
-        document = _document(Path(path))
-        version = document.get("version")
-        if type(version) is not int or version < 1:
-            raise InputError(f"The recipe {path} has no valid version. {_NEXT_STEP}")
-        if version > VERSION:
-            raise InputError(
-                f"The recipe {path} has version {version}, and this graphopt reads up to "
-                f"{VERSION}. Upgrade graphopt."
-            )
+        document = read_document(Path(path), "recipe", _FORMAT, VERSION, _NEXT_STEP)
         passes, tolerance = document.get("passes"), document.get("tolerance")
         target, measured = document.get("target", cls.target), document.get("measured", {})
         checks = {
@@ -68,19 +59,6 @@ class Recipe:
                 raise InputError(f'The recipe {path} has an invalid "{key}" entry. Repair it.')
         specs = (PassSpec(entry["name"], entry.get("options", {})) for entry in passes or ())
         return cls(tuple(specs), target, tolerance, measured)
-
-
-def _document(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise InputError(f"The recipe {path} does not exist, or is no file. {_NEXT_STEP}")
-    try:
-        with path.open("rb") as stream:
-            document = json.loads(stream.read(_MAX_BYTES))  # Bytes, so that a BOM is understood.
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"The recipe {path} is not valid JSON: {error}. {_NEXT_STEP}") from None
-    if not isinstance(document, dict) or document.get("format") != _FORMAT:
-        raise InputError(f"{path} is not a recipe. {_NEXT_STEP}")
-    return document
 
 
 def _is_pass(entry: object) -> bool:

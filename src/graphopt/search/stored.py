@@ -19,13 +19,13 @@ from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
-from graphopt.measure.timing.batches import batched_inputs
 from graphopt.measure.timing.paired import SAME, SpeedUp
+from graphopt.measure.timing.workload import batched_inputs
 from graphopt.measure.verification import host_pairs, noise
-from graphopt.measure.verification.evidence import verify_rewrite
 from graphopt.measure.verification.judging import Judge
 from graphopt.measure.verification.randomness import random_source
 from graphopt.measure.verification.results import Verification
+from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.analysis.parameter_count import parameter_count
+from graphopt.cost.estimating import estimate_program
 from graphopt.display import Displayed
-from graphopt.errors import RunError, first_working
+from graphopt.errors import RunError
 from graphopt.measure.caveats import caveats_of
+from graphopt.measure.hosts import Host
 from graphopt.measure.observe import example_count, examples
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler, checked_feeds
 from graphopt.measure.subject import Subject, stored
+from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.bench import SECONDS_PER_MODEL, bench_subjects
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification import compare
@@ -25,7 +27,7 @@ from graphopt.measure.verification.verify import verify_subjects
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.applying import apply_steps
 from graphopt.search.grid import GridPoint
-from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.targets.runner import Arrays
 
 # Each model that is being timed holds a process with TensorFlow in it.
 _TIMED_TOGETHER = 4
@@ -83,7 +85,9 @@ def sweep_subject(
     Sampler(program, signature, judged)  # Refuses unfit inputs before any work is done.
     timed = _one_example(original, judged)
     source = "heldout" if heldout is not None else "inputs" if request.inputs else "generated"
-    result = Sweep(Variant({}, parameter_count(program, signature), drift=0.0), [], {}, source)
+    result = Sweep(
+        Variant({}, estimate_program(program, signature, {}).parameters, drift=0.0), [], {}, source
+    )
     reshapes = any(step.definition.changes_signature for step in points[0].steps)
     group = 1 if reshapes else _TIMED_TOGETHER
     for start in range(0, len(points), group):
@@ -118,7 +122,8 @@ def _build(
     variant.passes = apply_steps(model, point.steps, request, records_regions=False)
     variant.caveats = caveats_of(model, variant.passes)
     subject = stack.enter_context(stored(model, request.train))
-    variant.parameters = parameter_count(model.program, subject.signature(request.signature))
+    signature = subject.signature(request.signature)
+    variant.parameters = estimate_program(model.program, signature, {}).parameters
     return variant, dataclasses.replace(subject, label=variant.label)
 
 
@@ -131,19 +136,15 @@ class _Drift:
 
     def of(self, subject: Subject) -> float:
         request = self._request
-        sampler = Sampler(subject.model.program, subject.signature(request.signature), request)
-        with _opened(subject) as runner:
-            sample, actual = sampler.first_accepted(runner, _GENERATED_BATCH)
-        key = tuple(sample.feeds[name].tobytes() for name in sample.assumed)
-        if key not in self._expected:
-            with _opened(self.original) as runner:
-                signature = self.original.signature(request.signature)
-                self._expected[key] = runner.run(signature, sample.feeds)
+        with Arena(Host()) as arena:
+            entrant = arena.admit(subject, request)
+            sampler = Sampler(subject.model.program, entrant.signature, request)
+            sample, actual = sampler.first_accepted(entrant, _GENERATED_BATCH)
+            key = tuple(sample.feeds[name].tobytes() for name in sample.assumed)
+            if key not in self._expected:
+                original = arena.admit(self.original, request)
+                self._expected[key] = original.run(original.signature, sample.feeds)
         return compare.drift(self._expected[key], actual)
-
-
-def _opened(subject: Subject) -> contextlib.AbstractContextManager[Runner]:
-    return contextlib.closing(first_working(subject.loaders(), Loader.load))
 
 
 def _judge(variant: Variant, subject: Subject, drift: _Drift, request: Request) -> None:

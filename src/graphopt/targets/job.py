@@ -9,10 +9,8 @@ from typing import Any, TypeVar
 
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.detect import SAVED_MODEL_FILES
-from graphopt.formats.writer import write_message
+from graphopt.formats.writer import saved_model_of, write_message
 from graphopt.ir import Program
-from graphopt.ir.protos import write_program
-from graphopt.tfapi.lazy import saved_model_pb2
 from graphopt.workers.worker import Worker
 
 T = TypeVar("T")
@@ -41,9 +39,6 @@ class Job:
 @contextlib.contextmanager
 def saved_for_converter(program: Program) -> Iterator[Path]:
     """As a SavedModel, the one input format in which converters take a signature."""
-    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1)
-    write_program(program, saved_model.meta_graphs.add())
     with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
-        write_message(saved_model, False, Path(scratch, SAVED_MODEL_FILES[0]))
-        del saved_model  # The converter needs the memory.
+        write_message(saved_model_of([program]), False, Path(scratch, SAVED_MODEL_FILES[0]))
         yield Path(scratch)

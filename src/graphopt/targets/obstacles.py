@@ -10,18 +10,14 @@ from graphopt.passes import no_xla, portable_rnn
 from graphopt.passes.channels_last import needs_channels_last
 from graphopt.passes.no_xla.tags import is_xla_op
 from graphopt.targets.target import Obstacle
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
 # Every converter freezes, inlines or drops these before it looks ops up.
 _DISSOLVED = (
-    INTERFACE_OPS
+    op_kinds.STRUCTURAL
     | op_kinds.VARIABLES
     | op_kinds.VARIABLE_READS
-    | op_kinds.CALLS
-    | op_kinds.LOOPS
-    | op_kinds.BRANCHES
-    | op_kinds.PLACEHOLDERS
-    | op_kinds.V1_CONTROL_FLOW
+    | op_kinds.FUNCTIONAL
     | op_kinds.ops("Const Identity IdentityN NoOp Assert PrintV2 CheckNumerics StopGradient")
     | op_kinds.ops("PreventGradient Snapshot EnsureShape DisableCopyOnRead")
 )
@@ -69,11 +65,9 @@ def changes_state(node: Node) -> Obstacle | None:
 
 
 def channels_first(node: Node) -> Obstacle | None:
-    return (
-        Obstacle("it has its channels first", "channels-last")
-        if needs_channels_last(node)
-        else None
-    )
+    if needs_channels_last(node):
+        return Obstacle("it has its channels first", "channels-last")
+    return None
 
 
 def xla_op(node: Node) -> Obstacle | None:

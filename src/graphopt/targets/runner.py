@@ -1,7 +1,6 @@
 """What every runtime offers."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,11 +36,6 @@ class Loader:
 
     def opened(self) -> contextlib.AbstractContextManager[Runner]:
         return contextlib.closing(self.load())
-
-
-def usable_cores() -> int:
-    """The runtimes' own defaults are one core, or those of the host outside a container."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def by_key(names: Iterable[str]) -> dict[str, str]:

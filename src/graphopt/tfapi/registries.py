@@ -1,12 +1,14 @@
-"""Which ops TensorFlow and XLA have CPU kernels for."""
+"""Which ops are defined, and which of them TensorFlow and XLA have CPU kernels for."""
 
 from collections.abc import Callable
 from functools import cache
 
-from graphopt.tfapi.lazy import LazyModule, tf
+from graphopt.tfapi.lazy import LazyModule, Proto, tf
 
 _context = LazyModule("tensorflow.python.eager.context")
 _kernels = LazyModule("tensorflow.python.framework.kernels")
+_registry = LazyModule("tensorflow.python.framework.op_def_registry")
+_found: dict[str, Proto] = {}
 
 TypeAttr = Callable[[str], str | list[str] | None]
 """Gives the dtype, or the dtypes, in a type attribute. None stands for any."""
@@ -50,3 +52,13 @@ def _has_xla() -> bool:
     except tf.errors.OpError:
         return False
     return True
+
+
+def registered_op(op: str) -> Proto | None:
+    """The OpDef of `op`. Misses are not remembered, since a library may register it later."""
+    if op not in _found:
+        op_def = _registry.get(op)
+        if op_def is None:
+            return None
+        _found[op] = op_def
+    return _found[op]

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from graphopt.errors import GraphoptError, RunError, summarise
 from graphopt.workers import extensions
@@ -23,7 +23,7 @@ class WorkerDiedError(RunError):
     """The process crashed or ran out of time. The Worker cannot be used again."""
 
 
-class Worker:
+class Worker(contextlib.AbstractContextManager["Worker"]):
     """Functions and their arguments travel by pickle, so functions must be module-level."""
 
     def __init__(
@@ -41,9 +41,6 @@ class Worker:
         self.send(
             _start, imports_tensorflow, extensions.LOADED_LIBRARIES, extensions.LOADED_MODULES
         )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

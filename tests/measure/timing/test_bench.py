@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.ir import Signature, TensorRef
-from graphopt.measure.timing import batches
+from graphopt.measure.timing import workload
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.report.benchmark import benchmark_text
 from tests.support import save_model
@@ -18,15 +18,15 @@ def signature(**shapes):
 
 def test_rows_repeat_in_turn_and_fixed_inputs_stay():
     feeds = {"x": np.array([1, 2]), "table": np.arange(3)}
-    resized = batches.with_batch(signature(x=(None,), table=(3,)), feeds, 5)
+    resized = workload.with_batch(signature(x=(None,), table=(3,)), feeds, 5)
     assert resized["x"].tolist() == [1, 2, 1, 2, 1]
     assert resized["table"] is feeds["table"]
 
 
 def test_new_shape_uses_the_first_free_axis():
     feeds = {"x": np.zeros((1, 4, 2))}
-    assert batches.with_new_shape(signature(x=(1, None, None)), feeds)["x"].shape == (1, 5, 2)
-    assert batches.with_new_shape(signature(x=(1, 4, 2)), feeds) is None
+    assert workload.with_new_shape(signature(x=(1, None, None)), feeds)["x"].shape == (1, 5, 2)
+    assert workload.with_new_shape(signature(x=(1, 4, 2)), feeds) is None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphopt
-from graphopt.analysis.windows import has_empty_window
+from graphopt.analysis.size_checks import has_empty_window
 from graphopt.measure.verification.sizes import InputAxis, try_sizes
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from tests.support import placeholder, save_graph, save_model, weights

@@ -4,15 +4,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import (
-    decline_reasons,
-    op_counts,
-    placeholder,
-    rewrite,
-    run,
-    save_graph,
-    weights,
-)
+from tests.support import decline_reasons, op_counts, placeholder, rewrite, run, save_graph, weights
 
 WINOGRAD = "winograd:tile=4,min_channels=1"
 

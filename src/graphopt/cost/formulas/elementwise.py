@@ -9,9 +9,8 @@ from graphopt.cost.ops import FlatOp
 TRANSCENDENTAL_FLOPS = 10
 
 # Each kernel stands for the ops that cost about as much.
-_FUNCTIONS = {
-    op: kernel
-    for kernel, names in {
+_FUNCTIONS = op_kinds.by_op(
+    {
         "exp": "Exp Expm1 Elu Selu Sinh Cosh",
         "log": "Log Log1p Xlogy Xlog1py Sin Cos",
         "tanh": "Tanh",
@@ -20,9 +19,8 @@ _FUNCTIONS = {
         "erfc": "Erfc",
         "softplus": "Softplus SoftplusGrad Asinh Acosh Atanh Tan Asin Acos Atan Atan2",
         "pow": "Pow Lgamma Digamma Erfinv Ndtri Igamma Igammac Zeta BesselI0e BesselI1e",
-    }.items()
-    for op in names.split()
-}
+    }
+)
 _ROOTS = op_kinds.ops("Sqrt Rsqrt Reciprocal Inv Softsign")
 _VARIANTS = {"Select": "select", "SelectV2": "select", "Cast": "cast"}
 _VARIANTS |= dict.fromkeys(_ROOTS, "root")

@@ -3,10 +3,9 @@
 import math
 
 from graphopt.analysis import op_kinds
+from graphopt.analysis.subscripts import Labels, einsum_labels
 from graphopt.cost.formulas.work import Work, formula, traffic
 from graphopt.cost.ops import FlatOp
-
-_SPARE_LETTERS = "αβγδεζηθικλμνξ"
 
 
 def product(
@@ -24,18 +23,12 @@ def product(
     return Work(kernel, size, 2 * macs, traffic(op), macs)
 
 
-@formula("MatMul SparseMatMul QuantizedMatMul _FusedMatMul")
+@formula(op_kinds.MATMULS | op_kinds.ops("SparseMatMul QuantizedMatMul _FusedMatMul"))
 def _matmul(op: FlatOp) -> Work:
-    rows, columns = op.output.shape
-    depth = op.inputs[0].shape[0 if op.attr("transpose_a") else 1]
-    return product(op, rows, depth, columns, transposed=bool(op.attr("transpose_b")))
-
-
-@formula(op_kinds.BATCH_MATMULS)
-def _batch_matmul(op: FlatOp) -> Work:
     *batch, rows, columns = op.output.shape
-    depth = op.inputs[0].shape[-2 if op.attr("adj_x") else -1]
-    return product(op, rows, depth, columns, math.prod(batch), bool(op.attr("adj_y")))
+    flips_left, flips_right = map(op.attr, op_kinds.transpose_flags(op.type))
+    depth = op.inputs[0].shape[-2 if flips_left else -1]
+    return product(op, rows, depth, columns, math.prod(batch), bool(flips_right))
 
 
 @formula("SparseTensorDenseMatMul")
@@ -45,29 +38,24 @@ def _sparse_matmul(op: FlatOp) -> Work:
     return Work("gather", (macs, columns), 2 * macs, traffic(op), macs)
 
 
-def einsum_axes(op: FlatOp) -> tuple[list[str], str, dict[str, int]]:
-    """The letters of each operand and of the result, and their sizes. No ellipsis is left."""
-    left, _, result = op.attr("equation").replace(" ", "").partition("->")
-    operands, sizes, widest = [], dict[str, int](), 0
-    for letters, tensor in zip(left.split(","), op.inputs, strict=True):
-        if "..." in letters:
-            width = len(tensor.shape) - len(letters) + 3
-            widest = max(widest, width)
-            letters = letters.replace("...", _SPARE_LETTERS[:width][::-1])
-        for letter, size in zip(letters, tensor.shape, strict=True):
-            sizes[letter] = max(size, sizes.get(letter, 0))
-        operands.append(letters)
-    return operands, result.replace("...", _SPARE_LETTERS[:widest][::-1]), sizes
+def einsum_axes(op: FlatOp) -> Labels:
+    labels = einsum_labels(op.attr("equation"), [tensor.shape for tensor in op.inputs])
+    if labels is None:
+        raise ValueError("the equation does not fit the shapes")
+    return labels
 
 
 @formula("Einsum XlaEinsum")
 def _einsum(op: FlatOp) -> Work:
-    operands, result, sizes = einsum_axes(op)
+    operands, result = einsum_axes(op)
     if len(operands) == 1:
         count = op.inputs[0].elements
         sums = count if op.output.elements < count else 0
         return Work("transpose", (count, 1), sums, traffic(op))
     left, right, kept = set(operands[0]), set(operands[1]), set(result)
+
+    shapes = [*op.inputs[0].shape, *op.inputs[1].shape]
+    sizes = dict(sorted(zip("".join(operands), shapes, strict=True)))  # The larger one stays.
 
     def size(letters: set[str]) -> int:
         return math.prod(sizes[letter] for letter in letters)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from graphopt.analysis import op_kinds
 from graphopt.cost.ops import FlatOp, Tensor
 
 
@@ -24,16 +25,8 @@ class Work:
 BOOKKEEPING = Work("bookkeeping")
 """An op that touches no data, and costs only its dispatch."""
 
-Formula = Callable[[FlatOp], Work]
-FORMULAS: dict[str, Formula] = {}
-
-
-def formula(ops: str | Iterable[str]) -> Callable[[Formula], Formula]:
-    def register(function: Formula) -> Formula:
-        FORMULAS.update(dict.fromkeys(ops.split() if isinstance(ops, str) else ops, function))
-        return function
-
-    return register
+FORMULAS: dict[str, Callable[[FlatOp], Work]] = {}
+formula = op_kinds.filing_in(FORMULAS)
 
 
 def total_bytes(tensors: Iterable[Tensor]) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 from graphopt.cost.formulas import Work
 from graphopt.cost.profiles import reference_device
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, warm_seconds
+from graphopt.formats.exporting import export
 from graphopt.ir import Signature
 from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import OpProbe, catalogue
@@ -170,16 +171,11 @@ def _call_overheads() -> tuple[float, float]:
 
 @contextlib.contextmanager
 def _saved_model(variables: int) -> Iterator[Callable[[], object]]:
-    module = tf.Module()
-    module.weights = [tf.Variable([1.0, 2.0]) for _ in range(variables)]
-    module.serve = tf.function(
-        lambda x: {"y": tf.concat([x, *module.weights], 0)},
-        input_signature=[tf.TensorSpec([2], name="x")],
-        autograph=False,
-    )
+    weights = [tf.Variable([1.0, 2.0]) for _ in range(variables)]
+    serve = tf.function(lambda x: {"y": tf.concat([x, *weights], 0)}, autograph=False)
     signature, feeds = Signature("serving_default", {}, {}), {"x": np.ones(2, np.float32)}
     with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
-        tf.saved_model.save(module, folder, signatures=module.serve)
+        export(serve, Path(folder), (tf.TensorSpec([2], name="x"),))
         with tensorflow_loader(Path(folder), "tf2", ("serve",)).opened() as runner:
             runner.run(signature, feeds)
             yield partial(runner.run, signature, feeds)

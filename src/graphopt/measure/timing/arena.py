@@ -5,7 +5,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -69,9 +69,8 @@ class Entrant(Loaded):
         steady = min(second.seconds, self.time(self.signature, [feeds], timeout()))
         # A second call that is merely a little slow is noise.
         late = second.seconds - steady if second.seconds > 2 * steady else 0
-        start = Start(
-            first.seconds, max(first.seconds - steady, 0) + late, steady, first.compilations
-        )
+        compiling = max(first.seconds - steady, 0) + late
+        start = Start(first.seconds, compiling, steady, first.compilations)
         return self.starts.setdefault(shape, start), second.outputs
 
     def enter(self) -> list[Arrays]:
@@ -101,7 +100,7 @@ class Entrant(Loaded):
         return self.host.call(peak_memory_bytes)
 
 
-class Arena:
+class Arena(contextlib.AbstractContextManager["Arena"]):
     def __init__(self, shared: Host | None = None, workers: int = 1) -> None:
         """Without a `shared` host each model gets a worker, and that many start at once."""
         self.workload = Workload([{}])
@@ -114,9 +113,6 @@ class Arena:
         self._unused = list(self._hosts)
         for host in self._hosts if workers > 1 else ():
             host.call(os.getpid)  # No model is timed while another worker imports TensorFlow.
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -4,17 +4,22 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
-from graphopt.analysis.fact import merged_shape
 from graphopt.display import Displayed
 from graphopt.errors import InputError, RunError
 from graphopt.ir import Signature
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
-from graphopt.measure.timing import batches
 from graphopt.measure.timing.arena import Arena, Entrant, blaming
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.measure.timing.workload import find_workload, samplers_of
+from graphopt.measure.timing.workload import (
+    check_free_batch,
+    find_workload,
+    samplers_of,
+    with_new_shape,
+)
+from graphopt.measure.verification.pairing import narrowed_to
 
 SECONDS_PER_MODEL = 4.0
 _ROUNDS = 8
@@ -62,7 +67,7 @@ def bench_subjects(
 ) -> Benchmark:
     common = _common(subjects, [subject.signature(request.signature) for subject in subjects])
     if batch_sizes:
-        batches.check_free_batch(common)
+        check_free_batch(common)
     samplers = samplers_of(subjects[0].model.program, common, request)
     budget = SECONDS_PER_MODEL * len(subjects) if seconds is None else seconds
     request.progress("Starting the workers")
@@ -83,7 +88,7 @@ def bench_subjects(
             results.append(
                 Benchmark(timings, workload.shapes[0], workload.generated, len(rounds[0]), size)
             )
-        other = batches.with_new_shape(common, workload.feeds[0])
+        other = with_new_shape(common, workload.feeds[0])
         if tries_new_shape and other and len(results) == 1:
             request.progress("Timing a new input shape")
             for entrant in entrants:
@@ -124,14 +129,11 @@ def _timings(entrants: Mapping[Entrant, str], rounds: list[list[float]]) -> list
 
 def _common(subjects: Sequence[Subject], signatures: Sequence[Signature]) -> Signature:
     """The first signature, with input shapes that every model accepts."""
-    inputs = dict(signatures[0].inputs)
+    inputs = signatures[0].inputs
     for subject, signature in zip(subjects, signatures, strict=True):
         if signature.inputs.keys() != inputs.keys():
             raise InputError(
                 f"{subject.label} takes {', '.join(signature.inputs) or 'no inputs'}, but "
                 f"{subjects[0].label} takes {', '.join(inputs) or 'none'}. Time them separately."
             )
-        for name, ref in signature.inputs.items():
-            shape = merged_shape(inputs[name].shape, ref.shape)
-            inputs[name] = dataclasses.replace(inputs[name], shape=shape)
-    return dataclasses.replace(signatures[0], inputs=inputs)
+    return reduce(narrowed_to, signatures)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from graphopt.cost import Device, Estimate, estimate_program
 from graphopt.cost.scopes import scope_of, without_calls
 from graphopt.display import Displayed
+from graphopt.grouping import grouped
 from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
@@ -113,11 +114,8 @@ def _paired(events: list[KernelEvent], estimate: Estimate, calls: int) -> list[K
 
 
 def _grouped(kernels: Iterable[KernelTime], key: Callable[[KernelTime], str]) -> list[KernelTime]:
-    members: dict[str, list[KernelTime]] = {}
-    for kernel in kernels:
-        members.setdefault(key(kernel), []).append(kernel)
     groups = []
-    for name, group in members.items():
+    for name, group in grouped(kernels, key).items():
         known = [k.predicted_seconds for k in group if k.predicted_seconds is not None]
         groups.append(
             KernelTime(

@@ -1,31 +1,17 @@
 """Which signatures verification calls, and how far it varies their inputs."""
 
 import dataclasses
-from functools import partial
 
 import numpy as np
 
 from graphopt.analysis.facts import Facts
-from graphopt.formats.model import Model
+from graphopt.analysis.training import selects_training
 from graphopt.ir import Program, Signature, TensorRef
-from graphopt.measure.request import Request
-from graphopt.measure.samples import Sampler
 from graphopt.measure.verification.pairing import SignaturePair
-from graphopt.measure.verification.probes import Prober
 from graphopt.measure.verification.recording import Entry
-from graphopt.passes.training_flags import selects_training
 from graphopt.targets.runner import Arrays
 
 _MAX_FLAGS = 6
-
-
-def plain_entry(program: Program, pair: SignaturePair, request: Request) -> Entry:
-    return Entry(pair, Sampler(program, pair.common, request), None)
-
-
-def with_probes(entry: Entry, model: Model, signature: Signature, far: bool) -> Entry:
-    """`signature` is the entry's, as `model` spells it."""
-    return dataclasses.replace(entry, prober=partial(Prober, model, signature, entry.sampler, far))
 
 
 def with_flags(entry: Entry, first: Program, second: Program) -> Entry:

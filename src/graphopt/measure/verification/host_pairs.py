@@ -14,7 +14,7 @@ from typing import TypeVar
 from graphopt.limits import MIB
 from graphopt.measure.hosts import WorkerHost
 from graphopt.tfapi import onednn
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 from graphopt.workers import extensions
 
 A = TypeVar("A")

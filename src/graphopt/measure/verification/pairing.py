@@ -30,15 +30,14 @@ class SignaturePair:
                 raise MismatchError(f"The models take different shapes for {name}.")
         return cls(reference, candidate)
 
-    @property
-    def common(self) -> Signature:
-        """The reference, with input shapes that both accept."""
-        others = self.candidate.inputs
-        inputs = {
-            name: dataclasses.replace(ref, shape=merged_shape(ref.shape, others[name].shape))
-            for name, ref in self.reference.inputs.items()
-        }
-        return dataclasses.replace(self.reference, inputs=inputs)
+
+def narrowed_to(signature: Signature, other: Signature) -> Signature:
+    """With the input shapes that the other accepts too."""
+    inputs = {
+        name: dataclasses.replace(ref, shape=merged_shape(ref.shape, other.inputs[name].shape))
+        for name, ref in signature.inputs.items()
+    }
+    return dataclasses.replace(signature, inputs=inputs)
 
 
 def takes_same_inputs(first: Signature, second: Signature) -> bool:
@@ -54,8 +53,11 @@ def _counterpart(signature: Signature, program: Program) -> Signature:
     if program.signatures and signature.name:
         raise MismatchError(f"The second model has no signature {signature.name}.")
     own = select_signature(program)
-    refs = [*signature.inputs.values(), *signature.outputs.values()]
-    if own.name or signature.name or not all(ref.node_name in program.main for ref in refs):
+    if (
+        own.name
+        or signature.name
+        or not all(ref.node_name in program.main for ref in signature.refs)
+    ):
         return own
     # Two bare graphs: the second is asked for the first one's tensors, whatever its leaves are.
     inputs = {name: own.inputs.get(name, ref) for name, ref in signature.inputs.items()}

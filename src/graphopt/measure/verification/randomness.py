@@ -13,10 +13,14 @@ def random_source(program: Program, signature: Signature) -> Node | None:
 
 def seeded(model: Model) -> Model:
     copy = model.copy()
-    for graph in (graph for program in copy.programs for graph in program.graphs):
-        for node in filter(_is_unseeded, graph):
-            node.set_attr("seed", 1)
+    for program in copy.programs:
+        fix_seeds(program)
     return copy
+
+
+def fix_seeds(program: Program) -> None:
+    for node in filter(_is_unseeded, program.nodes):
+        node.set_attr("seed", 1)
 
 
 def _is_unseeded(node: Node) -> bool:

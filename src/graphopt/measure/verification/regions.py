@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.windows import has_empty_window
+from graphopt.analysis.size_checks import has_empty_window
 from graphopt.errors import RunError
-from graphopt.ir import Program, Signature, TensorRef, Value, Weights, types
-from graphopt.ir.protos import to_graph_def
+from graphopt.formats.detect import Format
+from graphopt.formats.writer import write_graph_file
+from graphopt.ir import Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import ancestors
 from graphopt.measure.hosts import Host
 from graphopt.measure.samples import random_array
@@ -32,7 +32,6 @@ from graphopt.measure.verification.judging import Judge
 from graphopt.rewriting.results import PassReport, Region, Site, Size
 from graphopt.targets.runner import Arrays, Runner
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
-from graphopt.tfapi.lazy import meta_graph_pb2
 
 # For the region's dynamic sizes in turn. Of each list, the first that the original takes is used.
 _UNEQUAL = [(3, 19, 23, 29), (19, 23, 29), (3,), (2,), (19,), (1,)]
@@ -52,15 +51,10 @@ class RegionCheck:
         return self.difference is None or self.difference.agrees
 
 
-class CheckedRegions(NamedTuple):
-    checks: list[RegionCheck]
-    unchecked_sites: int
-
-
 def check_regions(
     reports: Sequence[PassReport], tolerance: float | None, hosts: Hosts | None = None
-) -> CheckedRegions:
-    """Those of the exact passes. Without `hosts`, they run in this process."""
+) -> tuple[list[RegionCheck], int]:
+    """Those of the exact passes, and how many sites have none. Without `hosts`, they run here."""
     regions = [region for r in reports if r.fidelity == "exact" for region in r.regions]
     limit = max(tolerance or 0, TOLERANCE)
 
@@ -81,7 +75,7 @@ def check_regions(
         if check.difference is not None
         for site in region.stands_for
     }
-    return CheckedRegions(checks, sum(_unchecked(report, covered) for report in reports))
+    return checks, sum(_unchecked(report, covered) for report in reports)
 
 
 def _unchecked(report: PassReport, covered: set[int]) -> int:
@@ -96,7 +90,7 @@ def check_region(region: Region, tolerance: float, host: Host) -> RegionCheck:
     tolerance = max([tolerance, *(LOW_PRECISION_TOLERANCE.get(dtype, 0) for dtype in dtypes)])
     with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
         path = Path(scratch, "region.pb")
-        path.write_bytes(to_graph_def(region.graph).SerializeToString())
+        write_graph_file(Program.around(region.graph), Format.GRAPH_DEF, False, path)
         try:
             with host.opened(tensorflow_loader(path, "plain_session")) as runner:
                 found = list(_Trials(region, runner, tolerance).differences())
@@ -141,10 +135,8 @@ class _Trials:
     def _has_output(self, shapes: dict[str, tuple[int, ...]]) -> bool:
         if all(self._region.inputs[name].fact.shape == shape for name, shape in shapes.items()):
             return True
-        program = Program(meta_graph_pb2.MetaGraphDef(), Weights())
-        program.main = self._region.graph
         computed = ancestors(value.node for value in self._region.before)
-        return not has_empty_window(program, shapes, computed)
+        return not has_empty_window(Program.around(self._region.graph), shapes, computed)
 
     def _feeds(
         self,
@@ -157,9 +149,7 @@ class _Trials:
         for name, given in self._region.inputs.items():
             if name not in shapes:
                 known = given.fact.constant
-                feeds[name] = np.asarray(
-                    known.array if given.array is None and known else given.array
-                )
+                feeds[name] = known.array if known else np.asarray(given.array)
             elif given.entries:
                 entries = _evaluated(given.entries, sizes)
                 feeds[name] = np.array(entries, given.dtype).reshape(shapes[name])

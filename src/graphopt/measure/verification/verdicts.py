@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from graphopt.analysis.calls import CallGraph
-from graphopt.analysis.windows import has_empty_window
+from graphopt.analysis.size_checks import has_empty_window
 from graphopt.errors import RunError
 from graphopt.ir import Program
 from graphopt.measure.caveats import recorded_caveats
@@ -153,10 +153,10 @@ class Verdicts:
         found = [each for each in found if each.agrees or not self._is_undecidable(call, each)]
         for each in (each for each in found if each.agrees and each.detail):
             if call.kind is Kind.OWN:
-                _add_once(self._result.warnings, f"The output {each.name} {each.detail}.")
+                self._result.warnings.append(f"The output {each.name} {each.detail}.")
             elif each.error > _MEANINGLESS:
                 gap = f"{each.name} with {call.kind}, where rounding alone moves the original far"
-                _add_once(self._result.unchecked, gap)
+                self._result.unchecked.append(gap)
         name, runtime = call.pair.reference.name, lane.loader.runtime
         self._result.comparisons.append(
             Comparison(name, runtime, call.shapes, call.generated, found, call.kind, _onednn(lane))
@@ -165,7 +165,7 @@ class Verdicts:
     def _is_undecidable(self, call: RecordedCall, found: Difference) -> bool:
         if call.kind is Kind.LARGE and self._for(call).ranks_saturated_scores(found.name):
             gap = f"{found.name} with large magnitudes, which make its scores equal"
-            _add_once(self._result.unchecked, gap)
+            self._result.unchecked.append(gap)
             return True
         return False
 
@@ -187,11 +187,6 @@ class Verdicts:
 
 def _agree(differences: list[Difference]) -> bool:
     return all(each.agrees for each in differences)
-
-
-def _add_once(lines: list[str], line: str) -> None:
-    if line not in lines:
-        lines.append(line)
 
 
 def _onednn(lane: Lane) -> bool | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from graphopt.analysis.entry_points import select_signature
@@ -13,14 +13,20 @@ from graphopt.measure.hosts import Host
 from graphopt.measure.observe import first_difference
 from graphopt.measure.request import Request
 from graphopt.measure.safety import acts_outside, check_runnable, nodes_run
+from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import Subject, outline, stored
-from graphopt.measure.verification import entries, randomness
+from graphopt.measure.verification import entries, host_pairs, randomness
 from graphopt.measure.verification.compare import TOLERANCE
 from graphopt.measure.verification.host_pairs import Hosts, borrowed
 from graphopt.measure.verification.informative import uninformative_outputs
 from graphopt.measure.verification.original import Original
-from graphopt.measure.verification.pairing import MismatchError, SignaturePair, takes_same_inputs
-from graphopt.measure.verification.probes import Kind
+from graphopt.measure.verification.pairing import (
+    MismatchError,
+    SignaturePair,
+    narrowed_to,
+    takes_same_inputs,
+)
+from graphopt.measure.verification.probes import Kind, Prober
 from graphopt.measure.verification.recording import (
     Entry,
     Lane,
@@ -30,9 +36,11 @@ from graphopt.measure.verification.recording import (
     record,
     replay,
 )
-from graphopt.measure.verification.results import Verification
+from graphopt.measure.verification.regions import check_regions
+from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verdicts import Terms, Verdicts
 from graphopt.measure.verification.yardsticks import LOOSE
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets.runner import Loader, Runner
 
 # From about this many nodes, XLA takes seconds to compile each new shape.
@@ -128,7 +136,8 @@ class _Verifier:
                     self._compare_programs(program, twin, select_signature(program))
                 except InputError as error:
                     self._skipped(f"The MetaGraph {','.join(program.tags)}", error)
-        self.result.unchecked = list(dict.fromkeys(self.result.unchecked))
+        for lines in (self.result.unchecked, self.result.warnings):
+            lines[:] = dict.fromkeys(lines)
         return self.result
 
     def located(self) -> Verification:
@@ -239,7 +248,9 @@ class _Verifier:
             try:
                 check_runnable(first, pair.reference, request.allow_side_effects)
                 check_runnable(second, pair.candidate, request.allow_side_effects)
-                entry = entries.plain_entry(first, pair, own)
+                entry = Entry(
+                    pair, Sampler(first, narrowed_to(signature, pair.candidate), own), None
+                )
                 is_alias = signature is not chosen and _computes_the_same(first, signature, chosen)
                 yield entry if is_alias else self._probing(entry, first, second)
             except InputError as error:
@@ -262,7 +273,9 @@ class _Verifier:
             self.result.unchecked.append(f"negative integers and large magnitudes, since {reason}")
         model = self.reference.model
         model = dataclasses.replace(model, selected=model.programs.index(first))
-        entry = entries.with_probes(entry, model, signature, is_far)
+        entry = dataclasses.replace(
+            entry, prober=partial(Prober, model, signature, entry.sampler, is_far)
+        )
         if terms.is_converted and randomness.random_source(first, signature):
             return entry  # A flag may switch on dropout, which no two runtimes draw alike.
         return entries.with_flags(entry, first, second)
@@ -313,3 +326,25 @@ def _computes_the_same(program: Program, first: Signature, second: Signature) ->
         return {n for n in nodes if n.inputs and not n.op.endswith(_WRAPPING)}
 
     return takes_same_inputs(first, second) and work(first) == work(second)
+
+
+def verify_rewrite(
+    reference: Subject,
+    candidate: Subject,
+    reports: Sequence[PassReport],
+    request: Request,
+    tolerance: float | None,
+    caveats: Sequence[Caveat] = (),
+) -> Verification:
+    """Compares the outputs and each rewritten region. Raises VerificationError.
+
+    `caveats` are those beside the passes' own.
+    """
+    terms = Terms.after(reports, tolerance, caveats)
+    result = verify_subjects(reference, candidate, request, terms)
+    request.progress("Comparing the rewritten regions")
+    with host_pairs.borrowed() as workers:
+        result.regions, result.unchecked_sites = check_regions(reports, tolerance, workers)
+    if not result.ok:
+        raise VerificationError(result, reports)
+    return result

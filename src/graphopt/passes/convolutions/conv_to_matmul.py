@@ -4,17 +4,10 @@ import math
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Node, Value, types
-from graphopt.passes.convolutions.layer import (
-    ConvLayer,
-    layer_ending_at,
-    layer_pattern,
-    padded,
-    subsampled,
-    with_batch,
-)
+from graphopt.ir import Value, types
+from graphopt.passes.convolutions.layer import ConvLayer, layer_rule, padded, subsampled, with_batch
 from graphopt.passes.convolutions.shifts import shifted
-from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass
 from graphopt.rewriting.building import Size, combine
 
 _MAX_TAPS = 25
@@ -29,11 +22,8 @@ def conv_to_matmul(
     """Run 1x1 convolutions, patch convolutions and those with a small output as MatMul, which
     XLA and the passes for dense layers handle better."""
 
-    @rule(layer_pattern("Conv2D"))
-    def convolution_as_matmul(rw: Rewriter, last: Node) -> Value | None:
-        layer = layer_ending_at(rw, last, "Conv2D")
-        if layer is None:
-            return None
+    @layer_rule("Conv2D")
+    def convolution_as_matmul(rw: Rewriter, layer: ConvLayer) -> Value | None:
         is_disjoint = _has_disjoint_windows(rw, layer)
         if not is_disjoint and not _is_small(rw, layer, max_pixels):
             return None
@@ -45,7 +35,7 @@ def conv_to_matmul(
             return _multiplied(rw, layer, *_patches(rw, x, layer))
         else:
             windows = shifted(rw, x, 1, layer.window, layer.layout.strides)
-            x = rw.op("ConcatV2", windows, rw.const(3))
+            x = rw.op("ConcatV2", windows, 3)
         return _multiplied(rw, layer, x, rw.sizes(x)[1:3])
 
     apply_rules(context, [convolution_as_matmul])

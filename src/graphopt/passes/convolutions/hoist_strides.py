@@ -1,14 +1,14 @@
 """Stops computing the pixels that a strided 1x1 convolution skips."""
 
-from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.convolution import ConvLayout, Pair
+from graphopt.analysis.convolution import ConvLayout, Pair, is_grouped, window_of
 from graphopt.ir import Node, Value, types
 from graphopt.passes.convolutions.layer import padded, subsampled
-from graphopt.passes.split_groups import group_count
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.guards import needed_only_in_part
 from graphopt.rewriting.place import Place, Try
 
 _PER_CHANNEL = op_kinds.BATCH_NORMS | {"BiasAdd"}
@@ -30,7 +30,7 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
     samplers = [
         reader for reader, slot in rw.graph.uses(x) if _sampling(rw, reader) == strides and not slot
     ]
-    feeders = _only_sampled(rw, x.node, samplers, strides)
+    feeders = needed_only_in_part([(x, strides)] * len(samplers), partial(_pixel_inputs, rw))
     if not any(node.op in op_kinds.CONVOLUTIONS for node in feeders):
         return None
     rw.absorb(*feeders)
@@ -41,12 +41,17 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
             twins[value] = subsampled(rw, value, strides)
         return twins[value]
 
-    for node, slots in reversed(feeders.items()):
+    for node, (_, slots) in reversed(feeders.items()):
         inputs = [sampled(v) if slot in slots else v for slot, v in enumerate(node.inputs)]
         attrs = {} if slots else _strided_attrs(rw, node, strides)
-        if attrs.get("padding") == "EXPLICIT" and _is_grouped(rw, node):
+        if attrs.get("padding") == "EXPLICIT" and is_grouped(node, *map(rw.shape, node.inputs)):
             # Only oneDNN has a gradient for groups, and not with EXPLICIT padding.
-            pads = ConvLayout.of(node).spatial_pads(_window(rw, node) or (1, 1), None) or []
+            pads = (
+                ConvLayout.of(node).spatial_pads(
+                    window_of(node, rw.shape(node.inputs[-1])) or (1, 1), None
+                )
+                or []
+            )
             inputs[0] = padded(rw, inputs[0], pads)
             attrs |= {"padding": "VALID", "explicit_paddings": []}
         twins[node.output()] = rw.like(node, inputs, **attrs).output()
@@ -57,59 +62,36 @@ def compute_only_the_pixels_read(rw: Rewriter, root: Node, x: Value) -> Value | 
     return rw.replacements[root][0]
 
 
-def _is_grouped(rw: Rewriter, node: Node) -> bool:
-    return node.op == "Conv2D" and group_count(rw.context.facts, node) not in (1, None)
-
-
-def _window(rw: Rewriter, node: Node) -> Pair | None:
-    shape = node.attr("ksize")[1:] if node.op == "MaxPool" else rw.shape(node.inputs[1])
-    return (shape[0], shape[1]) if shape and shape[0] and shape[1] else None
-
-
 def _sampling(rw: Rewriter, node: Node) -> Pair | None:
     """The strides of a node that reads single pixels, starting with the first."""
     if node.op not in ("Conv2D", "MaxPool") or node.attr("ksize", [1] * 4) != [1] * 4:
         return None
     layout = ConvLayout.of(node)
     is_plain = layout.channels_last and layout.explicit == ((0, 0), (0, 0))
-    return layout.strides if is_plain and _window(rw, node) == (1, 1) else None
+    return (
+        layout.strides
+        if is_plain and window_of(node, rw.shape(node.inputs[-1])) == (1, 1)
+        else None
+    )
 
 
-def _only_sampled(
-    rw: Rewriter, last: Node, samplers: list[Node], strides: Pair
-) -> dict[Node, list[int]]:
-    """The nodes that nothing else needs, readers first, each with its inputs to subsample."""
-    graph = rw.graph
-    feeders: dict[Node, list[int]] = {}
-    sampled_uses: Counter[Node] = Counter()
-    pending = [last] * len(samplers)
-    while pending:
-        node = pending.pop()
-        sampled_uses[node] += 1
-        if sampled_uses[node] != len(graph.data_edges(node)) or node.name in graph.pinned:
-            continue
-        slots = None if graph.control_outputs(node) else _pixel_inputs(rw, node, strides)
-        if slots is not None:
-            feeders[node] = slots
-            pending += [node.inputs[slot].node for slot in slots if not node.inputs[slot].port]
-    return feeders
-
-
-def _pixel_inputs(rw: Rewriter, node: Node, strides: Pair) -> list[int] | None:
+def _pixel_inputs(rw: Rewriter, node: Node, strides: Pair) -> dict[int, Pair] | None:
     """The inputs read pixel by pixel. Empty for a convolution that can take the stride itself."""
     if node.op in op_kinds.CONVOLUTIONS:
         layout = ConvLayout.of(node)
         if not layout.channels_last or {layout.strides, layout.dilations} != {(1, 1)}:
             return None
         if _sampling(rw, node):
-            return [0]
-        return [] if _window(rw, node) and strides[0] == strides[1] else None
+            return {0: strides}
+        return (
+            {} if window_of(node, rw.shape(node.inputs[-1])) and strides[0] == strides[1] else None
+        )
     if node.op in _PER_CHANNEL:
         is_pixelwise = node.attr("data_format") == "NHWC" and not node.attr("is_training")
-        return [0] if is_pixelwise else None
+        return {0: strides} if is_pixelwise else None
     if node.op not in op_kinds.ELEMENTWISE | {"Identity"}:
         return None
-    slots = []
+    slots = {}
     for slot, value in enumerate(node.inputs):
         shape = rw.shape(value)
         if shape is None or len(shape) > 4 or value.dtype not in types.FLOATS:
@@ -117,16 +99,13 @@ def _pixel_inputs(rw: Rewriter, node: Node, strides: Pair) -> list[int] | None:
         if any(size != 1 for size in shape[-3:-1]):
             if len(shape) < 4:
                 return None
-            slots.append(slot)  # An axis that broadcasts still does once it is subsampled.
+            slots[slot] = strides  # An axis that broadcasts still does once it is subsampled.
     return slots or None
 
 
 def _strided_attrs(rw: Rewriter, conv: Node, strides: Pair) -> dict[str, object]:
-    layout, window, shape = (
-        ConvLayout.of(conv),
-        _window(rw, conv) or (1, 1),
-        rw.shape(conv.inputs[0]),
-    )
+    layout, shape = ConvLayout.of(conv), rw.shape(conv.inputs[0])
+    window = window_of(conv, rw.shape(conv.inputs[-1])) or (1, 1)
     pads = layout.spatial_pads(window, shape) or []
     padding = replace(layout, strides=strides).padding_attrs(window, shape, pads)
     return {"strides": [1, *strides, 1], **padding}

@@ -1,14 +1,16 @@
 """A convolution together with the bias and the activation that follow it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, Pair
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import sole_reader
 from graphopt.rewriting import Op, Rewriter
-from graphopt.rewriting.building import Size, combine, tensor
+from graphopt.rewriting.building import Size, combine
+from graphopt.rewriting.patterns import Rule
 
 _FOLLOWERS = ({"BiasAdd"}, op_kinds.FUSED_ACTIVATIONS)
 
@@ -42,10 +44,7 @@ class ConvLayer:
             rw.require(channels == self.kernel_shape[2], "the convolution is grouped")
 
     def pads(self, rw: Rewriter) -> list[Pair]:
-        pads = self.layout.spatial_pads(self.window, rw.shape(self.x))
-        if pads is None:
-            rw.decline("the SAME padding depends on a size that is not fixed")
-        return pads
+        return fixed_pads(rw, self.layout, self.window, self.x)
 
     def finish(self, rw: Rewriter, value: Value) -> Value:
         """Apply the bias and the activation to a value whose last axis is the channels."""
@@ -60,9 +59,18 @@ class ConvLayer:
         return rw.like(activations[0], [value]).output() if activations else value
 
 
-def layer_pattern(op: str) -> Op:
-    """Matches each node at which a layer may end, as `last`."""
-    return Op({op}.union(*_FOLLOWERS), name="last")
+def layer_rule(op: str) -> Callable[[Callable[[Rewriter, ConvLayer], Value | None]], Rule]:
+    """Makes a rule that replaces each whole layer around such an op."""
+
+    def make(build: Callable[[Rewriter, ConvLayer], Value | None]) -> Rule:
+        @wraps(build)
+        def at_end(rw: Rewriter) -> Value | None:
+            layer = layer_ending_at(rw, rw.root, op)
+            return None if layer is None else build(rw, layer)
+
+        return Rule(Op({op}.union(*_FOLLOWERS)), at_end)
+
+    return make
 
 
 def layer_ending_at(rw: Rewriter, last: Node, op: str) -> ConvLayer | None:
@@ -83,6 +91,11 @@ def layer_ending_at(rw: Rewriter, last: Node, op: str) -> ConvLayer | None:
     return ConvLayer(conv, tuple(nodes[1:]), layout, tuple(size or 0 for size in shape))
 
 
+def fixed_pads(rw: Rewriter, layout: ConvLayout, window: Pair, x: Value) -> list[Pair]:
+    pads = layout.spatial_pads(window, rw.shape(x))
+    return rw.known(pads, "the SAME padding depends on a size that is not fixed")
+
+
 def padded(rw: Rewriter, x: Value, pads: list[Pair]) -> Value:
     return rw.op("Pad", x, rw.const([(0, 0), *pads, (0, 0)])) if any(map(any, pads)) else x
 
@@ -91,8 +104,7 @@ def subsampled(rw: Rewriter, x: Value, strides: Pair) -> Value:
     """Every n-th pixel. Gather copies whole pixels, where StridedSlice copies single numbers."""
     for axis, size, stride in zip((1, 2), rw.sizes(x)[1:3], strides, strict=True):
         if stride > 1 and size != 1:
-            kept = rw.op("Range", rw.const(0), tensor(rw, size), rw.const(stride))
-            x = rw.op("GatherV2", x, kept, rw.const(axis))
+            x = rw.op("GatherV2", x, rw.op("Range", 0, size, stride), axis)
     return x
 
 

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 
 from graphopt.analysis.evaluate import attr_key
 from graphopt.analysis.op_kinds import DEPTHWISE
-from graphopt.analysis.subscripts import Subscript, slice_subscripts
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.subscripts import Subscript, sole_cut
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import behind_identities
 from graphopt.passes.convolutions.layer import ConvLayer, layer_ending_at
 from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.place import Place, Try
@@ -27,7 +27,7 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
     *parts, axis = concat.inputs
     found = [_layer_of(rw, behind_identities(part).node) for part in parts]
     layers = [layer for layer in found if layer is not None]
-    if len(layers) < len(parts) or not _is_channel_axis(rw, axis):
+    if len(layers) < len(parts) or rw.fact(axis).as_axis(4) != 3:
         return None
     first, sources = layers[0], [behind_identities(layer.x) for layer in layers]
     is_shared = len(set(sources)) == 1 and first.conv.op == "Conv2D"
@@ -42,18 +42,18 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
     kernels = [layer.kernel for layer in layers]
     if is_grouped and _suits_depthwise(first):
         padding = first.conv.pick("strides", "padding", "explicit_paddings")
-        value, is_grouped = rw.op(DEPTHWISE, x, _joined(rw, kernels, 2), **padding), False
+        value, is_grouped = rw.op(DEPTHWISE, x, rw.op("ConcatV2", kernels, 2), **padding), False
     else:
         if is_grouped:
             rw.require(rw.context.report.use == "inference", _NO_GRADIENT)
             rw.static_dim(x, 3)  # Any multiple of a group's channels would pass for the whole.
-        kernel = _joined(rw, kernels, 2 if first.conv.op == DEPTHWISE else 3)
+        kernel = rw.op("ConcatV2", kernels, 2 if first.conv.op == DEPTHWISE else 3)
         value = rw.like(first.conv, [x, kernel]).output()
     for position, node in enumerate(first.followers):
         if node.op != "BiasAdd":
             value = rw.like(node, [value]).output()
             continue
-        bias = _joined(rw, [layer.followers[position].inputs[1] for layer in layers], 0)
+        bias = rw.op("ConcatV2", [layer.followers[position].inputs[1] for layer in layers], 0)
         # Grappler would fuse a BiasAdd into a kernel that refuses groups.
         value = rw.op("AddV2" if is_grouped else "BiasAdd", value, bias)
     return value
@@ -61,11 +61,6 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
 
 def _layer_of(rw: Rewriter, last: Node) -> ConvLayer | None:
     return layer_ending_at(rw, last, "Conv2D") or layer_ending_at(rw, last, DEPTHWISE)
-
-
-def _is_channel_axis(rw: Rewriter, axis: Value) -> bool:
-    known = rw.constant(axis)
-    return known is not None and known.item() in (3, -1)
 
 
 def _kind(layer: ConvLayer, is_shared: bool) -> Hashable:
@@ -82,17 +77,13 @@ def _suits_depthwise(layer: ConvLayer) -> bool:
     )
 
 
-def _joined(rw: Rewriter, values: Sequence[Value], axis: int) -> Value:
-    return rw.op("ConcatV2", values, rw.const(axis))
-
-
 def _whole(rw: Rewriter, pieces: Sequence[Value]) -> Value | None:
     """The tensor whose channels the pieces are, all of them and in order."""
     node = pieces[0].node
     if node.op in ("Split", "SplitV") and list(pieces) == node.outputs:
         axis, x = node.inputs if node.op == "Split" else node.inputs[::-2]
         rw.absorb(node, shared=True)
-        return x if _is_channel_axis(rw, axis) else None
+        return x if rw.fact(axis).as_axis(4) == 3 else None
     if any(p.node.op != "StridedSlice" or p.node.inputs[0] != node.inputs[0] for p in pieces):
         return None
     x, ranges = node.inputs[0], [_channels_taken(rw, piece.node) for piece in pieces]
@@ -102,13 +93,9 @@ def _whole(rw: Rewriter, pieces: Sequence[Value]) -> Value | None:
 
 
 def _channels_taken(rw: Rewriter, node: Node) -> range:
-    """Empty unless the node is `x[..., a:b]` or `x[:, :, :, a:b]`."""
-    inputs = [rw.fact(value) for value in node.inputs]
-    shape, items = inputs[0].shape, slice_subscripts(node, inputs)
-    if not shape or not shape[-1] or not items or not all(fact.constant for fact in inputs[1:]):
-        return range(0)
-    *rest, (axis, cut, drops_axis) = items
-    keeps_rest = rest == [Subscript(0), Subscript(1), Subscript(2)]
-    ends_open = node.attr("ellipsis_mask").bit_length() == len(inputs[1].elements or ())
-    is_range = axis == 3 and not drops_axis and not ends_open
-    return range(shape[-1])[cut] if keeps_rest and is_range and cut and cut.step == 1 else range(0)
+    """Empty unless the node is `x[..., a:b]`."""
+    axis, cut, drops_axis = sole_cut(node, list(map(rw.fact, node.inputs))) or Subscript(None)
+    channels = (rw.shape(node.inputs[0]) or (None,))[-1] or 0
+    return (
+        range(channels)[cut] if axis == 3 and cut and cut.step == 1 and not drops_axis else range(0)
+    )

@@ -8,17 +8,11 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Node, Value
+from graphopt.ir import Value
 from graphopt.ir.traversal import sole_reader
-from graphopt.passes.convolutions.layer import (
-    ConvLayer,
-    checked_input,
-    layer_ending_at,
-    layer_pattern,
-    padded,
-)
+from graphopt.passes.convolutions.layer import ConvLayer, checked_input, layer_rule, padded
 from graphopt.passes.convolutions.shifts import shifted, total
-from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass
 
 # XLA fuses a concatenation of fewer channels like any other op.
 _MIN_STORED = 16
@@ -35,11 +29,8 @@ def unroll_depthwise(
     """Write depthwise convolutions as shifted multiply-adds. Follow it with jit-cluster: the
     form is fast under XLA and slow without."""
 
-    @rule(layer_pattern(op_kinds.DEPTHWISE))
-    def depthwise_as_shifted_sum(rw: Rewriter, last: Node) -> Value | None:
-        layer = layer_ending_at(rw, last, op_kinds.DEPTHWISE)
-        if layer is None:
-            return None
+    @layer_rule(op_kinds.DEPTHWISE)
+    def depthwise_as_shifted_sum(rw: Rewriter, layer: ConvLayer) -> Value | None:
         layer.absorb(rw)
         height, width, channels, multiplier = layer.kernel_shape
         rw.require(height * width <= max_taps, "the kernel has more positions than max_taps")

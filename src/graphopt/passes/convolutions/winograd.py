@@ -5,20 +5,14 @@ A tile of m x m outputs needs (m + 2)^2 multiplications for each pair of channel
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import numpy as np
 
-from graphopt.ir import Node, Value
-from graphopt.passes.convolutions.layer import (
-    ConvLayer,
-    checked_input,
-    layer_ending_at,
-    layer_pattern,
-    with_batch,
-)
+from graphopt.ir import Value, types
+from graphopt.passes.convolutions.layer import ConvLayer, checked_input, layer_rule, with_batch
 from graphopt.passes.convolutions.shifts import shifted, total
-from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass
 from graphopt.rewriting.building import Size, combine
 from graphopt.rewriting.specialising import specialise_reads
 
@@ -26,14 +20,6 @@ from graphopt.rewriting.specialising import specialise_reads
 _POINTS = {2: (0, 1, -1), 4: (0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5))}
 # With fewer tiles in an image, reading the larger kernel costs more than the products save.
 _MIN_TILES = 36
-
-
-class _Transforms(NamedTuple):
-    """Each acts on one axis."""
-
-    kernel: np.ndarray
-    inputs: np.ndarray
-    outputs: np.ndarray
 
 
 @register_pass("winograd", use="inference", place=Place("rewrite"))
@@ -46,15 +32,14 @@ def winograd(
     """Run 3x3 convolutions of stride 1 as batched matrix products by Winograd's method, with
     as little as a quarter of the multiplications. Follow it with jit-cluster."""
 
-    @rule(layer_pattern("Conv2D"))
-    def convolution_by_winograd(rw: Rewriter, last: Node) -> Value | None:
-        layer = layer_ending_at(rw, last, "Conv2D")
-        if layer is None or layer.window != (3, 3):
+    @layer_rule("Conv2D")
+    def convolution_by_winograd(rw: Rewriter, layer: ConvLayer) -> Value | None:
+        if layer.window != (3, 3):
             return None
         layer.absorb(rw)
         layout = layer.layout
         rw.require(layout.strides == layout.dilations == (1, 1), "it is strided or dilated")
-        rw.require(layer.x.dtype in ("float32", "float64"), "half precision would round too much")
+        rw.require(layer.x.dtype in types.PRECISE_FLOATS, "half precision would round too much")
         rw.require(min(layer.kernel_shape[2:]) >= min_channels, "it has fewer than min_channels")
         side = _best_side(rw, layer) if tile == "auto" else int(tile)
         return layer.finish(rw, _convolved(rw, layer, side))
@@ -73,19 +58,20 @@ def _best_side(rw: Rewriter, layer: ConvLayer) -> int:
     return 4 if tiles[4] >= _MIN_TILES else 2
 
 
-def _transforms(side: int) -> _Transforms:
-    """Cook-Toom: evaluate at the points and at infinity, multiply, and interpolate."""
+def _transforms(side: int) -> list[np.ndarray]:
+    """For one axis of the kernel, the inputs and the outputs. Cook-Toom: evaluate at the points
+    and at infinity, multiply, and interpolate."""
 
     def powers(count: int) -> np.ndarray:
         return np.vstack([np.vander(_POINTS[side], count, increasing=True), np.eye(count)[-1]])
 
-    return _Transforms(powers(3), np.linalg.inv(powers(side + 2)).T, powers(side).T)
+    return [powers(3), np.linalg.inv(powers(side + 2)).T, powers(side).T]
 
 
 def _convolved(rw: Rewriter, layer: ConvLayer, side: int) -> Value:
     kernel = rw.fixed_weight(layer.kernel, "the kernel is not a fixed weight")
     channels, filters = layer.kernel_shape[2:]
-    transforms, dtype, points = _transforms(side), layer.x.dtype, side + 2
+    (of_kernel, of_inputs, of_outputs), dtype, points = _transforms(side), layer.x.dtype, side + 2
     x, outputs, (rows, columns) = _padded_to_tiles(rw, layer, side)
 
     def mixed(values: Sequence[Value], matrix: np.ndarray, inner_axes: int) -> Value:
@@ -95,9 +81,9 @@ def _convolved(rw: Rewriter, layer: ConvLayer, side: int) -> Value:
         return total(rw, [rw.op("Mul", *pair) for pair in zip(values, factors, strict=True)])
 
     # The axes become (point along the width, point along the height, image, row, column, channel).
-    x = mixed(shifted(rw, x, 1, [points], [side]), transforms.inputs, 4)
-    x = mixed(shifted(rw, x, 3, [points], [side]), transforms.inputs, 5)
-    both_axes = np.kron(transforms.kernel, transforms.kernel)
+    x = mixed(shifted(rw, x, 1, [points], [side]), of_inputs, 4)
+    x = mixed(shifted(rw, x, 3, [points], [side]), of_inputs, 5)
+    both_axes = np.kron(of_kernel, of_kernel)
     kernels = both_axes @ kernel.transpose(1, 0, 3, 2).reshape(9, -1)
     y = rw.op(
         "BatchMatMulV2",
@@ -106,10 +92,10 @@ def _convolved(rw: Rewriter, layer: ConvLayer, side: int) -> Value:
         adj_y=True,
     )
     y = rw.reshape(y, [points, points, -1, columns, 1, filters])
-    y = mixed(rw.node("Unpack", y, num=points).outputs, transforms.outputs, 1)
+    y = mixed(rw.node("Unpack", y, num=points).outputs, of_outputs, 1)
     height, width = (combine(rw, "Mul", tiles, side) for tiles in (rows, columns))
     y = rw.reshape(y, [points, -1, 1, width, filters])
-    y = mixed(rw.node("Unpack", y, num=points).outputs, transforms.outputs, 2)
+    y = mixed(rw.node("Unpack", y, num=points).outputs, of_outputs, 2)
     y = rw.reshape(y, with_batch(rw, layer.x, [height, width, filters]))
     if outputs == [height, width]:
         return y

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 from graphopt.analysis import op_kinds
 from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
+from graphopt.ir.traversal import sole_reader
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.recognisers.gelu import ROOT_HALF, Gelu, gelu_at
-from graphopt.rewriting.recognisers.polynomials import DIVISIONS, scalar
+from graphopt.rewriting.recognisers.polynomials import scalar
 
 _OPS_IN_ERF_FORM = 5
 _PLACE = Place("spell", [Try(0.1, "gelu=foldable", usual=True), Try(0.05)], op_kinds.UNARY)
@@ -26,7 +27,7 @@ def activations(
 ) -> None:
     """Compute GELU with fewer and cheaper ops, and drop a constant added before a softmax."""
 
-    @rule(Op({"Mul"} | DIVISIONS))
+    @rule(Op({"Mul"} | op_kinds.DIVISIONS))
     def cheaper_gelu(rw: Rewriter) -> Value | None:
         found = gelu_at(rw.scope, rw.root)
         if found is None or _is_scaled_further(rw):
@@ -48,13 +49,8 @@ def activations(
 
 def _is_scaled_further(rw: Rewriter) -> bool:
     """A last factor belongs to the formula too, which then matches at that node."""
-    readers = rw.root.output().readers
-    return (
-        len(readers) == 1
-        and rw.root.name not in rw.graph.pinned
-        and readers[0].op == "Mul"
-        and any(scalar(rw.scope, value) for value in readers[0].inputs)
-    )
+    reader = sole_reader(rw.root)
+    return bool(reader and reader.op == "Mul" and any(scalar(rw.scope, v) for v in reader.inputs))
 
 
 def _times(rw: Rewriter, value: Value, factor: float) -> Value:

@@ -104,7 +104,7 @@ def _flat_operand(rw: Rewriter, value: Value, reshape: Node) -> Value | None:
     if len(fixed) == len(own) and math.prod(fixed) == width:
         return value if rw.shape(value) == (width,) else rw.reshape(value, [width])
     # A single row would broadcast against the residual, and so pass a Reshape that refused it.
-    is_residual = set(skipped) <= {1} and rw.checks_nothing(reshape)
+    is_residual = set(skipped) <= {1} and rw.cannot_fail(reshape)
     return rw.reshape(value, [-1, width]) if is_residual else None
 
 

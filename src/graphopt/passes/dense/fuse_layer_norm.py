@@ -8,14 +8,15 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Value
 from graphopt.passes.dense.layer_norm import (
     FUSED_EPSILON,
-    LAST_OP,
     absorb_norm,
     has_fused_epsilon,
     inverse_deviation,
+    norm_rule,
     row_means,
 )
-from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass, rule
-from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
+from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass
+from graphopt.rewriting.building import sliced
+from graphopt.rewriting.recognisers.layer_norm import LayerNorm
 
 _SMALLEST_EPSILON = 1e-13
 _PLACE = Place("layout", [Try(0.05)], op_kinds.REDUCTIONS, after=["weight-layout"])
@@ -27,10 +28,9 @@ def fuse_layer_norm(context: PassContext) -> None:
     apply_rules(context, [fusable_layer_norm])
 
 
-@rule(LAST_OP)
-def fusable_layer_norm(rw: Rewriter) -> Value | None:
-    norm = whole_norm_at(rw.scope, rw.root)
-    if norm is None or _is_fusable(rw, norm):
+@norm_rule
+def fusable_layer_norm(rw: Rewriter, norm: LayerNorm) -> Value | None:
+    if _is_fusable(rw, norm):
         return None
     rw.require(norm.x.dtype == "float32", f"oneDNN has no layer norm for {norm.x.dtype}")
     rw.require(norm.epsilon >= _SMALLEST_EPSILON, "epsilon is too small to scale the input by")
@@ -55,8 +55,7 @@ def _without_offset(rw: Rewriter, x: Value) -> Value:
 
     The pattern scales before it centres, so an offset far above a row's spread would cancel.
     """
-    bounds = map(rw.const, ([0, 0], [0, 1], [1, 1]))
-    return rw.op("Sub", x, rw.op("StridedSlice", x, *bounds, ellipsis_mask=1))
+    return rw.op("Sub", x, sliced(rw, x, rw.rank(x) - 1, 0, 1))
 
 
 def _is_fusable(rw: Rewriter, norm: LayerNorm) -> bool:

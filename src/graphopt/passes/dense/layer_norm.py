@@ -1,19 +1,33 @@
 """A layer norm in the fewest ops."""
 
 import math
+from collections.abc import Callable
+from functools import wraps
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import Value
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass
+from graphopt.rewriting.patterns import Rule
 from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
-from graphopt.rewriting.recognisers.polynomials import DIVISIONS
 
-LAST_OP = Op(op_kinds.ADDS | DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"})
 _OPS_IN_LEAN_CORE = 7
 # Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
 FUSED_EPSILON = 1e-3
 _PLACE = Place("spell", [Try(0.1, usual=True)], op_kinds.UNARY, serves="export")
+
+
+def norm_rule(build: Callable[[Rewriter, LayerNorm], Value | None]) -> Rule:
+    """A rule that replaces each whole layer norm."""
+
+    @wraps(build)
+    def at_end(rw: Rewriter) -> Value | None:
+        norm = whole_norm_at(rw.scope, rw.root)
+        return None if norm is None else build(rw, norm)
+
+    return Rule(
+        Op(op_kinds.ADDS | op_kinds.DIVISIONS | {"Sub", "Mul", "BiasAdd", "Reshape"}), at_end
+    )
 
 
 @register_pass("layer-norm", place=_PLACE)
@@ -22,19 +36,17 @@ def layer_norm(context: PassContext) -> None:
     apply_rules(context, [lean_layer_norm])
 
 
-@rule(LAST_OP)
-def lean_layer_norm(rw: Rewriter) -> Value | None:
-    norm = whole_norm_at(rw.scope, rw.root)
-    if norm is None or _is_lean(norm):
-        return None
-    return _lean_form(rw, norm)
+@norm_rule
+def lean_layer_norm(rw: Rewriter, norm: LayerNorm) -> Value | None:
+    ops = [node.op for node in norm.nodes]
+    most = _OPS_IN_LEAN_CORE + (norm.gamma is not None) + (norm.beta is not None)
+    return _lean_form(rw, norm) if "Reshape" in ops or len(ops) > most else None
 
 
-@rule(LAST_OP)
-def keep_epsilon_from_fusion(rw: Rewriter) -> Value | None:
+@norm_rule
+def keep_epsilon_from_fusion(rw: Rewriter, norm: LayerNorm) -> Value | None:
     """With a constant scale, oneDNN would fuse this form and compute with the wrong epsilon."""
-    norm = whole_norm_at(rw.scope, rw.root)
-    if norm is None or norm.gamma is None or rw.fact(norm.gamma).constant is None:
+    if norm.gamma is None or rw.fact(norm.gamma).constant is None:
         return None
     if has_fused_epsilon(norm) or all(node.op != "SquaredDifference" for node in norm.nodes):
         return None
@@ -55,12 +67,6 @@ def _lean_form(rw: Rewriter, norm: LayerNorm) -> Value:
     if norm.gamma is not None:
         result = rw.op("Mul", result, norm.gamma)
     return result if norm.beta is None else rw.op("AddV2", result, norm.beta)
-
-
-def _is_lean(norm: LayerNorm) -> bool:
-    ops = [node.op for node in norm.nodes]
-    affine = (norm.gamma is not None) + (norm.beta is not None)
-    return "Reshape" not in ops and len(ops) <= _OPS_IN_LEAN_CORE + affine
 
 
 def row_means(rw: Rewriter, value: Value) -> Value:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import sole_reader
 from graphopt.rewriting import Rewriter
 
 
@@ -34,8 +35,5 @@ def layer_of(rw: Rewriter, node: Node) -> DenseLayer | None:
     x, weights = product.inputs
     if x.dtype not in types.FLOATS or not rw.is_weight(weights) or rw.is_weight(x):
         return None
-    readers = rw.graph.successors(product)
-    has_bias = len(readers) == 1 and readers[0].op == "BiasAdd" and bool(product.output().readers)
-    return DenseLayer(
-        product, readers[0] if has_bias and product.name not in rw.graph.pinned else None
-    )
+    reader = sole_reader(product)
+    return DenseLayer(product, reader if reader and reader.op == "BiasAdd" else None)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.reshape_checks import demand_of
+from graphopt.analysis.failures import demand_of
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.layers import DenseLayer, layer_of
 from graphopt.passes.dense.products import graphs_with_products, lower_products
@@ -63,7 +63,7 @@ def _siblings(rw: Rewriter, first: DenseLayer) -> list[DenseLayer]:
 
 
 def _check_the_same(rw: Rewriter, first: Node, second: Node) -> bool:
-    if first.inputs == second.inputs or (rw.checks_nothing(first) and rw.checks_nothing(second)):
+    if first.inputs == second.inputs or (rw.cannot_fail(first) and rw.cannot_fail(second)):
         return True
     demand = demand_of(rw.scope, first)
     return demand is not None and demand == demand_of(rw.scope, second)

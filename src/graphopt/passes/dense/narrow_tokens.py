@@ -4,11 +4,11 @@ A classifier reads the first token of its last layer, and a language model the l
 tokens still serve as keys and values, but need no query, no MLP and no logits.
 """
 
-from collections import defaultdict
+from functools import partial
 
-from graphopt.analysis import calls, op_kinds
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Dim
-from graphopt.analysis.subscripts import sole_cut
+from graphopt.analysis.subscripts import Subscript, sole_cut
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import post_order
 from graphopt.passes.dense.picks import (
@@ -22,6 +22,7 @@ from graphopt.passes.dense.products import graphs_with_products
 from graphopt.passes.simplify import reshapes
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.building import sliced
+from graphopt.rewriting.guards import needed_only_in_part
 from graphopt.rewriting.place import Place, Try
 
 _FIRST = (slice(0, 1, 1), slice(None, 1, 1))
@@ -41,14 +42,10 @@ def narrow_tokens(context: PassContext) -> None:
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
 def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
-    item = sole_cut(node, [rw.fact(value) for value in node.inputs])
-    if item is None:
-        return None
-    axis, cut, drops_axis = item
+    axis, cut, drops_axis = sole_cut(node, list(map(rw.fact, node.inputs))) or Subscript(None)
     if axis is None or cut not in (*_FIRST, _LAST) or (rw.shape(x) or ())[axis] in (0, 1):
         return None
-    narrowing = _Narrowing(rw, is_last=cut == _LAST, is_index=drops_axis)
-    narrowing.plan(x, Pick(axis))
+    narrowing = _Narrowing(rw, x, Pick(axis), is_last=cut == _LAST, is_index=drops_axis)
     if op_kinds.PRODUCTS.isdisjoint(step.op for step in narrowing.steps):
         return None
     rw.absorb(*narrowing.steps)
@@ -57,36 +54,15 @@ def compute_one_token(rw: Rewriter, node: Node, x: Value) -> Value | None:
 
 
 class _Narrowing:
-    def __init__(self, rw: Rewriter, is_last: bool, is_index: bool) -> None:
+    def __init__(
+        self, rw: Rewriter, end: Value, wanted: Pick, is_last: bool, is_index: bool
+    ) -> None:
         self._rw = rw
         self._is_last = is_last
         self._is_index = is_index
         self._built: dict[tuple[Value, Pick], Value] = {}
-        self.steps: dict[Node, tuple[Pick, OperandPicks]] = {}
+        self.steps = needed_only_in_part([(end, wanted)], partial(operand_picks, rw))
         """The nodes that can compute just the token, readers first."""
-
-    def plan(self, end: Value, wanted: Pick) -> None:
-        graph = self._rw.graph
-        demands: dict[Node, list[Pick | None]] = defaultdict(list)
-        pending: list[tuple[Value, Pick | None]] = [(end, wanted)]
-        while pending:
-            value, pick = pending.pop()
-            node = value.node
-            demands[node].append(pick)
-            if pick is None or demands[node] != [pick] * len(graph.data_edges(node)):
-                continue
-            if self._must_stay(node) or (picks := operand_picks(self._rw, node, pick)) is None:
-                continue
-            self.steps[node] = pick, picks
-            pending += [(operand, picks.get(slot)) for slot, operand in enumerate(node.inputs)]
-
-    def _must_stay(self, node: Node) -> bool:
-        graph = self._rw.graph
-        return (
-            node.name in graph.pinned
-            or bool(graph.control_outputs(node))
-            or calls.has_custom_gradient(node)
-        )
 
     def build(self, end: Value, wanted: Pick) -> Value:
         for node, (pick, picks) in reversed(self.steps.items()):
@@ -143,4 +119,4 @@ class _Narrowing:
         # An index refuses a tensor without tokens, and a range does not.
         token.node.set_attr("end_mask", token.node.attr("begin_mask"))
         token.node.set_attr("shrink_axis_mask", 1 << axis)
-        return rw.op("ExpandDims", token, rw.const(axis))
+        return rw.op("ExpandDims", token, axis)

@@ -1,11 +1,12 @@
 """Which part of each operand an op needs to compute one token of its result."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Entry, factored, quotient, same_size
-from graphopt.analysis.subscripts import einsum_labels
+from graphopt.analysis.subscripts import axis_labels
 from graphopt.ir import Node, Value
 from graphopt.passes.simplify.reshapes import fixed_target
 from graphopt.rewriting import Rewriter
@@ -21,7 +22,7 @@ class Pick(NamedTuple):
     """Where a Reshape has merged the tokens with other axes: their count and their stride."""
 
 
-OperandPicks: TypeAlias = dict[int, Pick]
+OperandPicks: TypeAlias = Mapping[int, Pick]
 """By input slot. The other inputs are needed whole."""
 
 
@@ -37,10 +38,15 @@ def operand_picks(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
         return None if from_end == -1 else {0: pick}
     if node.op in op_kinds.RESHAPES:
         return _reshaped(rw, node, pick)
-    if node.op == "Einsum":
-        return _einsum(rw, node, pick)
-    axis = _source_axis(rw, node, pick.axis, from_end)
-    return None if axis is None else {0: pick._replace(axis=axis)}
+    labels = axis_labels(node, [rw.fact(value) for value in node.inputs])
+    if labels is None:
+        return None
+    terms, label = labels[0], labels[1][pick.axis]
+    if "".join(terms).count(label) != 1 or labels[1].count(label) != 1:
+        return None
+    if node.op in op_kinds.MATMULS and from_end != -2:
+        return None  # Only its rows are tokens.
+    return {s: pick._replace(axis=t.index(label)) for s, t in enumerate(terms) if label in t}
 
 
 def narrowed_target(rw: Rewriter, value: Value, pick: Pick) -> list[int] | None:
@@ -77,7 +83,7 @@ def _broadcast(rw: Rewriter, node: Node, pick: Pick, from_end: int) -> OperandPi
 def _reshaped(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
     result, sizes = node.output(), _sizes(rw, node.inputs[0])
     stride = elements_per_token(rw, result, pick)
-    if stride is None or narrowed_target(rw, result, pick) is None or not rw.checks_nothing(node):
+    if stride is None or narrowed_target(rw, result, pick) is None or not rw.cannot_fail(node):
         return None
     tokens = pick.merged[0] if pick.merged else _sizes(rw, result)[pick.axis]
     for axis, size in reversed(list(enumerate(sizes))):
@@ -89,34 +95,3 @@ def _reshaped(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
             break
         stride //= size
     return None
-
-
-def _einsum(rw: Rewriter, node: Node, pick: Pick) -> OperandPicks | None:
-    labels = einsum_labels(node, [rw.fact(value) for value in node.inputs])
-    if labels is None:
-        return None
-    terms, label = labels[0], labels[1][pick.axis]
-    if "".join(terms).count(label) != 1 or labels[1].count(label) != 1:
-        return None
-    return {
-        s: pick._replace(axis=term.index(label)) for s, term in enumerate(terms) if label in term
-    }
-
-
-def _source_axis(rw: Rewriter, node: Node, axis: int, from_end: int) -> int | None:
-    """For the ops whose first input alone has the tokens."""
-    if node.op in op_kinds.MATMULS:
-        flag, _ = op_kinds.transpose_flags(node.op)
-        rows = rw.rank(node.inputs[0]) - (1 if node.attr(flag) else 2)
-        return rows if from_end == -2 else None
-    if node.op != "Transpose" and node.op not in op_kinds.REDUCTIONS:
-        return None
-    axes, rank = rw.fact(node.inputs[1]).small, rw.rank(node.inputs[0])
-    if axes is None or not rank:
-        return None
-    named = [int(a) % rank for a in axes.flat]
-    if node.op == "Transpose":
-        return named[axis]
-    if node.attr("keep_dims"):
-        return None if axis in named else axis
-    return [a for a in range(rank) if a not in named][axis]

@@ -1,14 +1,18 @@
-"""Turns the many spellings of a dense layer into Reshape, MatMul, Reshape."""
+"""Turns the many spellings of a product into one MatMul, with reshapes around it."""
 
-import math
 from collections.abc import Sequence
+from functools import partial, reduce
+from string import ascii_uppercase
 
 from graphopt.analysis import op_kinds
+from graphopt.analysis.fact import same_size
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.passes.simplify import reshapes
+from graphopt.passes.simplify.reshapes import fixed_target
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, rule
+from graphopt.rewriting.building import Size, combine, transposed
 from graphopt.rewriting.patterns import Rule
-from graphopt.rewriting.recognisers.einsum import contraction_at
+from graphopt.rewriting.recognisers.einsum import Contraction, contraction_at
 
 _MAX_ROUNDS = 4
 
@@ -35,9 +39,8 @@ def einsum_as_matmul(rw: Rewriter, einsum: Node, x: Value, weights: Value) -> Va
     is_plain = summed and right in (summed + columns, columns + summed)
     is_plain = is_plain and (left, result) == (rows + summed, rows + columns)
     rw.require(is_plain, "the equation needs more than reshapes to become a matrix product")
-    sizes = dict(zip(right, rw.static_shape(weights), strict=True))
-    inner, outer = [sizes[label] for label in summed], [sizes[label] for label in columns]
-    return _dense(rw, x, weights, inner, outer, transposed=not right.startswith(summed))
+    rw.require(all(rw.static_shape(weights)), "the weights are empty")
+    return as_matrix_product(rw, x, weights, labels)
 
 
 @rule(Op(op_kinds.BATCH_MATMULS, Any("x"), Any("weights"), name="product"))
@@ -49,41 +52,22 @@ def batch_as_rows(rw: Rewriter, product: Node, x: Value, weights: Value) -> Valu
         return None
     rw.require(not product.attr("adj_x"), "the rows of the input are transposed")
     rw.require(rw.rank(x) >= len(shape), "the weights have more axes than the input")
-    height, width = rw.static_shape(weights)[-2:]
+    matrix = rw.static_shape(weights)[-2:]
+    rw.require(all(matrix), "the weights are empty")
     # A list that holds one matrix becomes a Pack, which copies the matrix on every run.
     while _only_reshapes(rw, weights.node):
         rw.absorb(weights.node, shared=True)
         weights = weights.node.inputs[0]
-    if product.attr("adj_y"):
-        return _dense(rw, x, weights, [width], [height], transposed=True)
-    return _dense(rw, x, weights, [height], [width], transposed=False)
+    weights = weights if rw.shape(weights) == matrix else rw.reshape(weights, matrix)
+    rows, right = ascii_uppercase[: rw.rank(x) - 1], "nk" if product.attr("adj_y") else "kn"
+    labels = Contraction(rows + "k", right, rows + "n", "", rows, "n", "k")
+    return as_matrix_product(rw, x, weights, labels)
 
 
 def _only_reshapes(rw: Rewriter, node: Node) -> bool:
     if node.op in op_kinds.RESHAPES:
-        return rw.checks_nothing(node)
+        return rw.cannot_fail(node)
     return node.op == "Pack" and len(node.inputs) == 1
-
-
-def _dense(
-    rw: Rewriter, x: Value, weights: Value, inner: list[int], outer: list[int], transposed: bool
-) -> Value:
-    """Sums over the last axes of `x`, which have the sizes `inner`."""
-    depth, width = math.prod(inner), math.prod(outer)
-    rw.require(depth and width, "the weights are empty")
-    leading = slice(-len(inner))
-    shape = (*(rw.shape(x) or ())[leading], *outer)
-    target: Sequence[int | Value] | None = reshapes.fixed_target(shape)
-    # The product checked the summed sizes. A target without -1 can do that for one of them.
-    is_sure = list((rw.shape(x) or ())[-len(inner) :]) == inner
-    rw.require(is_sure or len(inner) == 1, "the sizes of the summed axes are not fixed")
-    if target is None or not is_sure:
-        target = [*rw.sizes(x)[leading], *outer]
-    matrix_shape = (width, depth) if transposed else (depth, width)
-    if rw.shape(weights) != matrix_shape:
-        weights = rw.reshape(weights, matrix_shape)
-    product = rw.op("MatMul", rw.reshape(x, [-1, depth]), weights, transpose_b=transposed)
-    return rw.reshape(product, target)
 
 
 @rule(Op(op_kinds.MATMULS, name="product"))
@@ -100,7 +84,42 @@ def absorb_transposes(rw: Rewriter, product: Node) -> Value | None:
 
 
 def _swaps_last_axes(rw: Rewriter, transpose: Node) -> bool:
-    order = rw.fact(transpose.inputs[1]).small
-    if order is None or len(rw.shape(transpose.inputs[0]) or ()) != order.size:
-        return False
-    return bool(order.tolist() == [*range(order.size - 2), order.size - 1, order.size - 2])
+    rank = len(rw.shape(transpose.inputs[0]) or ())
+    return rw.fact(transpose.inputs[1]).listed == [*range(rank - 2), rank - 1, rank - 2]
+
+
+def as_matrix_product(rw: Rewriter, a: Value, b: Value, labels: Contraction) -> Value | None:
+    left, right, result, batch, rows, columns, summed = labels
+    # Once they are merged, the product can only check how many elements they have together.
+    own, other = (
+        dict(zip(t, rw.fact(v).sizes or (), strict=True)) for v, t in ((a, left), (b, right))
+    )
+    is_sure = len(summed) == 1 or all(same_size(own[label], other[label]) for label in summed)
+    rw.require(is_sure, "the sizes of the summed axes are not fixed")
+    is_flipped = right.endswith(summed) and not right.startswith(batch + summed)
+    first = _grouped(rw, a, left, *batch, rows, summed)
+    second = _grouped(rw, b, right, *batch, *(summed, columns)[:: -1 if is_flipped else 1])
+    op = "BatchMatMulV2" if batch else "MatMul"
+    product = rw.op(op, first, second, **{op_kinds.transpose_flags(op)[1]: is_flipped})
+    order = batch + rows + columns
+    if (len(rows), len(columns)) != (1, 1):
+        if any(map(str.isdigit, batch)):
+            return None  # Axes under an ellipsis may broadcast.
+        sizes = dict(zip(right + left, [*rw.sizes(b), *rw.sizes(a)], strict=True))
+        product = _reshaped(rw, product, [sizes[label] for label in order])
+    return transposed(rw, product, [order.index(label) for label in result])
+
+
+def _grouped(rw: Rewriter, value: Value, labels: str, *groups: str) -> Value:
+    """With one axis for each group of labels."""
+    ordered = transposed(rw, value, [labels.index(label) for label in "".join(groups)])
+    if all(len(group) == 1 for group in groups):
+        return ordered
+    sizes = dict(zip(labels, rw.sizes(value), strict=True))
+    factors: list[list[Size]] = [[sizes[label] for label in group] or [1] for group in groups]
+    return _reshaped(rw, ordered, [reduce(partial(combine, rw, "Mul"), each) for each in factors])
+
+
+def _reshaped(rw: Rewriter, value: Value, sizes: list[Size]) -> Value:
+    target = fixed_target(tuple(size if isinstance(size, int) else None for size in sizes))
+    return rw.reshape(value, sizes if target is None else target)

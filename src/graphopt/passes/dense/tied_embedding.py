@@ -35,6 +35,6 @@ def tied_embedding(context: PassContext) -> None:
         rw.require(not context.weights.is_written(key), "the model may write the table")
         rw.require(node.attr("batch_dims") == 0, "the lookup has batch axes")
         whole = rw.op("ReadVariableOp", table, dtype=node.attr("dtype"))
-        return rw.op("GatherV2", whole, ids, rw.const(0))
+        return rw.op("GatherV2", whole, ids, 0)
 
     apply_rules(context, [gather_from_read], graphs)

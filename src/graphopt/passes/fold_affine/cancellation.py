@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphopt.ir import types
 from graphopt.passes.fold_affine import steps
 from graphopt.passes.fold_affine.products import Product
 from graphopt.passes.fold_affine.steps import AffineStep
@@ -43,4 +44,4 @@ def has_large_response(
 
 
 def _limit(step: AffineStep, in_float32: float) -> float:
-    return in_float32 if step.source.dtype in ("float32", "float64") else _MAX_IN_16_BITS
+    return in_float32 if step.source.dtype in types.PRECISE_FLOATS else _MAX_IN_16_BITS

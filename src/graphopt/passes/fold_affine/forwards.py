@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Node, Value
-from graphopt.ir.traversal import sole_reader
+from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import behind_identities, sole_reader
 from graphopt.passes.fold_affine import cancellation, products, steps
 from graphopt.passes.fold_affine.products import Product, add_bias, product_of
 from graphopt.passes.fold_affine.steps import AffineStep, finite_const, step_of
@@ -26,9 +26,7 @@ _MIN_SCALE = 1e-12
 def rule_for(max_bytes: int) -> Rule:
     @rule(Op(products.OPS, name="root"))
     def fold_into_next_product(rw: Rewriter, root: Node) -> Value | None:
-        last = root.inputs[0].node
-        while last.op in _CARRIERS:
-            last = last.inputs[0].node
+        last = behind_identities(root.inputs[0], _CARRIERS).node
         chain, factors = _chain_ending_at(rw, last)
         scales = any(step.scales for step in chain)
         if not chain or (chain[0].source.node.op in products.OPS and not scales):
@@ -171,7 +169,7 @@ def _width(rw: Rewriter, product: Product) -> int:
 
 
 def _shifted(rw: Rewriter, x: Value, scale: np.ndarray, shift: np.ndarray) -> Value:
-    has_range = x.dtype in ("float32", "float64") and np.abs(scale).min() >= _MIN_SCALE
+    has_range = x.dtype in types.PRECISE_FLOATS and np.abs(scale).min() >= _MIN_SCALE
     rw.require(has_range, "the shift cannot pass, and the scale is too small to divide it by")
     if shift.size > 1 and rw.rank(x) > 1:
         return add_bias(rw, x, finite_const(rw, shift / scale, x))

@@ -4,7 +4,7 @@ from graphopt.analysis.op_kinds import BATCH_NORMS
 from graphopt.ir import Node, Value
 from graphopt.passes.fold_affine import steps
 from graphopt.passes.fold_affine.products import add_bias
-from graphopt.passes.fold_affine.steps import step_of, weight_of
+from graphopt.passes.fold_affine.steps import step_of
 from graphopt.rewriting import Op, PassContext, Rewriter, rule
 
 
@@ -18,7 +18,7 @@ def precompute_operand(rw: Rewriter, node: Node) -> Value | None:
     operand = inputs[1 - step.slot]
     if operand.node.op not in steps.OPS or rw.constant(operand) is not None:
         return None
-    array = weight_of(rw, operand)
+    array = rw.fixed_weight(operand)
     if not step.scales and node.op != "Sub" and step.axis == -1 and rw.rank(step.source) > 1:
         return add_bias(rw, step.source, rw.const(array.ravel()))
     inputs[1 - step.slot] = rw.const(array)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.convolution import ConvLayout
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.convolution import ConvLayout, channel_axis, group_count
 from graphopt.ir import Node, Value, types
-from graphopt.passes.fold_affine.steps import weight_of
+from graphopt.ir.traversal import behind_identities
 from graphopt.rewriting import Rewriter
 
 _TRANSPOSED = "Conv2DBackpropInput"
@@ -47,9 +46,9 @@ class Product:
         return any(layout.pads(axis, self.shape[axis]) != (0, 0) for axis in (0, 1))
 
     def array(self, rw: Rewriter, max_bytes: int) -> np.ndarray:
-        size = math.prod(self.shape) * types.item_bytes(self.kernel.dtype or "float32")
+        size = types.byte_count(self.shape, self.kernel.dtype)
         rw.require(size <= max_bytes, "the kernel is larger than max_bytes")
-        return weight_of(rw, self.kernel).astype(np.float64)
+        return rw.fixed_weight(self.kernel).astype(np.float64)
 
     def over_outputs(self, vector: np.ndarray) -> np.ndarray:
         """A value for each output channel, shaped to broadcast against the kernel."""
@@ -71,10 +70,8 @@ class Product:
 def fuses_wrongly(rw: Rewriter, value: Value) -> bool:
     """Grappler fuses a grouped Conv2D with a BiasAdd into a kernel that then refuses to run."""
     conv = behind_identities(value).node
-    if conv.op != "Conv2D" or not ConvLayout.of(conv).channels_last:
-        return False
-    x, kernel = map(rw.shape, conv.inputs)
-    return not x or not kernel or x[-1] is None or x[-1] != kernel[-2]
+    is_fused = conv.op == "Conv2D" and channel_axis(conv) == -1
+    return is_fused and group_count(conv, *map(rw.shape, conv.inputs)) != 1
 
 
 def add_bias(rw: Rewriter, value: Value, bias: Value, channels_last: bool = True) -> Value:
@@ -99,8 +96,8 @@ def product_of(rw: Rewriter, node: Node) -> Product | None:
     channels_last = node.attr("data_format").endswith("C")
     last = len(shape) - 1
     if node.op == _TRANSPOSED:
-        is_grouped = (rw.shape(node.output()) or (None,))[-1 if channels_last else -3] != shape[2]
-        return None if is_grouped else Product(node, shape, (2,), None, channels_last)
+        is_plain = group_count(node, rw.shape(node.output()), shape) == 1
+        return Product(node, shape, (2,), None, channels_last) if is_plain else None
     out_axes = (2, 3) if node.op == op_kinds.DEPTHWISE else (last,)
     return Product(node, shape, out_axes, last - 1 if channels_last else None, channels_last)
 

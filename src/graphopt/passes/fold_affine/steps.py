@@ -77,7 +77,7 @@ def composed(rw: Rewriter, steps: Sequence[AffineStep], size: int) -> tuple[np.n
 def _coefficients(rw: Rewriter, step: AffineStep) -> tuple[np.ndarray | float, np.ndarray | float]:
     node = step.node
     operands = [
-        weight_of(rw, value).astype(np.float64).ravel()
+        rw.fixed_weight(value).astype(np.float64).ravel()
         for slot, value in enumerate(node.inputs)
         if slot != step.slot
     ]
@@ -92,10 +92,6 @@ def _coefficients(rw: Rewriter, step: AffineStep) -> tuple[np.ndarray | float, n
     if node.op in _ADDITIONS:
         return 1.0, operand
     return (operand if node.op == "Mul" else 1 / operand), 0.0
-
-
-def weight_of(rw: Rewriter, value: Value) -> np.ndarray:
-    return rw.fixed_weight(value, f"{value.node.name} is not a fixed weight")
 
 
 def finite_const(rw: Rewriter, array: np.ndarray, like: Value) -> Value:

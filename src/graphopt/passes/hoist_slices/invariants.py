@@ -4,10 +4,11 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.subscripts import slice_subscripts
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, types
-from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
+from graphopt.ir.traversal import behind_identities
+from graphopt.passes.hoist_slices.sites import LoopSite
 from graphopt.rewriting import PassContext
+from graphopt.rewriting.cleanup import drop_unread
 from graphopt.rewriting.replacing import remove_idle
 
 SLICES = op_kinds.ops("StridedSlice Slice Split SplitV Unpack GatherV2 ResourceGather")
@@ -114,13 +115,10 @@ class Invariants:
     def _copy(self, node: Node) -> None:
         site = self._site
         prefix = "" if node.graph is site.outer else f"{site.near.name}/"
-        twin = site.outer.add_copy(node, f"{prefix}{node.name}/hoisted")
-        twin.drop_attrs("_class")
+        twin = site.outer.add_twin(node, self.twins, f"{prefix}{node.name}/hoisted")
         twin.device = twin.device or site.near.device
-        site.outer.set_inputs(twin, [self.twins[value] for value in node.inputs])
         site.anchor(twin)
         self.copies.append(twin)
-        self.twins.update(zip(node.outputs, twin.outputs, strict=True))
         if not site.runs_once and not cannot_fail(site.scope, twin):
             self._could_fail.add(node)
         if self._is_work(twin):

@@ -3,15 +3,14 @@
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.loops import LOWERING
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node
+from graphopt.ir.traversal import behind_identities
 from graphopt.passes.hoist_slices.invariants import PRODUCTS, SLICES
 from graphopt.passes.hoist_slices.sites import WhileSite
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.inlining import inline_call, inline_reported
-from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
-from graphopt.rewriting.replacing import replace_node
+from graphopt.rewriting.outlining import Piece, call_only_if, function_of, replace_with_call
 
 
 def inline_helpers(context: PassContext, site: WhileSite) -> bool:
@@ -29,9 +28,8 @@ def inline_helpers(context: PassContext, site: WhileSite) -> bool:
 
 
 def _may_be_invariant(site: WhileSite, node: Node) -> bool:
-    if node.op == "ReadVariableOp":
-        node = node.inputs[0].node
-    return node.op == "Const" or behind_identities(node.output()) in site.entries
+    source = behind_identities(node.output(), ["ReadVariableOp"])
+    return node.op == "Const" or source in site.entries
 
 
 def can_guard(context: PassContext, site: WhileSite) -> bool:
@@ -58,25 +56,16 @@ def guard(context: PassContext, site: WhileSite) -> Node:
         "PartitionedCall", loop.inputs, f=site.loop.condition.name, Tout=[verdict.dtype]
     )
     call = replace_with_call(facts, piece, taken, loop.name + "/guarded")
-    branch = build.node(
-        "If" if call.op == "StatefulPartitionedCall" else "StatelessIf",
-        test.output(),
-        call.inputs,
-        Tout=call.attr("Tout"),
-        output_shapes=call.attr("_output_shapes"),
-        then_branch=taken.name,
-        else_branch=skipped.name,
-    )
+    call_only_if(call, test.output(), skipped)
+    call.set_attr("output_shapes", call.attr("_output_shapes"))
     if LOWERING in loop.attrs:
-        branch.set_attr(LOWERING, loop.attrs[LOWERING])
-    replace_node(call, branch.outputs)
+        call.set_attr(LOWERING, loop.attrs[LOWERING])
     inline_call(context, test, site.loop.condition)
     return taken.find(*op_kinds.LOOPS)[0]
 
 
 def _bypass_loop(function: Graph) -> None:
     (loop,) = function.find(*op_kinds.LOOPS)
-    for result, first in zip(loop.outputs, loop.inputs, strict=True):
-        function.redirect(result, first)
+    function.hand_over_reads(loop, dict(enumerate(loop.inputs)))
     for node in (*function.control_outputs(loop), loop):
         function.remove(node)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from graphopt.analysis import calls
 from graphopt.analysis.effects import Effect
-from graphopt.analysis.failures import cannot_fail
-from graphopt.analysis.subscripts import Subscript, slice_subscripts
+from graphopt.analysis.subscripts import Subscript, sole_cut
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import Any, Op, Rewriter, rule
@@ -103,39 +102,12 @@ def _disjoint(own: tuple[int, int], ranges: list[tuple[int, int]]) -> list[tuple
 
 
 def _span(rw: Rewriter, node: Node) -> Span | None:
-    facts = [rw.fact(value) for value in node.inputs]
-    shape = facts[0].shape
-    if shape is None or calls.has_custom_gradient(node):
+    axis, cut, drops_axis = sole_cut(node, list(map(rw.fact, node.inputs))) or Subscript(None)
+    if axis is None or not cut or cut.step != 1 or calls.has_custom_gradient(node):
         return None
-    if node.op == "StridedSlice":
-        items = slice_subscripts(node, facts)
-    elif (begins := facts[1].small) is not None and (counts := facts[2].small) is not None:
-        items = [
-            Subscript(axis, slice(begin, None if count == -1 else begin + count, 1))
-            for axis, (begin, count) in enumerate(
-                zip(begins.tolist(), counts.tolist(), strict=True)
-            )
-        ]
-    else:
-        return None
-    cuts = [item for item in items or () if not _is_whole(item, shape)]
-    if len(cuts) != 1 or not _lies_inside(rw, node, cuts[0], shape):
-        return None
-    axis, cut, drops_axis = cuts[0]
-    return Span(axis, cut, drops_axis) if axis is not None and cut and cut.step == 1 else None
-
-
-def _lies_inside(rw: Rewriter, node: Node, cut: Subscript, shape: tuple[int | None, ...]) -> bool:
-    """A Slice refuses to reach beyond the tensor. Its range would be clipped to fit."""
-    is_dynamic = cut.axis is not None and shape[cut.axis] is None
-    return is_dynamic or cannot_fail(rw.scope, node)
-
-
-def _is_whole(item: Subscript, shape: tuple[int | None, ...]) -> bool:
-    if item.axis is None or item.cut is None or item.drops_axis:
-        return False
-    size = shape[item.axis]
-    return item.is_whole or (size is not None and item.cut.indices(size) == (0, size, 1))
+    # A Slice refuses to reach beyond the tensor. Its range would be clipped to fit.
+    lies_inside = (rw.shape(node.inputs[0]) or ())[axis] is None or rw.cannot_fail(node)
+    return Span(axis, cut, drops_axis) if lies_inside else None
 
 
 def _slices_of(rw: Rewriter, x: Value) -> Iterator[Node]:

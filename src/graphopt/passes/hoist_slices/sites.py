@@ -8,21 +8,19 @@ from functools import cached_property
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
-from graphopt.analysis.entry_points import v1_nesting
 from graphopt.analysis.facts import Scope, nodes_run
-from graphopt.analysis.frames import Frame
-from graphopt.analysis.loops import LOWERING, Loop, conjuncts, integer
+from graphopt.analysis.frames import Frame, v1_nesting
+from graphopt.analysis.loops import LOWERING, Loop, step_between
 from graphopt.analysis.ordering import After
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import descendants, reachable, topological_order
+from graphopt.ir.traversal import behind_identities, descendants, reachable, topological_order
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.cleanup import drop_unread
 from graphopt.rewriting.commit import waitable
-from graphopt.rewriting.guards import is_removable
 from graphopt.rewriting.loop_variables import add_invariant, drop_unused_invariants
-from graphopt.rewriting.replacing import add_waits, bypass
+from graphopt.rewriting.replacing import add_waits
 
 _NOT_VARIABLES = ("Assert", "Print", "TensorArray", "Stack", "LookupTable", "CheckNumerics")
 
@@ -91,8 +89,7 @@ class LoopSite(ABC):
 
 
 def _identity(scope: Scope, handle: Value) -> str | Node | None:
-    while handle.node.op in (*op_kinds.ENTERS, "Identity"):
-        handle = handle.node.inputs[0]
+    handle = behind_identities(handle, op_kinds.ENTERS)
     if (key := scope.of(handle).variable) is not None:
         return key
     return scope.facts.variables.keys.get(handle.node) or (
@@ -119,8 +116,8 @@ class WhileSite(LoopSite):
         self.entries = {arguments[i].output(): inputs[i] for i in sorted(loop.invariants)}
         self.counters = {arguments[index].output() for index in loop.counters}
         first = [loop.outer.of(value) for value in inputs]
-        verdict = context.facts.specialised(loop.condition, first).results[0].small
-        self.runs_once = is_guarded or (verdict is not None and verdict.tolist() is True)
+        verdict = context.facts.specialised(loop.condition, first).results[0]
+        self.runs_once = is_guarded or verdict.scalar is True
         self.may_stop_early = loop.stops_on_data
         self.trips = loop.max_trips
 
@@ -185,12 +182,10 @@ class FrameSite(LoopSite):
         passed = {node.output(): node for node in enters if node.attr("is_constant")}
         passed.update({v.in_body: v.enter for v in frame.variables if v.next_value == v.in_body})
         self.entries = {value: enter.inputs[0] for value, enter in passed.items()}
-        self.counters = {
-            variable.in_body
-            for variable in frame.variables
-            if variable.next_value.node.op in ("Add", "AddV2", "Sub")
-            if variable.in_body in map(behind_identities, variable.next_value.node.inputs)
+        steps = {
+            v.in_body: step_between(self.scope, v.in_body, v.next_value) for v in frame.variables
         }
+        self.counters = {value for value, step in steps.items() if step}
         in_body = {variable.in_body for variable in frame.variables}
         opening = [reader for value in in_body for reader in value.readers]
         members = {*frame.nodes, *frame.inner_nodes}
@@ -199,7 +194,7 @@ class FrameSite(LoopSite):
             lambda n: () if n.op == "NextIteration" else members & {*self.outer.successors(n)},
         )
         self.pivots = self._pivots(enters, in_body)
-        self.runs_once = all(map(self._holds_at_first, conjuncts(frame.condition.inputs[0])))
+        self.runs_once = all(frame.trips(self.scope))
 
     def anchor(self, node: Node) -> None:
         super().anchor(node)
@@ -242,30 +237,3 @@ class FrameSite(LoopSite):
         enters = [variable.enter for variable in self._frame.variables]
         enter = min(enters, key=lambda node: node.inputs[0].node.op != "Const")
         return [*enter.control_inputs, waitable(enter.inputs[0])]
-
-    def _holds_at_first(self, node: Node) -> bool:
-        if node.op != "Less":
-            return False
-        first = {variable.merge: variable.enter.output() for variable in self._frame.variables}
-        sides = map(behind_identities, node.inputs)
-        left, right = (integer(self.scope.of(first.get(side.node, side))) for side in sides)
-        return left is not None and right is not None and left < right
-
-
-def drop_unread(context: PassContext, nodes: Iterable[Node]) -> None:
-    """Remove those of the nodes that nothing reads, and then what only they read.
-
-    Tracing ties each read of a variable to the function's end, so a mere wait keeps nothing.
-    """
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        graph = node.graph
-        if node not in graph or graph.data_edges(node) or not is_removable(context, node):
-            continue
-        waiting = graph.control_outputs(node)
-        ordering = context.ordering(graph)
-        if waiting and (ordering.is_gated(node) or After.WRITE in ordering.after(node)):
-            continue
-        pending += [value.node for value in node.inputs]
-        bypass(node)

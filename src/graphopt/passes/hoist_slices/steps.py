@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.failures import cannot_fail
-from graphopt.analysis.loops import integer
 from graphopt.analysis.subscripts import sole_cut
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import behind_identities
 from graphopt.passes.hoist_slices.invariants import Invariants
-from graphopt.passes.hoist_slices.sites import LoopSite, drop_unread
+from graphopt.passes.hoist_slices.sites import LoopSite
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder, transposed
+from graphopt.rewriting.cleanup import drop_unread
 
 _ROW_BY_ROW = op_kinds.UNARY | op_kinds.BINARY | op_kinds.ops("BiasAdd Identity OnesLike")
 
@@ -52,25 +52,16 @@ def batch_products(context: PassContext, site: LoopSite, invariants: Invariants)
         context.applied(value.node, "multiply all steps at once")
         site.replace(value, stacker.look_up(value, stacker.with_bias(value)))
     drop_unread(context, [*sources, *(value.node for value in needed)])
+    for node in (node for node in stacker.build.added if node in node.graph and not node.inputs):
+        site.anchor(node)
     invariants.copies += stacker.build.added
     return len(needed)
-
-
-class _Front(Builder):
-    def __init__(self, site: LoopSite) -> None:
-        super().__init__(site.near)
-        self._site = site
-
-    def const(self, value: object, dtype: str | None = None) -> Value:
-        constant = super().const(value, dtype)
-        self._site.anchor(constant.node)
-        return constant
 
 
 class _Stacker:
     def __init__(self, context: PassContext, site: LoopSite, invariants: Invariants) -> None:
         self.stacked: dict[Value, Stacked] = {}
-        self.build = _Front(site)
+        self.build = Builder(site.near)
         self._context = context
         self._site = site
         self._twins = invariants.twins
@@ -130,7 +121,7 @@ class _Stacker:
             )
         elif stacked.pick.op == "GatherV2":
             source = site.bring_in(stacked.value, value.node)
-            result = inside.op("GatherV2", source, index, inside.const(0))
+            result = inside.op("GatherV2", source, index, 0)
         else:
             source, one = site.bring_in(stacked.value, value.node), inside.const([1], index.dtype)
             begin = inside.op("Pack", [index])
@@ -156,7 +147,7 @@ class _Stacker:
             source = maker.inputs[0] if maker.op == "TensorListFromTensor" else None
         elif node.op == "GatherV2":
             given = self._twins.get(node.inputs[2])
-            axis = integer(self._site.scope.of(given)) if given else None
+            axis = self._site.scope.of(given).integer if given else None
         else:
             axis, index = self._sliced_axis(node, source)
         rank = len(self._shape(source)) if source else 0
@@ -235,12 +226,8 @@ class _Stacker:
             product = build.node("MatMul", rows, weights, transpose_b=is_flipped)
         widths = self._shape(product.output())[1:]
         is_safe = self._site.runs_once or is_conv or cannot_fail(self._site.scope, product)
-        if (
-            not widths
-            or None in widths
-            or not is_safe
-            or product.output().dtype != node.output().dtype
-        ):
+        is_alike = product.output().dtype == node.output().dtype
+        if not widths or None in widths or not is_safe or not is_alike:
             self._context.declined(node, "the width of the product is not fixed")
             return None
         sizes = [

@@ -1,5 +1,6 @@
 """Compiles regions of a model with XLA, in stock TensorFlow and without flags."""
 
+import re
 from typing import Annotated
 
 from graphopt.errors import InputError
@@ -7,6 +8,7 @@ from graphopt.passes.jit_cluster.compiling import compile_clusters, compile_sign
 from graphopt.passes.jit_cluster.planning import Planner
 from graphopt.passes.jit_cluster.selection import OpSet, Selection
 from graphopt.rewriting import PassContext, Place, Try, register_pass
+from graphopt.rewriting.options import compile_pattern
 
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
@@ -39,7 +41,10 @@ def jit_cluster(
 ) -> None:
     """Compile clusters of ops, whole loops included, with XLA. It goes around what XLA cannot
     compile, or would compile again when the data changes."""
-    selection = Selection.of(scope, ops, min_size, keep_fusions, keys)
+    if min_size < 1:
+        raise InputError(f"min_size={min_size} is not valid. Give 1 or more.")
+    wanted = None if keys is None else frozenset(re.findall(r"\w+", keys))
+    selection = Selection(compile_pattern("scope", scope), ops, min_size, keep_fusions, wanted)
     if whole:
         if selection != Selection():
             raise InputError("whole=true compiles everything. Give it no other option.")

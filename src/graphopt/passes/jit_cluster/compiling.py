@@ -7,16 +7,15 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.compilability import Compilability, misplaced_slice, missing_kernel
 from graphopt.analysis.loops import LOWERING
 from graphopt.analysis.variability import Flow, Variability
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Program, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import reachable, topological_order
 from graphopt.passes.jit_cluster.caveats import record_caveats
-from graphopt.passes.jit_cluster.fallback import call_only_if, loop_starts
+from graphopt.passes.jit_cluster.fallback import loop_starts
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM, Cluster, summary
 from graphopt.passes.jit_cluster.structure import Hasher
 from graphopt.rewriting import PassContext
-from graphopt.rewriting.outlining import Piece, function_of, replace_with_call
+from graphopt.rewriting.outlining import Piece, call_only_if, function_of, replace_with_call
 
 _OUTSIDE = INTERFACE_OPS | op_kinds.VARIABLES | {"Const"}
 _MAX_LISTED = 12
@@ -50,7 +49,9 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         if cluster.guard:
             branches.append((call, *fallbacks[cluster.nodes[-1]]))
     for call, starts, plain in branches:
-        call_only_if(context.facts, call, starts, plain, CLUSTER_STEM)
+        piece = Piece([call])  # The arm holds the call, which is what asks for XLA.
+        arm = function_of(context.facts, piece, CLUSTER_STEM)
+        call_only_if(replace_with_call(context.facts, piece, arm, call.name), starts, plain)
 
 
 def compile_signatures(context: PassContext) -> bool:
@@ -144,10 +145,9 @@ def _require_xla(program: Program, call: Node, function: Graph) -> None:
 
 def _expose_invariants(body: Graph) -> None:
     """XLA takes a size from outside a loop for a constant only if it is returned directly."""
-    for argument, result in zip(body.arguments, body.results, strict=False):
-        (returned,) = result.inputs
-        if returned.dtype in types.INDEX_TYPES and behind_identities(returned).node is argument:
-            body.set_input(result, 0, argument.output())
+    for index in calls.invariants(body):
+        if (argument := body.arguments[index].output()).dtype in types.INDEX_TYPES:
+            body.set_input(body.results[index], 0, argument)
 
 
 def _call_name(cluster: Cluster) -> str:

@@ -1,10 +1,10 @@
 """Groups nodes so that running each group as one op creates no cycle."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 import networkx as nx
 
+from graphopt.grouping import grouped
 from graphopt.ir import Graph, Node
 from graphopt.ir.traversal import BACK_EDGE_OPS, post_order
 
@@ -53,19 +53,10 @@ def convex_groups(units: list[list[Node]], colours: Mapping[Node, Hashable]) -> 
         stages.update(dict.fromkeys(unit, stage))
         if colour is not None:
             groups.union(*unit, *(p for p in sources if p in colours and stages[p] == stage))
-    latest_first = sorted(_members(stages, colours, groups), key=lambda nodes: -stages[nodes[0]])
-    _sink_feeders(latest_first, colours, groups)
-    return _members(stages, colours, groups)
-
-
-def _members(
-    stages: Mapping[Node, int], colours: Mapping[Node, Hashable], groups: nx.utils.UnionFind
-) -> list[list[Node]]:
-    members = defaultdict(list)
-    for node in stages:
-        if node in colours:
-            members[groups[node]].append(node)
-    return list(members.values())
+    coloured = [node for node in stages if node in colours]
+    members = grouped(coloured, groups.__getitem__).values()
+    _sink_feeders(sorted(members, key=lambda nodes: -stages[nodes[0]]), colours, groups)
+    return list(grouped(coloured, groups.__getitem__).values())
 
 
 def _sink_feeders(

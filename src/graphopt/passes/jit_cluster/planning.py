@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+import networkx as nx
+
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.compilability import GUARDS_SIZE, Compilability
-from graphopt.analysis.entry_points import v1_nesting
+from graphopt.analysis.frames import v1_nesting
 from graphopt.analysis.loops import Loop
 from graphopt.analysis.variability import Flow, Variability, Varies
 from graphopt.ir import Graph, Node, Program, Value, types
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.traversal import ancestors, post_order, reachable
+from graphopt.ir.traversal import ancestors, post_order
 from graphopt.passes.jit_cluster.fallback import first_step_test
 from graphopt.passes.jit_cluster.partition import convex_groups, inseparable_units
 from graphopt.passes.jit_cluster.selection import VIEWS, Selection, fused_followers
@@ -50,7 +52,8 @@ class Planner:
         self._program = context.program
         self._selection = selection
         self._variability = Variability(context.facts)
-        self._compilability = Compilability(context.facts, _entry_points(context))
+        self._roots = dict.fromkeys(_entry_points(context))
+        self._compilability = Compilability(context.facts, self._roots)
         self._hasher = Hasher(context.facts, exact=False)
         # For each graph that TensorFlow itself still runs, how its arguments vary.
         self._entered: dict[Graph, list[Varies]] = {}
@@ -63,8 +66,7 @@ class Planner:
         for graph in reversed(call_graph.bottom_up):
             if graph not in editable or calls.header_flag(graph, calls.MUST_COMPILE):
                 continue
-            callers = [site for site in call_graph.callers[graph] if site.graph in editable]
-            if graph not in self._entered and callers and graph not in call_graph.exposed:
+            if graph not in self._entered and graph not in self._roots:
                 continue
             flow = self._variability.flow(graph, self._entered.get(graph))
             clusters = list(self._clusters_in(flow))
@@ -103,10 +105,9 @@ class Planner:
                 guard = next(filter(None, map(self._guards.get, piece.nodes)), None)
                 yield Cluster(piece.nodes, key, size, context.calls_of(graph), flow, guard)
         if wanted.keys is None:
-            self.has_scraps |= any(
-                sum(self._size(flow, node) for node in scraps) >= wanted.min_size
-                for scraps in _connected(graph, left)
-            )
+            parts = nx.weakly_connected_components(graph.nx.subgraph(node.name for node in left))
+            sizes = (sum(self._size(flow, graph[name]) for name in part) for part in parts)
+            self.has_scraps |= any(size >= wanted.min_size for size in sizes)
 
     def _colours(self, flow: Flow, units: list[list[Node]]) -> dict[Node, Hashable]:
         """The nodes that may be compiled. Only those of one colour can share a cluster."""
@@ -187,7 +188,7 @@ class Planner:
         if graph.is_function:
             return dict.fromkeys(calls.live_nodes(graph), frozenset())
         audiences: dict[Node, frozenset[Hashable]] = {}
-        for signature in self._program.signatures.values() or [self._context.signature]:
+        for signature in self._context.signatures:
             for output in self._program.main_nodes(*(r.tensor for r in signature.outputs.values())):
                 needed = ancestors([output], {r.node_name for r in signature.inputs.values()})
                 feeds = frozenset(node.name for node in needed if node.name in graph.fed)
@@ -253,17 +254,6 @@ def _in_order_of_use(nodes: list[Node]) -> list[Node]:
         return [p for p in (*(v.node for v in node.inputs), *node.control_inputs) if p in members]
 
     return post_order(ends, sources)
-
-
-def _connected(graph: Graph, nodes: set[Node]) -> Iterator[dict[Node, None]]:
-    left = set(nodes)
-    while left:
-        group = reachable(
-            [left.pop()],
-            lambda n: nodes.intersection((*graph.predecessors(n), *graph.successors(n))),
-        )
-        left.difference_update(group)
-        yield group
 
 
 def summary(cluster: Cluster) -> str:

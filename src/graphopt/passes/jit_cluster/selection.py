@@ -1,16 +1,13 @@
 """The nodes that the options allow in a cluster."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from graphopt.analysis import op_kinds
-from graphopt.errors import InputError
 from graphopt.ir import Node
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.rewriting.scoping import compile_pattern
+from graphopt.ir.traversal import sole_reader
 
 OpSet: TypeAlias = Literal["all", "elementwise", "no-conv", "no-depthwise", "loops"]
 
@@ -42,15 +39,6 @@ class Selection:
     keep_fusions: bool = True
     keys: frozenset[str] | None = None
 
-    @classmethod
-    def of(
-        cls, scope: str | None, ops: OpSet, min_size: int, keep_fusions: bool, keys: str | None
-    ) -> Selection:
-        if min_size < 1:
-            raise InputError(f"min_size={min_size} is not valid. Give 1 or more.")
-        wanted = None if keys is None else frozenset(re.findall(r"\w+", keys))
-        return cls(compile_pattern("scope", scope), ops, min_size, keep_fusions, wanted)
-
     def allows(self, op: str) -> bool:
         if self.ops == "elementwise":
             return op in _LIGHT or op.startswith("TensorList")
@@ -66,9 +54,8 @@ def fused_followers(node: Node) -> list[Node]:
     first = {"BiasAdd", *(op_kinds.BATCH_NORMS if node.op == "Conv2D" else ())}
     followers: list[Node] = []
     for expected in (first, op_kinds.FUSED_ACTIVATIONS):
-        readers = node.output().readers
-        if len(readers) != 1 or readers[0].op not in expected:
+        reader = sole_reader(followers[-1] if followers else node)
+        if reader is None or reader.op not in expected:
             break
-        node = readers[0]
-        followers.append(node)
+        followers.append(reader)
     return followers

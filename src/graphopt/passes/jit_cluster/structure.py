@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphopt.analysis import calls
+from graphopt.analysis.evaluate import DESCRIPTIVE_ATTRS, attr_key, public_attrs
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.traversal import topological_order
@@ -53,19 +54,14 @@ class Hasher:
 
     def _op(self, node: Node) -> object:
         functions = calls.bodies(self._facts.program, node)
-        attrs: list[object] = []
-        for name, attr in sorted(node.attrs.items()):
-            if name == "_output_shapes" or name == "_class":
-                continue
-            if not self._exact:
-                if name.startswith("_") or (functions and name not in ("T", "Tin", "Tout")):
-                    continue
-                if attr.HasField("tensor") and node.output().dtype not in types.INDEX_TYPES:
-                    attrs.append(types.shape_from_proto(attr.tensor.tensor_shape))
-                    continue
-            attrs.append((name, attr.SerializeToString(deterministic=True)))
         if self._exact:
-            return node.op, node.device, attrs
+            return node.op, node.device, attr_key(node, node.attrs.keys() - DESCRIPTIVE_ATTRS)
+        attrs: list[object] = []
+        for name, attr in sorted(public_attrs(node).items()):
+            if attr.HasField("tensor") and node.output().dtype not in types.INDEX_TYPES:
+                attrs.append(types.shape_from_proto(attr.tensor.tensor_shape))
+            elif not functions or name in ("T", "Tin", "Tout"):
+                attrs += attr_key(node, [name])
         return node.op if not functions else [self._function(f) for f in functions], attrs
 
     def _function(self, function: Graph) -> str:

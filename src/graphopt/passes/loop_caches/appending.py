@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.loops import integer
-from graphopt.analysis.subscripts import einsum_labels, sole_cut
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.subscripts import axis_labels, sole_cut
 from graphopt.ir import ARGUMENT, Node, Value
+from graphopt.ir.traversal import behind_identities
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
 # With less to copy than this many times the new entry, a second product costs more.
@@ -33,9 +32,8 @@ def _concatenated(rw: Rewriter, node: Node) -> Appended | None:
         return None
     cache, entry, given = node.inputs
     holder = behind_identities(cache).node
-    if holder.op == "Unpack":
-        holder = behind_identities(holder.inputs[0]).node
-    axis = integer(rw.fact(given))
+    holder = behind_identities(holder.inputs[0]).node if holder.op == "Unpack" else holder
+    axis = rw.fact(given).integer
     if holder.op != ARGUMENT or axis is None:
         return None
     sizes = rw.static_dim(cache, axis), rw.static_dim(entry, axis)
@@ -72,7 +70,7 @@ def slice_of_appended_cache(rw: Rewriter, cut: Node, joined: Value) -> Value | N
 def split_of_appended_cache(
     rw: Rewriter, joined: Value, sizes: Value, axis: Value
 ) -> list[Value] | None:
-    parts, given, along = _appended(rw, joined), rw.constant(sizes), integer(rw.fact(axis))
+    parts, given, along = _appended(rw, joined), rw.constant(sizes), rw.fact(axis).integer
     if parts is None or given is None or along is None:
         return None
     fits = tuple(given.tolist()) == parts.sizes and along % rw.rank(joined) == parts.axis
@@ -90,7 +88,7 @@ def product_with_appended_cache(
     in_other, in_result = _axes(rw, product, parts.axis)
     if in_other is None and in_result is not None:
         halves = [rw.like(product, [other, part]).output() for part in parts[:2]]
-        return rw.op("ConcatV2", halves, rw.const(in_result))
+        return rw.op("ConcatV2", halves, in_result)
     if in_other is None or in_result is not None:
         rw.decline("the cache does not grow along an axis of the product itself")
     weights = rw.node("SplitV", other, rw.const(parts.sizes), rw.const(in_other), num_split=2)
@@ -101,12 +99,7 @@ def product_with_appended_cache(
 
 def _axes(rw: Rewriter, product: Node, axis: int) -> tuple[int | None, int | None]:
     """Where an axis of the second operand lies in the first operand, and in the result."""
-    if product.op != "Einsum":
-        columns, inner = (-2, -1) if product.attr("adj_y") else (-1, -2)
-        summed = -2 if product.attr("adj_x") else -1
-        places = {columns: (None, -1), inner: (summed, None)}
-        return places.get(axis - rw.rank(product.inputs[1]), (None, None))
-    labels = einsum_labels(product, [rw.fact(value) for value in product.inputs])
+    labels = axis_labels(product, [rw.fact(value) for value in product.inputs])
     if labels is None:
         return None, None
     (first, second), result = labels

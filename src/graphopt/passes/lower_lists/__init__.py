@@ -2,9 +2,8 @@
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import ARGUMENT, RESULT, Node, Value, interface
-from graphopt.passes.lower_lists.checks import keep_checks
 from graphopt.passes.lower_lists.families import Family, find_families
-from graphopt.passes.lower_lists.item_shapes import declare_item_shape
+from graphopt.passes.lower_lists.item_shapes import declare_item_shape, keep_checks
 from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
@@ -65,7 +64,7 @@ def _as_tensor_op(node: Node, dtype: str) -> Value:
     build, inputs = Builder(node), node.inputs
     if node.op == "TensorListReserve":
         item_shape, length = build.cast(inputs[0], "int32"), build.reshape(inputs[1], [1])
-        shape = build.op("ConcatV2", [length, item_shape], build.const(0))
+        shape = build.op("ConcatV2", [length, item_shape], 0)
         return build.op("Fill", shape, build.const(0, dtype))
     if node.op == "TensorListGetItem":
         return build.op("GatherV2", inputs[0], inputs[1], build.const(0), Tparams=dtype)

@@ -1,12 +1,11 @@
 """Follows each TensorList through writes, loops, branches and calls."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import networkx as nx
 
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import ARGUMENT, RESULT, Node, Program, Value
+from graphopt.ir import ARGUMENT, RESULT, Node, Value
 from graphopt.rewriting import PassContext
 
 _SOURCES = op_kinds.ops("TensorListReserve TensorListFromTensor")
@@ -30,7 +29,7 @@ class Family:
 
 
 def find_families(context: PassContext) -> list[Family]:
-    links = nx.Graph()
+    links, crossings = nx.Graph(), context.facts.calls.crossings
     order: dict[Value, int] = {}
     for graph in context.graphs:
         for node in graph:
@@ -38,8 +37,10 @@ def find_families(context: PassContext) -> list[Family]:
                 if value.dtype == "variant":
                     order[value] = len(order)
                     links.add_node(value)
-            pairs = _same_list(context.program, node)
-            links.add_edges_from(pair for pair in pairs if pair[0].dtype == "variant")
+            is_kept = node.op in ("Identity", "TensorListSetItem", "TensorListPushBack")
+            for slot, value in enumerate(node.inputs):
+                same = node.outputs if is_kept and not slot else crossings.get((node, slot), ())
+                links.add_edges_from((value, other) for other in same if value.dtype == "variant")
     families = []
     for component in nx.connected_components(links):
         values = sorted(component, key=lambda value: order.get(value, -1))
@@ -47,19 +48,6 @@ def find_families(context: PassContext) -> list[Family]:
         operations = [node for node in nodes if "TensorList" in node.op]
         families.append(Family(values, operations, _obstacle(context, values, list(nodes))))
     return [family for family in families if family.sources]
-
-
-def _same_list(program: Program, node: Node) -> Iterator[tuple[Value, Value]]:
-    if node.op in ("Identity", "TensorListSetItem", "TensorListPushBack"):
-        yield node.inputs[0], node.output()
-    elif node.op in op_kinds.FUNCTIONAL and (bodies := calls.bodies(program, node)):
-        for body in bodies:
-            yield from zip(calls.operands(node), (a.output() for a in body.arguments), strict=True)
-        is_loop = node.op in op_kinds.LOOPS
-        for body in bodies[is_loop:]:
-            yield from zip(node.outputs, (r.inputs[0] for r in body.results), strict=False)
-        if is_loop:
-            yield from zip(node.outputs, node.inputs, strict=True)
 
 
 def _obstacle(context: PassContext, values: list[Value], nodes: list[Node]) -> str | None:

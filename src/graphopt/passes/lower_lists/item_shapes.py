@@ -1,13 +1,13 @@
-"""A list learns the shape of its items from the first one. A tensor has to know it beforehand."""
+"""A list learns its items' shape from the first, and checks it. A tensor has to be told both."""
 
 from functools import reduce
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import merged_shape
-from graphopt.analysis.variables import behind_identities
+from graphopt.analysis.facts import Facts
 from graphopt.ir import ARGUMENT, Graph, Node, Value, types
-from graphopt.ir.traversal import ancestors, post_order
+from graphopt.ir.traversal import ancestors, behind_identities, post_order
 from graphopt.passes.lower_lists.families import Family
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
@@ -67,7 +67,37 @@ def _first_step(context: PassContext, loop: Node, body: Graph, item: Value) -> V
             return None
     for node in needed:
         if node.op != ARGUMENT:
-            twin = loop.graph.add_copy(node, f"{loop.name}/first/{node.name}")
-            loop.graph.set_inputs(twin, [twins[value] for value in node.inputs])
-            twins.update(zip(node.outputs, twin.outputs, strict=True))
+            loop.graph.add_twin(node, twins, f"{loop.name}/first/{node.name}")
     return twins[item]
+
+
+def keep_checks(facts: Facts, family: Family) -> None:
+    """Add an EnsureShape for each check that is not sure to pass."""
+    lengths = {_length(facts, source) for source in family.sources}
+    for node in family.operations:
+        if node.op == "TensorListFromTensor":
+            _check_items(facts, node)
+        elif node.op == "TensorListStack":
+            count, shape = node.attr("num_elements"), facts.of(node.output()).shape
+            if count >= 0 and lengths != {count} and shape:
+                wanted = (count, *[None] * (len(shape) - 1))
+                checked = Builder(node).op("EnsureShape", node.output(), shape=wanted)
+                node.graph.redirect(node.output(), checked)
+
+
+def _length(facts: Facts, source: Node) -> int | None:
+    if source.op == "TensorListReserve":
+        return facts.of(source.inputs[1]).integer
+    return (facts.of(source.inputs[0]).shape or (None,))[0]
+
+
+def _check_items(facts: Facts, node: Node) -> None:
+    tensor, declared = node.inputs[0], facts.of(node.inputs[1]).small
+    if declared is None or not declared.ndim:
+        return
+    wanted = (None, *(None if size < 0 else size for size in declared.tolist()))
+    found = facts.of(tensor).shape or ()
+    if len(found) != len(wanted) or any(
+        size not in (None, known) for size, known in zip(wanted, found, strict=True)
+    ):
+        node.graph.set_input(node, 0, Builder(node).op("EnsureShape", tensor, shape=wanted))

@@ -11,8 +11,8 @@ from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.passes.mlp_ratio.reshaping import reshape_graphs
 from graphopt.passes.mlp_ratio.reweighting import reweight
 from graphopt.rewriting import PassContext, Place, register_pass
+from graphopt.rewriting.options import compile_pattern
 from graphopt.rewriting.results import Site
-from graphopt.rewriting.scoping import compile_pattern
 
 _FEW_SAMPLES_PER_UNIT = 2
 

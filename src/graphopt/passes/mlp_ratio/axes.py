@@ -4,11 +4,12 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphopt.analysis import op_kinds
+from graphopt.analysis.convolution import channel_axis, is_grouped
 from graphopt.analysis.fact import Fact
-from graphopt.analysis.subscripts import einsum_labels, slice_subscripts
+from graphopt.analysis.subscripts import REDUCED, axis_labels, slice_subscripts
 from graphopt.ir import Node, Shape, types
 
-Labels: TypeAlias = list[Sequence[Hashable]]
+EndLabels: TypeAlias = list[Sequence[Hashable]]
 """A label for each axis of each input, then of each output. Equal labels are one axis."""
 
 PRODUCTS = op_kinds.PRODUCTS | op_kinds.FULL_CONVOLUTIONS
@@ -84,55 +85,26 @@ def link(node: Node, ends: list[Fact], end: int, axis: int, parts: int, width: i
     return Link(axes, mixes=op not in PRODUCTS and label not in found[first_output])
 
 
-def labels(node: Node, ends: list[Fact]) -> Labels | None:
+def labels(node: Node, ends: list[Fact]) -> EndLabels | None:
     """None stands for an axis that cannot be followed."""
     op, shape = node.op, ends[0].shape
     if shape is None:
         return None
     axes = list(range(len(shape)))
-    if op in PRODUCTS:
-        return _product_labels(node, ends)
     if op in ("BiasAdd", "BiasAddV1") or (op.startswith("FusedBatchNorm") and "Grad" not in op):
-        channel = axes[1 if node.attr("data_format", "NHWC").startswith("NC") else -1]
-        vectors: Labels = [[channel]] * (len(node.inputs) - 1)
+        vectors: EndLabels = [[axes[channel_axis(node)]]] * (len(node.inputs) - 1)
         return [axes, *vectors, axes, *vectors][: len(ends)]
     if op == "L2Loss":
         return [axes, []]
-    chosen = ends[1].small if len(ends) > 2 else None
-    if chosen is None:
-        return None
-    if op == "Transpose":
-        return [axes, [], [axes[index] for index in chosen.tolist()]]
-    if op in op_kinds.REDUCTIONS:
-        gone = {axes[index] for index in chosen.ravel().tolist()}
-        kept = [None if a in gone else a for a in axes if a not in gone or node.attr("keep_dims")]
-        return [axes, [], kept]
-    return None
-
-
-def _product_labels(node: Node, ends: list[Fact]) -> Labels | None:
-    if node.op == "Einsum":
-        found = einsum_labels(node, ends[:-1])
-        return found and [*found[0], found[1]]
-    left, right = ends[0].shape, ends[1].shape
-    if left is None or right is None:
-        return None
-    if node.op in op_kinds.FULL_CONVOLUTIONS:
-        window = [None] * (len(right) - 2)
-        is_last = node.attr("data_format").endswith("C")
-        channels = left[-1 if is_last else 1]
-        is_grouped = None not in (channels, right[-2]) and channels != right[-2]
-        if is_grouped or len(left) != len(right):
+    if op in op_kinds.FULL_CONVOLUTIONS:
+        kernel, window = ends[1].shape, [None] * (len(shape) - 2)
+        if kernel is None or len(kernel) != len(shape) or is_grouped(node, shape, kernel):
             return None
+        is_last = channel_axis(node) == -1
         image, result = (["n", *window, c] if is_last else ["n", c, *window] for c in "io")
         return [image, [*window, "i", "o"], result]
-    names = op_kinds.transpose_flags(node.op)
-    a, b = ([*range(2 - len(shape), 0)] for shape in (left, right))
-    return [
-        [*a, *("km" if node.attr(names[0]) else "mk")],
-        [*b, *("nk" if node.attr(names[1]) else "kn")],
-        [*max(a, b, key=len), *"mn"],
-    ]
+    found = axis_labels(node, ends[:-1])
+    return found and [*map(list, found[0]), [None if x == REDUCED else x for x in found[1]]]
 
 
 def _broadcast(shapes: list[Shape], end: int, axis: int, parts: int) -> Link | None:

@@ -66,8 +66,7 @@ class Block:
 def find_blocks(context: PassContext, parameters: Parameters, accepts_narrow: bool) -> list[Block]:
     """With `accepts_narrow`, a block need not be wider than its input."""
     program = context.program
-    signatures = program.signatures.values() or [context.signature]
-    fetched = {v for s in signatures for v in signature_values(program, s.outputs.values())}
+    fetched = {v for s in context.signatures for v in signature_values(program, s.outputs.values())}
     layers = {
         (frame, node): layer
         for frame, node in parameters.frames.served(*sorted(axes.PRODUCTS))

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphopt.analysis import op_kinds
+from graphopt.analysis import calls, op_kinds
+from graphopt.grouping import grouped
 from graphopt.ir import ARGUMENT, Node, types
 from graphopt.passes.mlp_ratio.frames import Frames, Spot
 from graphopt.rewriting import PassContext
@@ -32,9 +33,7 @@ class Parameters:
                 constants = program.main_nodes(objects[index].constant.operation)
                 if found := variables.object_keys.get(index) or next(iter(constants), None):
                     self._at[Spot(root, argument.output())] = found
-        self._places: dict[Parameter, list[Spot]] = {}
-        for place, parameter in self._at.items():
-            self._places.setdefault(parameter, []).append(place)
+        self._places = grouped(self._at, self._at.__getitem__)
 
     def at(self, place: Spot) -> Parameter | None:
         return place.value.node if place.value.node.op == "Const" else self._at.get(place)
@@ -51,9 +50,9 @@ class Parameters:
         while (found := self.at(place)) is None:
             frame, node = place.frame, place.value.node
             if node.op == ARGUMENT and frame.parent and frame.call:
-                skipped = frame.call.op in op_kinds.BRANCHES
-                index = frame.graph.arguments.index(node) + skipped
-                place = Spot(frame.parent, frame.call.inputs[index])
+                place = Spot(
+                    frame.parent, calls.operands(frame.call)[frame.graph.arguments.index(node)]
+                )
             elif node.op in _CARRIERS and node.name not in frame.graph.fed:
                 place = Spot(frame, node.inputs[0])
             else:
@@ -94,10 +93,8 @@ class Parameters:
 
     @cached_property
     def _objects(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for index, key in self._variables.object_keys.items():
-            found.setdefault(key, []).append(index)
-        return found
+        keys = self._variables.object_keys
+        return grouped(keys, keys.__getitem__)
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -114,19 +111,15 @@ class Parameters:
             for slot in saved.slot_variables
             if slot.slot_variable_node_id in keys and slot.original_variable_node_id in keys
         }
-        slots: dict[Parameter, list[str]] = {}
-        for slot, owner in (self._owners_by_name() | owners).items():
-            slots.setdefault(owner, []).append(slot)
-        return slots
+        owners = self._owners_by_name() | owners
+        return grouped(owners, owners.__getitem__)
 
     def _owners_by_name(self) -> dict[str, str]:
         """Newer optimizers record no slots, but name each after its variable, with its shape."""
         main = self.frames.main
         served = {key for n, key in self._variables.keys.items() if self.frames.serves(main, n)}
         words = {key: f"_{re.sub('[/_]+', '_', name)}_" for key, name in self._names.items()}
-        by_shape: dict[tuple[int, ...], list[str]] = {}
-        for key in sorted(served, key=lambda key: (-len(words[key]), key)):
-            by_shape.setdefault(self.shape(key), []).append(key)
+        by_shape = grouped(sorted(served, key=lambda key: (-len(words[key]), key)), self.shape)
         owners = {}
         for key in words.keys() - served:
             named = [o for o in by_shape.get(self.shape(key), ()) if words[o] in words[key]]

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphopt.analysis import calls, op_kinds
-from graphopt.analysis.effects import Effect
-from graphopt.ir import ARGUMENT, Graph, Node, Program, Value, types
+from graphopt.analysis import calls
+from graphopt.ir import Graph, Node, Program, Value, types
+from graphopt.ir.custom_gradients import registered_gradients
 from graphopt.ir.recorded import forget_size, record_size
-from graphopt.ir.traversal import post_order
 from graphopt.passes.mlp_ratio.blocks import Block
 from graphopt.passes.mlp_ratio.frames import CallFrame
 from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
-from graphopt.rewriting.replacing import add_waits, remove_idle
+from graphopt.rewriting.cleanup import drop_unread
+from graphopt.rewriting.replacing import add_waits
+from graphopt.rewriting.specialising import retarget
 
 
 @dataclass
@@ -37,7 +38,8 @@ def reshape_graphs(
         for ((frame, value), axis), parts in block.units.marks.items():
             edits[frame].axes[value.name, axis] = parts * width
             if calls.has_custom_gradient(value.node):
-                for function in _gradient_functions(context, value.node):
+                gradient = registered_gradients(program).get(value.node.attr("_gradient_op_type"))
+                for function in context.facts.calls.below([gradient] if gradient else []):
                     forget_size(program, function, parts * block.width)
         for frame, node, size in block.units.sizes:
             edits[frame].elements[node.name, size.slot, size.element] = size.multiple * width
@@ -45,20 +47,11 @@ def reshape_graphs(
     # Copies go first, since they take their facts from the unchanged original.
     for graph, frame in reversed({graph: frame for frame, graph in versions.items()}.items()):
         for call, inner in frame.children.items():
-            _point_at(graph[call.name], [versions[child] for child in inner])
+            for child in inner:
+                retarget(graph[call.name], child.graph, versions[child])
         for (tensor, axis), new_size in edits[frame].axes.items():
             record_size(program, graph.value(tensor), axis, new_size)
         _set_elements(context, graph, frame, edits[frame])
-
-
-def _gradient_functions(context: PassContext, node: Node) -> list[Graph]:
-    program = context.program
-    named = [
-        program.functions[gradient.gradient_func]
-        for gradient in program.meta.graph_def.library.registered_gradients
-        if gradient.registered_op_type == node.attr("_gradient_op_type")
-    ]
-    return list(context.facts.calls.below(named))
 
 
 def _versions(
@@ -82,21 +75,6 @@ def _versions(
     return {frame: graphs[kind_of[frame]] for frame in frames}
 
 
-def _point_at(call: Node, functions: list[Graph]) -> None:
-    names = [function.name for function in functions]
-    if not names:
-        return
-    if "branches" in call.attrs:
-        call.set_attr("branches", names)
-    elif call.op in op_kinds.FUNCTIONAL:
-        roles = ("cond", "body") if call.op in op_kinds.LOOPS else ("then_branch", "else_branch")
-        for role, name in zip(("f",) if call.op in op_kinds.CALLS else roles, names, strict=True):
-            if call.attr(role) != name:
-                call.set_attr(role, name, "func")
-    else:
-        call.graph.change_op(call, names[0])
-
-
 def _set_elements(context: PassContext, graph: Graph, frame: CallFrame, edits: _Edits) -> None:
     if not edits.elements:
         return
@@ -114,20 +92,7 @@ def _set_elements(context: PassContext, graph: Graph, frame: CallFrame, edits: _
             continue
         replaced.append(source)
         graph.set_input(node, slot, _with_element(node.inputs[slot], index, number, lengths))
-    arithmetic = reversed(_only_shapes(replaced))
-    remove_idle(node for node in arithmetic if context.facts.effects.of(node) is Effect.NONE)
-
-
-def _only_shapes(ends: list[Node]) -> list[Node]:
-    """The integer arithmetic behind the nodes, producers first."""
-
-    def is_arithmetic(node: Node) -> bool:
-        return node.op != ARGUMENT and node.output().dtype in types.INDEX_TYPES
-
-    def sources(node: Node) -> list[Node]:
-        return [value.node for value in node.inputs if is_arithmetic(value.node)]
-
-    return post_order(filter(is_arithmetic, ends), sources)
+    drop_unread(context, replaced)
 
 
 def _with_element(

@@ -1,7 +1,7 @@
 """Makes a model run on a device that has no XLA compiler."""
 
 from graphopt.ir import Node
-from graphopt.passes.channels_last import move_channels_last
+from graphopt.passes.channels_last import channels_last
 from graphopt.passes.depthwise import depthwise
 from graphopt.passes.no_xla import indexing, products, tags, windows
 from graphopt.passes.split_groups import split_groups
@@ -16,7 +16,7 @@ def no_xla(context: PassContext) -> None:
     """Remove XLA's tags, turn XLA-only ops into ordinary ones, and rewrite the grouped and NCHW
     ops that ran only because XLA compiled them."""
     apply_rules(context, RULES)
-    move_channels_last(context)
+    channels_last(context)
     depthwise(context)
     split_groups(context)
     graphs = context.program.graphs

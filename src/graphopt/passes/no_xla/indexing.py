@@ -77,7 +77,7 @@ def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value
     room = rw.op("Sub", rw.vector([whole[axis] for axis in indexed]), rw.const(window))
     corners = _clamped(rw, starts, room)
     for _ in indexed:
-        corners = rw.op("ExpandDims", corners, rw.const(batch_rank))
+        corners = rw.op("ExpandDims", corners, batch_rank)
     offsets = rw.const(np.moveaxis(np.indices(window, np.int32), 0, -1))
     gathered = rw.op("GatherNd", table, rw.op("AddV2", corners, offsets))
 
@@ -99,7 +99,7 @@ def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value
 def _index_vector_last(rw: Rewriter, starts: Value, axis: int) -> Value:
     rank = rw.rank(starts)
     if axis == rank:
-        return rw.op("ExpandDims", starts, rw.const(rank))
+        return rw.op("ExpandDims", starts, rank)
     return transposed(rw, starts, [*(a for a in range(rank) if a != axis), axis])
 
 
@@ -112,9 +112,7 @@ def _clamped(rw: Rewriter, starts: Value, room: Value) -> Value:
 
 def integers(rw: Rewriter, value: Value) -> list[int]:
     """The elements of a constant, flattened."""
-    known = rw.constant(value)
-    if known is None:
-        rw.decline(f"{value.name} is not a constant")
+    known = rw.known(rw.constant(value), f"{value.name} is not a constant")
     return [int(element) for element in known.flat]
 
 

@@ -64,7 +64,7 @@ def lower_convolution(rw: Rewriter, node: Node, x: Value, kernel: Value) -> Valu
     kernel = transposed(rw, rw.cast(kernel, dtype), kernel_axes)
     kernel = spread(rw, kernel, [*kernel_gaps, 1, 1], zero)
     if spatial == 1:
-        x, kernel = rw.op("ExpandDims", x, rw.const(1)), rw.op("ExpandDims", kernel, rw.const(0))
+        x, kernel = rw.op("ExpandDims", x, 1), rw.op("ExpandDims", kernel, 0)
         strides = [1, *strides]
     op = "Conv3D" if spatial == 3 else "Conv2D"
     result = rw.op(op, x, kernel, strides=[1, *strides, 1], padding="VALID")

@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import behind_identities
 from graphopt.passes.no_xla.indexing import integers
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.rewriting.building import combine, sliced
@@ -95,7 +95,7 @@ def spread(rw: Rewriter, x: Value, steps: Sequence[int], filler: Value) -> Value
         sizes = rw.sizes(x)
         sizes[axis] = combine(rw, "Mul", sizes[axis], step)
         after = [(step - 1) * (index == axis + 1) for index in range(len(sizes) + 1)]
-        apart = rw.op("ExpandDims", x, rw.const(axis + 1))
+        apart = rw.op("ExpandDims", x, axis + 1)
         x = rw.reshape(padded(rw, apart, [0] * len(after), after, filler), sizes)
         x = sliced(rw, x, axis, 0, 1 - step)
     return x

@@ -22,7 +22,7 @@ def portable_rnn(context: PassContext) -> None:
 
 @rule(Op(_PACKING, name="node"), checked=False, stateful=True)
 def pack_weights(rw: Rewriter, node: Node) -> Value:
-    return rw.op("ConcatV2", [rw.reshape(part, [-1]) for part in node.inputs[3:]], rw.const(0))
+    return rw.op("ConcatV2", [rw.reshape(part, [-1]) for part in node.inputs[3:]], 0)
 
 
 @rule(
@@ -61,7 +61,7 @@ def loop_for_cudnn(
             steps, last = run_layer(rw, mode, x, states, weights[index], lengths, index > first)
             halves.append(steps)
             finals.append(last)
-        x = halves[0] if directions == 1 else rw.op("ConcatV2", halves, rw.const(2))
+        x = halves[0] if directions == 1 else rw.op("ConcatV2", halves, 2)
     stacked = [time_major(rw.op("Pack", each)) for each in zip(*finals, strict=True)]
     unused = [] if mode == "lstm" else [rw.const(0, x.dtype)]
     return [time_major(x), *stacked, *unused]

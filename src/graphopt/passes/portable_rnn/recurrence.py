@@ -78,7 +78,7 @@ def _step(build: Builder, mode: str, arguments: list[Value], is_masked: bool) ->
         total = build.op("BiasAdd", build.op("MatMul", rows, matrix, transpose_b=True), offset)
         return build.node("Split", build.const(1), total, num_split=GATES[mode]).outputs
 
-    fresh = gates(build.op("GatherV2", x, step, build.const(0)), kernel, bias)
+    fresh = gates(build.op("GatherV2", x, step, 0), kernel, bias)
     new = _next_states(build, mode, fresh, gates(states[0], recurrent, recurrent_bias), states)
     output = new[0]
     if is_masked:

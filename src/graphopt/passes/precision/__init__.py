@@ -6,7 +6,7 @@ from graphopt.analysis import op_kinds
 from graphopt.passes.precision.lowering import lower
 from graphopt.passes.precision.widening import widen
 from graphopt.rewriting import PassContext, Place, Try, register_pass
-from graphopt.rewriting.scoping import compile_pattern
+from graphopt.rewriting.options import compile_pattern
 
 _HALVES = frozenset({"float16", "bfloat16"})
 _PLACE = Place(

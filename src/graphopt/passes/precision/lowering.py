@@ -9,10 +9,10 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Scope
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.traversal import topological_order
-from graphopt.passes.dense.contractions import as_matrix_product
+from graphopt.passes.dense.products import as_matrix_product
 from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
 from graphopt.passes.precision.partition import SHAPE_QUERIES, low_nodes, origin
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, rule
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, rule
 from graphopt.rewriting.inlining import inline_nested
 from graphopt.rewriting.recognisers.einsum import contraction_at
 
@@ -35,11 +35,11 @@ def lower(context: PassContext, dtype: str, kept: re.Pattern[str] | None) -> Non
     graphs = _with_calls_inlined(context, [g for g in context.graphs if products(g)])
     einsums = {node for graph in graphs for node in products(graph) if node.op == "Einsum"}
 
-    @rule(Op("Einsum", name="einsum"))
-    def spell_out_einsum(rw: Rewriter, einsum: Node) -> Value | None:
+    @rule(Op("Einsum", Any("a"), Any("b"), name="einsum"))
+    def spell_out_einsum(rw: Rewriter, einsum: Node, a: Value, b: Value) -> Value | None:
         """On a CPU, Einsum adds up in 16 bits, and is 5 to 20 times slower than in float32."""
         labels = contraction_at(rw.scope, einsum) if einsum in einsums else None
-        return labels and as_matrix_product(rw, einsum, labels)
+        return labels and as_matrix_product(rw, a, b, labels)
 
     reported = len(context.report.applied_sites)
     apply_rules(context, [spell_out_einsum], graphs)

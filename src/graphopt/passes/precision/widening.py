@@ -6,13 +6,13 @@ import numpy as np
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import RESULT, Graph, Node, interface, types
+from graphopt.ir.custom_gradients import registered_gradients
 from graphopt.ir.node import INTERFACE_OPS
-from graphopt.ir.object_graph import exported_specs
+from graphopt.ir.recorded import exported_specs
 from graphopt.passes.precision.casts import cast_inputs, keep_fetched_type
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.specialising import retarget
-from graphopt.tfapi.lazy import Proto
-from graphopt.tfapi.op_registry import registered_op
+from graphopt.tfapi.registries import registered_op
 
 _CHECKPOINT_OPS = op_kinds.ops("SaveV2 RestoreV2")
 # What these give is decided outside the graph, or by the bits of a value.
@@ -21,7 +21,7 @@ _BOUND_TO_TYPE = ("Bitcast", "PyFunc", "EagerPyFunc", "Iterator", "MultiDeviceIt
 
 def widen(context: PassContext, halves: Set[str]) -> None:
     widening = _Widening(context, halves)
-    if any(widening.mentions_half(node) for graph in context.program.graphs for node in graph):
+    if any(widening.mentions_half(node) for node in context.program.nodes):
         with context.editing():
             widening.run()
 
@@ -34,26 +34,22 @@ class _Widening:
         self.enums = {types.dtype_enum(name) for name in halves}
         has_checkpoint = self.program.weights.prefix is not None
         self.owns_variables = has_checkpoint and not context.settings.shares_weights
-        signatures = list(self.program.signatures.values()) or [context.signature]
-        library = self.program.meta.graph_def.library
-        names = {gradient.gradient_func for gradient in library.registered_gradients}
-        self.gradients = {f for name, f in self.program.functions.items() if name in names}
-        self.fetched = {ref.node_name for s in signatures for ref in s.outputs.values()}
+        self.gradients = set(registered_gradients(self.program).values())
+        self.fetched = {ref.node_name for s in context.signatures for ref in s.outputs.values()}
 
     def run(self) -> None:
         program = self.program
         facing_out = self._facing_out()
         wanted = {
             (reader, slot): value.dtype or ""
-            for graph in program.graphs
-            for reader in graph
+            for reader in program.nodes
             for slot, value in enumerate(reader.inputs)
             if value.dtype in self.halves
         }
         kept = {node for function in facing_out for node in self._outer_interface(function)}
         for function in program.functions.values():
             self._widen_interface(function, kept)
-        for node in (node for graph in program.graphs for node in graph):
+        for node in program.nodes:
             if node in kept or not (node.op == RESULT or self.mentions_half(node)):
                 continue
             if reason := self._why_fixed(node):
@@ -63,11 +59,7 @@ class _Widening:
         self._retype(wanted, kept)
         if self.owns_variables:
             self._widen_variables()
-        if any(
-            ref.dtype in self.halves
-            for s in [self.context.signature]
-            for ref in (*s.inputs.values(), *s.outputs.values())
-        ):
+        if any(ref.dtype in self.halves for ref in self.context.signature.refs):
             self.context.note("The signature keeps its 16-bit inputs and outputs, behind casts.")
 
     def mentions_half(self, node: Node) -> bool:
@@ -127,7 +119,7 @@ class _Widening:
     def _retype(self, wanted: dict[tuple[Node, int], str], kept: set[Node]) -> None:
         """`wanted` holds each input that was 16-bit, with its dtype."""
         program = self.program
-        nodes = [n for graph in program.graphs for n in graph if n not in kept]
+        nodes = [n for n in program.nodes if n not in kept]
         casts = [node for node in nodes if node.op == "Cast" and self.mentions_half(node)]
         for node in nodes:
             if node.op != "Cast":
@@ -164,7 +156,10 @@ class _Widening:
             copy = type(attr)()
             if attr.type or attr.list.type:
                 copy.CopyFrom(attr)
-                self._widen_attr(copy)
+                if attr.type:
+                    copy.type = self._wide(attr.type)
+                else:
+                    copy.list.type[:] = map(self._wide, attr.list.type)
                 node.set_attr(name, copy)
         if node.op == "Const":
             node.set_attr("value", node.attr("value").astype(np.float32))
@@ -177,12 +172,6 @@ class _Widening:
         if self._is_fetched(node) and before and before != node.output().dtype:
             keep_fetched_type(node, before)
 
-    def _widen_attr(self, attr: Proto) -> None:
-        if attr.WhichOneof("value") == "type":
-            attr.type = self._wide(attr.type)
-        elif attr.list.type:
-            attr.list.type[:] = [self._wide(enum) for enum in attr.list.type]
-
     def _wide(self, enum: int) -> int:
         return types.dtype_enum("float32") if enum in self.enums else enum
 
@@ -192,9 +181,7 @@ class _Widening:
             dtype = interface.declared_dtype(end)
             owns_content = self.owns_variables or dtype != "resource"
             interface.retype(end, wide.get(dtype, dtype), wide if owns_content else None)
-        if function in self.gradients:
-            inputs, outputs = range(len(function.arguments)), range(len(function.results))
-            for spec in exported_specs(self.program, function, inputs, outputs):
+            for spec in exported_specs(self.program, end) if function in self.gradients else ():
                 spec.dtype = self._wide(spec.dtype)
 
     def _widen_variables(self) -> None:

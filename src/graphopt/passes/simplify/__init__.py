@@ -4,9 +4,9 @@ from typing import Annotated
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph
-from graphopt.passes.simplify import branches, folding, identities, merging, reshapes
+from graphopt.passes.simplify import folding, identities, merging, reshapes
 from graphopt.rewriting import PassContext, apply_rules, cleanup, register_pass, shape_checks
-from graphopt.rewriting.inlining import inline_all_calls
+from graphopt.rewriting.inlining import inline_all_calls, inline_taken
 from graphopt.rewriting.place import Place, Try
 
 _MAX_ROUNDS = 8
@@ -43,7 +43,7 @@ def simplify(
         applied = apply_rules(context, rules, graphs)
         # Rules reach their own fixed point. Only these steps can give them more to do.
         with context.editing():
-            opened = sum(branches.inline_taken(context, graph) for graph in graphs)
+            opened = sum(inline_taken(context, graph) for graph in graphs)
         with context.editing():
             opened += sum(_tidy(context, graph) for graph in graphs)
         # So can fresh facts: a size that is named after a replaced node equals no new one.

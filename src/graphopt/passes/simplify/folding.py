@@ -1,5 +1,6 @@
 """Computes ahead of time what the graph alone decides."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,17 +9,11 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.evaluate import evaluate
 from graphopt.ir import Graph, Node, Value, types
-from graphopt.ir.node import INTERFACE_OPS
 from graphopt.limits import MAX_FOLDED_BYTES, MIB
 from graphopt.rewriting import Op, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 
-_NEVER = (
-    INTERFACE_OPS
-    | op_kinds.V1_CONTROL_FLOW
-    | op_kinds.PLACEHOLDERS
-    | op_kinds.ops("Const Identity IdentityN NoOp")
-)
+_NEVER = op_kinds.STRUCTURAL | op_kinds.ops("Const Identity IdentityN NoOp")
 _PLAIN = types.FLOATS | op_kinds.ops("bool int8 int16 int32 int64 uint8 complex64 complex128")
 _ALWAYS_SMALL_BYTES = 4096
 
@@ -44,7 +39,7 @@ def _evaluated(rw: Rewriter, node: Node) -> list[np.ndarray] | None:
     if not constants or len(constants) < len(node.inputs):
         return None
     read, written = _bytes(rw, node.inputs), _bytes(rw, node.outputs)
-    if read is None or written is None or any(rw.context.program.referenced_functions(node)):
+    if math.isinf(read + written) or any(rw.context.program.referenced_functions(node)):
         return None
     rw.require(
         max(read, written) <= MAX_FOLDED_BYTES,
@@ -55,11 +50,7 @@ def _evaluated(rw: Rewriter, node: Node) -> list[np.ndarray] | None:
     return evaluate(node, [constant.array for constant in constants])
 
 
-def _bytes(rw: Rewriter, values: list[Value]) -> int | None:
-    total = 0
-    for value in values:
-        count = types.element_count(rw.shape(value))
-        if count is None or value.dtype not in _PLAIN:
-            return None
-        total += count * types.item_bytes(value.dtype)
-    return total
+def _bytes(rw: Rewriter, values: list[Value]) -> float:
+    return sum(
+        types.byte_count(rw.shape(v), v.dtype if v.dtype in _PLAIN else None) for v in values
+    )

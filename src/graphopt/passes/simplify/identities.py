@@ -1,8 +1,8 @@
 """Drops ops that return their input."""
 
 from graphopt.analysis import calls
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import behind_identities
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
 _NEUTRAL = {"Add": 0, "AddV2": 0, "Sub": 0, "Mul": 1, "RealDiv": 1}
@@ -27,10 +27,10 @@ def drop_idle_cast(rw: Rewriter, cast: Node, x: Value) -> Value | None:
 
 @rule(Op(_NEUTRAL, Any("x"), Any("operand"), name="node"))
 def drop_neutral_operand(rw: Rewriter, node: Node, x: Value, operand: Value) -> Value | None:
-    if x.dtype not in types.FLOATS | types.INDEX_TYPES:
-        return None
-    known = rw.fact(operand).small
-    if known is None or known.ndim or known != _NEUTRAL[node.op]:
+    if (
+        x.dtype not in types.FLOATS | types.INDEX_TYPES
+        or rw.fact(operand).scalar != _NEUTRAL[node.op]
+    ):
         return None
     # The read of a v1 variable shares its buffer. Adding zero is the idiom for taking a copy.
     return None if (behind_identities(x).dtype or "").endswith("_ref") else x

@@ -1,19 +1,19 @@
 """Computes each common subexpression once."""
 
 import hashlib
+import pickle
 from collections.abc import Hashable
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
+from graphopt.analysis.evaluate import DESCRIPTIVE_ATTRS, attr_key
 from graphopt.ir import Graph, Node, types
-from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import topological_order
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.replacing import replace_node
 
 # An Identity that is still there stands for a result, a branch or a wait.
-_DISTINCT = INTERFACE_OPS | op_kinds.V1_CONTROL_FLOW | op_kinds.PLACEHOLDERS | {"Identity", "NoOp"}
-_DESCRIPTIVE_ATTRS = ("_output_shapes", "_class")
+_DISTINCT = op_kinds.STRUCTURAL | {"Identity", "NoOp"}
 
 
 def merge_duplicates(context: PassContext, graph: Graph) -> int:
@@ -45,11 +45,6 @@ def _may_merge(context: PassContext, node: Node) -> bool:
 
 
 def _identity_of(node: Node) -> Hashable:
-    digest = hashlib.sha256()
-    for name in sorted(node.attrs):
-        if name not in _DESCRIPTIVE_ATTRS:
-            encoded = node.attrs[name].SerializeToString(deterministic=True)
-            digest.update(f"{name}:{len(encoded)}:".encode())
-            digest.update(encoded)
-    waits = frozenset(node.control_inputs)
-    return node.op, node.device, digest.digest(), tuple(node.inputs), waits
+    # A digest, so that the table holds no copy of each weight.
+    digest = hashlib.sha256(pickle.dumps(attr_key(node, node.attrs.keys() - DESCRIPTIVE_ATTRS)))
+    return node.op, node.device, digest.digest(), tuple(node.inputs), frozenset(node.control_inputs)

@@ -4,8 +4,9 @@ Together these turn Tensordot's chain of shape ops into Reshape, MatMul, Reshape
 that could reject an input stays, and keeps every size of its target.
 """
 
-from graphopt.analysis import op_kinds, reshape_checks
+from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import Dim, Entry
+from graphopt.analysis.failures import demand_of, demand_of_target, is_implied
 from graphopt.ir import Node, Shape, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
 
@@ -14,11 +15,8 @@ _INNER_RESHAPE = Op(op_kinds.RESHAPES, Any("x"), name="inner", shared=True)
 
 @rule(Op("Transpose", Any("x"), Any("order")))
 def drop_idle_transpose(rw: Rewriter, x: Value, order: Value) -> Value | None:
-    axes = rw.fact(order).small
     shape = rw.shape(x)
-    if axes is None or shape is None:
-        return None
-    return x if axes.tolist() == list(range(len(shape))) else None
+    return x if shape is not None and rw.fact(order).listed == list(range(len(shape))) else None
 
 
 @rule(Op("Transpose", Op("Transpose", Any("x"), Any("first"), shared=True), Any("second")))
@@ -34,24 +32,23 @@ def merge_transposes(rw: Rewriter, x: Value, first: Value, second: Value) -> Val
 @rule(Op(op_kinds.RESHAPES, Any("x"), name="node"))
 def drop_idle_reshape(rw: Rewriter, node: Node, x: Value) -> Value | None:
     before, after = rw.fact(x), rw.fact(node.output())
-    if before.shape is None or before.shape != after.shape or not rw.checks_nothing(node):
+    if before.shape is None or before.shape != after.shape or not rw.cannot_fail(node):
         return None
     return x if before.sizes == after.sizes or fixed_target(after.shape) is not None else None
 
 
 @rule(Op(op_kinds.RESHAPES, _INNER_RESHAPE, name="node"))
 def merge_reshapes(rw: Rewriter, node: Node, inner: Node, x: Value) -> Value | None:
-    if len(inner.output().readers) > 1 and not rw.checks_nothing(inner):
+    if len(inner.output().readers) > 1 and not rw.cannot_fail(inner):
         return None  # It stays anyway, and what is known of later sizes rests on its check.
     if node.op == "Reshape":
-        demand = reshape_checks.demand_of(rw.scope, node)
-        is_implied = reshape_checks.is_implied(rw.scope, inner, demand)
-        return rw.op("Reshape", x, node.inputs[1]) if is_implied else None
+        demand = demand_of(rw.scope, node)
+        return rw.op("Reshape", x, node.inputs[1]) if is_implied(rw.scope, inner, demand) else None
     target = fixed_target(rw.shape(node.output()))
-    if target is None or not rw.checks_nothing(node):
+    if target is None or not rw.cannot_fail(node):
         return None
-    demand = reshape_checks.demand_of_target(target)
-    return rw.reshape(x, target) if reshape_checks.is_implied(rw.scope, inner, demand) else None
+    demand = demand_of_target(target)
+    return rw.reshape(x, target) if is_implied(rw.scope, inner, demand) else None
 
 
 @rule(Op("Reshape", Any("x"), Any("shape"), name="node"))
@@ -59,7 +56,7 @@ def shorten_target_shape(rw: Rewriter, node: Node, x: Value, shape: Value) -> Va
     if rw.fact(shape).constant is not None:
         return None
     target = fixed_target(rw.shape(node.output()))
-    if target is not None and rw.checks_nothing(node):
+    if target is not None and rw.cannot_fail(node):
         return rw.reshape(x, target)
     entries = rw.fact(shape).entries
     if not entries or shape.node.op == "Shape" or rw.context.ordering(rw.graph).is_gated(node):
@@ -79,7 +76,7 @@ def drop_idle_shield(rw: Rewriter, node: Node, reshape: Node) -> Value | None:
     """With more known about the sizes, the Reshape may need no shield from Grappler any more."""
     shape = rw.shape(reshape.output())
     is_shield = shape is not None and node.attr("shape") == (None,) * len(shape)
-    return reshape.output() if is_shield and rw.checks_nothing(reshape) else None
+    return reshape.output() if is_shield and rw.cannot_fail(reshape) else None
 
 
 def fixed_target(shape: Shape) -> list[int] | None:

@@ -187,17 +187,14 @@ def _set_entries(node: Node, names: list[bytes], slices: list[bytes], dtypes: li
 def _drop_entries(node: Node, gone: set[str]) -> None:
     graph, (names, slices) = node.graph, _entries(node)
     kept = [index for index, name in enumerate(names) if name.decode() not in gone]
-    ports = {old: new for new, old in enumerate(kept)}
     if node.op == "SaveV2":
         fixed, tensors = node.inputs[:_FIRST_TENSOR], node.inputs[_FIRST_TENSOR:]
         node.graph.set_inputs(node, [*fixed, *(tensors[index] for index in kept)])
     else:
         node.drop_attrs("_output_shapes")
-        edges = graph.data_edges(node)
-        for port, reader, slot in edges:
-            if port in ports:
-                graph.reconnect(reader, slot, node.output(port), node.output(ports[port]))
-        remove_with_readers([reader for port, reader, _ in edges if port not in ports])
+        dropped = [reader for port, reader, _ in graph.data_edges(node) if port not in kept]
+        graph.hand_over_reads(node, {old: node.output(new) for new, old in enumerate(kept)})
+        remove_with_readers(dropped)
     dtypes = node.attr("dtypes")
     names, slices = [names[index] for index in kept], [slices[index] for index in kept]
     _set_entries(node, names, slices, [dtypes[index] for index in kept])

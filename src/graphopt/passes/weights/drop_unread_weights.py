@@ -1,9 +1,7 @@
 """Finds the variables that are passed around or stored, and never read."""
 
-import math
-
 from graphopt.analysis import calls, op_kinds
-from graphopt.ir import Node, Weights, interface, types
+from graphopt.ir import Node, interface
 from graphopt.ir.traversal import reachable
 from graphopt.passes.weights.checkpoint import Checkpoint, entry_lists, remove_with_readers
 from graphopt.passes.weights.handles import why_fixed_interface
@@ -73,7 +71,8 @@ def _drop_variables(context: PassContext, checkpoint: Checkpoint, released: set[
     ids = {
         key: object_id
         for object_id, key in variables.object_keys.items()
-        if object_id in released and object_id not in used and _is_large(program.weights, key)
+        if object_id in released and object_id not in used
+        if program.weights.stored_bytes(key) > _MAX_KEPT_BYTES
     }
     savers = (checkpoint.saver, checkpoint.restorer)
     sites = [site for function in savers for site in context.facts.calls.callers[function]]
@@ -101,10 +100,6 @@ def _drop_variables(context: PassContext, checkpoint: Checkpoint, released: set[
         interface.remove_arguments(program, function, gone)
         interface.remove_operands(site, gone)
     remove_with_readers(list(nodes))
-
-
-def _is_large(weights: Weights, key: str) -> bool:
-    return math.prod(weights.shape(key)) * types.item_bytes(weights.dtype(key)) > _MAX_KEPT_BYTES
 
 
 def _bookkeeping(holder: Node, saver_sites: list[Node]) -> list[Node]:

@@ -1,11 +1,10 @@
 """Turns reads of small variables into constants."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Node, Value, attrs, types
+from graphopt.ir import Node, Value, attrs
 from graphopt.limits import MIB
 from graphopt.passes.dense.layer_norm import keep_epsilon_from_fusion
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
@@ -30,8 +29,7 @@ def freeze(
 
     def admit(rw: Rewriter, key: str) -> None:
         nonlocal room
-        weights = context.program.weights
-        size = math.prod(weights.shape(key)) * types.item_bytes(weights.dtype(key))
+        size = context.program.weights.stored_bytes(key)
         rw.require(size <= max_bytes, "the variable is larger than max_bytes")
         rw.require(size <= room, "the graph has no room for more constants")
         room -= size * context.weights.is_fixed(key)
@@ -50,9 +48,8 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
             return None
         if not rw.graph.is_function and read not in served:
             return None
-        key = _key(context, read)
-        if key is None:
-            rw.decline("no single checkpoint entry holds the variable")
+        key = context.weights.key(read.output()) or rw.fact(source).variable
+        key = rw.known(key, "no single checkpoint entry holds the variable")
         admit(rw, key)
         if key not in stored:  # Every read shares one message, as copies of a model do.
             stored[key] = attrs.encode(rw.variable(key), "tensor")
@@ -63,16 +60,9 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
             return rw.op("GatherV2", value, read.inputs[1], rw.const(axis), batch_dims=axis)
         if read.op == "ResourceGatherNd":
             return rw.op("GatherNd", value, read.inputs[1])
-        return (
-            rw.op("Shape", value, **read.pick("out_type")) if read.op == "VariableShape" else value
-        )
+        is_shape = read.op == "VariableShape"
+        return rw.op("Shape", value, **read.pick("out_type")) if is_shape else value
 
     if apply_rules(context, [freeze_variable]):
         with_norms = [graph for graph in context.graphs if graph.find("SquaredDifference")]
         apply_rules(context, [keep_epsilon_from_fusion], with_norms)
-
-
-def _key(context: PassContext, read: Node) -> str | None:
-    if read.op == "Identity":
-        return context.weights.key(read.output())
-    return context.facts.of(read.inputs[0]).variable

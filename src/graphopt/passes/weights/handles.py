@@ -17,13 +17,11 @@ _STATEFUL = {
 def why_fixed_interface(context: PassContext, function: Graph) -> str | None:
     """Why the function must keep the arguments that it has."""
     program, call_graph = context.program, context.facts.calls
-    library = program.meta.graph_def.library
     if function in call_graph.recursive:
         return "the function is recursive"
     if calls.is_selected_by_attribute(function):
         return "TensorFlow or a converter may swap the function for another implementation"
-    gradients = {name for g in library.gradient for name in (g.function_name, g.gradient_func)}
-    if function.name in gradients | {g.gradient_func for g in library.registered_gradients}:
+    if function.name in call_graph.gradient_names:
         return "the function is a gradient, or has one of its own"
     for site in call_graph.callers[function]:
         if site.op not in op_kinds.FUNCTIONAL or not calls.bodies(program, site):

@@ -45,14 +45,9 @@ def store_weights(
 
 def _large_constants(context: PassContext, min_bytes: int) -> list[Node]:
     """Integers stay, since shapes and XLA may need them as constants."""
-    graphs = (
-        context.graphs
-        if context.program.object_graph is None
-        else [graph for graph in context.graphs if graph.is_function]
-    )
     return [
         node
-        for graph in graphs
+        for graph in context.graphs
         for node in graph.find("Const")
         if node.output().dtype in types.FLOATS and node.name not in graph.pinned
         if attrs.tensor_bytes(node.attrs["value"].tensor) >= min_bytes

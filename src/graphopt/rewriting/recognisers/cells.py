@@ -4,10 +4,8 @@ Libraries join and split the gates' products in many ways. Each gate is an affin
 input and the state all the same, so that function is worked out, instead of matching the ops.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any as AnyType
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from graphopt.analysis.facts import Scope
 from graphopt.analysis.loops import Loop
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import post_order
-from graphopt.rewriting.patterns import Any, Match, Op
+from graphopt.rewriting.patterns import Any, Op, bindings
 
 _NEXT_MEMORY = Op(
     op_kinds.ADDS,
@@ -73,16 +71,12 @@ def match_cell(loop: Loop) -> RecurrentCell | None:
     return None
 
 
-def _matches(pattern: Op, value: Value) -> Iterator[dict[str, AnyType]]:
-    return (match.bindings for match in pattern.match(value, Match()))
-
-
 def _lstm(loop: Loop, index: int) -> RecurrentCell | None:
-    for parts in _matches(_LSTM, loop.next_value(index)):
+    for parts in bindings(_LSTM, loop.next_value(index)):
         for memory, argument in enumerate(loop.body.arguments):
-            if (parts["memory"].node, parts["next_memory"]) == (
-                argument,
-                loop.next_value(memory).node,
+            if (
+                parts["memory"].node is argument
+                and parts["next_memory"] is loop.next_value(memory).node
             ):
                 names = ("enter", "leave", "forget", "candidate")
                 gates = [_affine(loop.in_body, parts[name]) for name in names]
@@ -99,12 +93,12 @@ def _rnn(loop: Loop, index: int) -> RecurrentCell | None:
 
 def _gru(loop: Loop, index: int) -> RecurrentCell | None:
     scope, state = loop.in_body, loop.body.arguments[index].output()
-    for parts in _matches(_GRU, loop.next_value(index)):
+    for parts in bindings(_GRU, loop.next_value(index)):
         one, candidate = scope.of(parts["one"]).small, _affine(scope, parts["candidate"])
         if parts["state"] != state or one is None or one.ndim or one != 1 or candidate is None:
             continue
         for source, outer in candidate.matrices.items():
-            for found in _matches(_RESET, source):
+            for found in bindings(_RESET, source):
                 inner, resets_last = _affine(scope, found["gated"]), found["gated"] != state
                 if inner is None or list(inner.matrices) != [state] or state in candidate.matrices:
                     continue

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from graphopt.analysis.facts import Scope
-from graphopt.analysis.subscripts import einsum_labels
+from graphopt.analysis.subscripts import axis_labels
 from graphopt.ir import Node
 
 
@@ -21,7 +21,7 @@ class Contraction(NamedTuple):
 
 def contraction_at(scope: Scope, einsum: Node) -> Contraction | None:
     """None for an equation that is more than a product, such as a trace."""
-    labels = einsum_labels(einsum, [scope.of(value) for value in einsum.inputs])
+    labels = axis_labels(einsum, [scope.of(value) for value in einsum.inputs])
     if labels is None or len(einsum.inputs) != 2:
         return None
     (left, right), result = labels

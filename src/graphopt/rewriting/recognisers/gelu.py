@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphopt.analysis.facts import Scope
-from graphopt.ir import Node, Value
+from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting.recognisers.polynomials import (
     ARITHMETIC,
-    PRECISE_FLOATS,
     Expansion,
     Polynomial,
     operands_near,
@@ -55,19 +54,19 @@ def gelus_around(scope: Scope, gate: Node) -> Iterator[Gelu]:
         if len(readers) != 1 or readers[0].op not in ARITHMETIC:
             return
         node = readers[0]
-        for x in operands_near(gate, _FORMULA_DEPTH):
-            if (found := _gelu_of(scope, node, x, gate)) is not None:
-                yield found
+        yield from _gelus(scope, node, gate)
 
 
 def gelu_at(scope: Scope, root: Node) -> Gelu | None:
-    if root.output().dtype not in PRECISE_FLOATS:
+    if root.output().dtype not in types.PRECISE_FLOATS:
         return None
-    for gate in (v.node for v in operands_near(root, _GATE_DEPTH) if v.node.op in _GATES):
-        for x in operands_near(gate, _FORMULA_DEPTH):
-            if (found := _gelu_of(scope, root, x, gate)) is not None:
-                return found
-    return None
+    gates = (v.node for v in operands_near(root, _GATE_DEPTH) if v.node.op in _GATES)
+    return next((found for gate in gates for found in _gelus(scope, root, gate)), None)
+
+
+def _gelus(scope: Scope, root: Node, gate: Node) -> Iterator[Gelu]:
+    near = operands_near(gate, _FORMULA_DEPTH)
+    return filter(None, (_gelu_of(scope, root, x, gate) for x in near))
 
 
 def _gelu_of(scope: Scope, root: Node, x: Value, gate: Node) -> Gelu | None:

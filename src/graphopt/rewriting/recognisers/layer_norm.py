@@ -5,13 +5,11 @@ from typing import NamedTuple
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import same_size
 from graphopt.analysis.facts import Scope
-from graphopt.analysis.reshape_checks import fits
-from graphopt.ir import Node, Value
-from graphopt.ir.traversal import reachable
+from graphopt.analysis.failures import fits
+from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import reachable, sole_reader
 from graphopt.rewriting.recognisers.polynomials import (
     ARITHMETIC,
-    DIVISIONS,
-    PRECISE_FLOATS,
     Expansion,
     Polynomial,
     monomial,
@@ -44,18 +42,15 @@ class LayerNorm(NamedTuple):
 
 def whole_norm_at(scope: Scope, end: Node) -> LayerNorm | None:
     """The norm that ends at the node, unless its scale or its offset is still to come."""
-    norm = _norm_at(scope, end)
-    readers = end.output().readers
-    if norm is None or len(readers) != 1 or end.name in scope.graph.pinned:
-        return norm
-    longer = _norm_at(scope, readers[0])
-    return None if longer is not None and longer.x == norm.x else norm
+    norm, reader = _norm_at(scope, end), sole_reader(end)
+    longer = _norm_at(scope, reader) if norm and reader else None
+    return None if norm and longer and longer.x == norm.x else norm
 
 
 def _norm_at(scope: Scope, end: Node) -> LayerNorm | None:
     if end.op not in ARITHMETIC - {"Identity"} | {"Reshape"}:
         return None
-    if end.output().dtype not in PRECISE_FLOATS:
+    if end.output().dtype not in types.PRECISE_FLOATS:
         return None
     near = [] if end.op == "Reshape" else operands_near(end, _OUTPUT_DEPTH)
     for value in [end.output(), *near]:
@@ -74,11 +69,11 @@ class _Statistics(Expansion):
 
     def __init__(self, scope: Scope, x: Value) -> None:
         super().__init__(scope, {x: _X}, _VARIANCE_DEPTH)
-        self._last_axis = (-1, len(scope.shape(x) or ()) - 1)
+        self._last_axis = [-1], [len(scope.shape(x) or ()) - 1]
         self.deviation: Value | None = None
 
     def expand(self, node: Node, depth: int) -> Polynomial | None:
-        if node.op in DIVISIONS and node.inputs[1] == self.deviation:
+        if node.op in op_kinds.DIVISIONS and node.inputs[1] == self.deviation:
             return self.of(node.inputs[0], depth) * _INVERSE
         if node.op not in _IN_VARIANCE - ARITHMETIC:
             return super().expand(node, depth)
@@ -88,8 +83,7 @@ class _Statistics(Expansion):
         if node.op == "Maximum":
             is_idle = scalar(self.scope, node.inputs[1]) == 0 and operand.is_close(_VARIANCE)
             return operand if is_idle else None
-        axes = self.scope.of(node.inputs[1]).small
-        if axes is None or axes.size != 1 or axes.item() not in self._last_axis:
+        if self.scope.of(node.inputs[1]).listed not in self._last_axis:
             return None
         return _mean(operand) if node.attr("keep_dims") else None
 
@@ -125,13 +119,8 @@ def _through_arithmetic(scope: Scope, end: Node, root: Node) -> LayerNorm | None
 
 def _through_batch_norm(scope: Scope, end: Node, back: Node) -> LayerNorm | None:
     """Keras 2 lays the rows out as the channels of one image, and normalises those."""
-    normalised = back.inputs[0]
-    norm = normalised.node
-    if (
-        norm.op not in op_kinds.BATCH_NORMS
-        or normalised.port
-        or norm.inputs[0].node.op != "Reshape"
-    ):
+    norm, port = back.inputs[0]
+    if norm.op not in op_kinds.BATCH_NORMS or port or norm.inputs[0].node.op != "Reshape":
         return None
     image, scale, offset = norm.inputs[:3]
     x = image.node.inputs[0]

@@ -9,15 +9,11 @@ from typing import TypeAlias
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Scope
-from graphopt.ir import Node, Value
+from graphopt.ir import Node, Value, types
 
-DIVISIONS = op_kinds.ops("RealDiv Div")
-ARITHMETIC = (
-    op_kinds.ADDS
-    | DIVISIONS
-    | op_kinds.ops("Sub Mul Neg Square SquaredDifference Pow BiasAdd Identity")
+ARITHMETIC = op_kinds.DIVISIONS | op_kinds.ops(
+    "Add AddV2 Sub Mul Neg Square SquaredDifference Pow BiasAdd Identity"
 )
-PRECISE_FLOATS = op_kinds.ops("float32 float64")
 _MAX_TERMS = 16
 
 Monomial: TypeAlias = frozenset[tuple[Hashable, int]]
@@ -70,10 +66,8 @@ class Polynomial:
 
 
 def scalar(scope: Scope, value: Value) -> float | None:
-    known = scope.of(value).small
-    if known is None or known.ndim or value.dtype not in PRECISE_FLOATS:
-        return None
-    return float(known) if math.isfinite(known) else None
+    known = scope.of(value).scalar if value.dtype in types.PRECISE_FLOATS else None
+    return float(known) if known is not None and math.isfinite(known) else None
 
 
 def operands_near(node: Node, depth: int, through: frozenset[str] = ARITHMETIC) -> list[Value]:
@@ -120,7 +114,7 @@ class Expansion:
         if not rest:
             return {"Neg": -first, "Square": first * first, "Identity": first}[node.op]
         second, number = rest[0], scalar(self.scope, node.inputs[1])
-        if node.op in DIVISIONS:
+        if node.op in op_kinds.DIVISIONS:
             return first * Polynomial.of(times=1 / number) if number else None
         if node.op == "Pow":
             return math.prod([first] * (int(number) - 1), start=first) if number in (2, 3) else None

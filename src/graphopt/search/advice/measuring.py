@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import time
-import timeit
 from collections.abc import Iterator
+from typing import Any
 
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
+from graphopt.measure.calibration.timing import in_turns
 from graphopt.measure.request import Request
 from graphopt.measure.safety import nodes_run
 from graphopt.measure.subject import Subject
@@ -139,12 +140,12 @@ def _low_precision() -> tuple[str, float | None]:
     """The 16-bit type for this device, and its speed-up on a matrix product if it has one."""
     dtype = "float16" if tf.config.list_physical_devices("GPU") else "bfloat16"
 
-    def best_seconds(kind: str) -> float:
-        matrix = tf.ones([_MATRIX_SIZE, _MATRIX_SIZE], kind)
-        product = functools.partial(tf.matmul, matrix, matrix)
-        return min(timeit.repeat(lambda: product()[0, 0].numpy(), number=1, repeat=6))
+    def product(matrix: Any) -> object:
+        return tf.matmul(matrix, matrix)[0, 0].numpy()
 
     try:
-        return dtype, best_seconds("float32") / best_seconds(dtype)
+        matrices = [tf.ones([_MATRIX_SIZE, _MATRIX_SIZE], kind) for kind in ("float32", dtype)]
+        full, low = in_turns([functools.partial(product, matrix) for matrix in matrices])
+        return dtype, full / low
     except tf.errors.OpError:
         return dtype, None

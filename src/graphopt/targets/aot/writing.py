@@ -1,5 +1,6 @@
 """Compiles a frozen graph ahead of time: a header, object files, an example and a Makefile."""
 
+import math
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ from string import Template
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.formats.detect import parse
-from graphopt.ir import Program, TensorRef, types
+from graphopt.ir import Program, Signature, TensorRef, types
 from graphopt.targets.aot.compiler import compile_ahead
 from graphopt.targets.aot.runner import symbols
 from graphopt.targets.job import ConversionError, Job, saved_for_converter
@@ -47,26 +48,21 @@ def _table(refs: dict[str, TensorRef]) -> str:
     rows = []
     for key, symbol in symbols(refs).items():
         ref = refs[key]
-        count = types.element_count(ref.shape)
-        if count is None:
+        if math.isinf(size := types.byte_count(ref.shape, ref.dtype)):
             raise ConversionError(
                 f"The shape of {key} depends on the data, and compiled code needs a fixed one."
             )
-        size = count * types.item_bytes(ref.dtype)
-        rows.append(
-            f'    {{"{symbol}", {size}}},  // {ref.dtype} {types.format_shape(ref.shape)}\n'
-        )
+        described = f"{ref.dtype} {types.format_shape(ref.shape)}"
+        rows.append(f'    {{"{symbol}", {size}}},  // {described}\n')
     return "".join(rows)
 
 
 def _with_symbols(program: Program) -> Program:
     """The keys become parts of C++ names."""
     renamed, signature = program.copy(), select_signature(program)
-    old, new = (p.meta.signature_def[signature.name] for p in (program, renamed))
-    for side, refs in (("inputs", signature.inputs), ("outputs", signature.outputs)):
-        new.ClearField(side)
-        for key, symbol in symbols(refs).items():
-            getattr(new, side)[symbol].CopyFrom(getattr(old, side)[key])
+    sides = signature.inputs, signature.outputs
+    inputs, outputs = ({s: refs[key] for key, s in symbols(refs).items()} for refs in sides)
+    renamed.declare(Signature(signature.name, inputs, outputs))
     return renamed
 
 

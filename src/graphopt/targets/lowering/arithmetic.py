@@ -3,7 +3,8 @@
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.targets.lowering.formulas import Formula, may_be_negative
+from graphopt.rewriting.building import polynomial
+from graphopt.targets.lowering.formulas import count_to, may_be_negative
 
 _WITH_ZERO_CASE = {"MulNoNan": None, "Xdivy": None, "Xlogy": "Log", "Xlog1py": "Log1p"}
 
@@ -26,10 +27,9 @@ def floor_float_remainder(rw: Rewriter, x: Value, y: Value) -> Value | None:
     """`x - floor(x / y) * y` is off by a whole `y` where the quotient rounds to an integer."""
     if x.dtype not in types.FLOATS:
         return None
-    f = Formula(rw)
-    rest = f("Mod", x, y)
-    has_wrong_sign = f("Less", f("Mul", rest, f("Sign", y)), 0)
-    return f("SelectV2", has_wrong_sign, f("AddV2", rest, y), rest)
+    rest = rw.op("Mod", x, y)
+    has_wrong_sign = rw.op("Less", rw.op("Mul", rest, rw.op("Sign", y)), 0)
+    return rw.op("SelectV2", has_wrong_sign, rw.op("AddV2", rest, y), rest)
 
 
 @rule(Op(["Mod", "TruncateMod"], Any("x"), Any("y"), name="node"))
@@ -63,33 +63,28 @@ def keep_integers_unrounded(rw: Rewriter, x: Value) -> Value | None:
 
 @rule(Op(_WITH_ZERO_CASE, name="node"))
 def select_the_zero_case(rw: Rewriter, node: Node) -> Value:
-    f, (x, y) = Formula(rw), node.inputs
+    x, y = node.inputs
     if function := _WITH_ZERO_CASE[node.op]:
-        y = f(function, y)
-    is_zero = f("Equal", y if node.op == "MulNoNan" else x, 0)
-    return f("SelectV2", is_zero, 0, f("RealDiv" if node.op == "Xdivy" else "Mul", x, y))
+        y = rw.op(function, y)
+    is_zero = rw.op("Equal", y if node.op == "MulNoNan" else x, 0)
+    return rw.op("SelectV2", is_zero, 0, rw.op("RealDiv" if node.op == "Xdivy" else "Mul", x, y))
 
 
 @rule(Op("Log1p", Any("x")))
 def log1p_through_log(rw: Rewriter, x: Value) -> Value:
     """A series near zero, where the sum would round `x` away."""
-    f = Formula(rw)
-    return near_zero(f, x, (1, -1 / 2, 1 / 3, -1 / 4), f("Log", f("AddV2", x, 1)))
+    return near_zero(rw, x, (1, -1 / 2, 1 / 3, -1 / 4), rw.op("Log", rw.op("AddV2", x, 1)))
 
 
 @rule(Op("Expm1", Any("x")))
 def expm1_through_exp(rw: Rewriter, x: Value) -> Value:
-    f = Formula(rw)
-    return near_zero(f, x, (1, 1 / 2, 1 / 6, 1 / 24), f("Sub", f("Exp", x), 1))
+    return near_zero(rw, x, (1, 1 / 2, 1 / 6, 1 / 24), rw.op("Sub", rw.op("Exp", x), 1))
 
 
-def near_zero(f: Formula, x: Value, factors: tuple[float, ...], elsewhere: Value) -> Value:
+def near_zero(rw: Rewriter, x: Value, factors: tuple[float, ...], elsewhere: Value) -> Value:
     """The series holds up to where its error meets the rounding of the other form."""
-    series = f("Mul", x, factors[-1])
-    for factor in factors[-2::-1]:
-        series = f("Mul", f("AddV2", series, factor), x)
-    reach = 1e-3 if x.dtype == "float64" else 0.05
-    return f("SelectV2", f("Less", f("Abs", x), reach), series, elsewhere)
+    is_near = rw.op("Less", rw.op("Abs", x), 1e-3 if x.dtype == "float64" else 0.05)
+    return rw.op("SelectV2", is_near, polynomial(rw, x, [*factors[::-1], 0]), elsewhere)
 
 
 @rule(Op("Softplus", Any("x")))
@@ -105,8 +100,7 @@ def rsqrt_of_zero(rw: Rewriter, x: Value) -> Value | None:
         known = (rw.fact(value).small for value in x.node.inputs)
         if any(epsilon is not None and (epsilon > 0).all() for epsilon in known):
             return None
-    f = Formula(rw)
-    return f("SelectV2", f("Equal", x, 0), f("RealDiv", 1, x), f("Rsqrt", x))
+    return rw.op("SelectV2", rw.op("Equal", x, 0), rw.op("RealDiv", 1, x), rw.op("Rsqrt", x))
 
 
 @rule(Op(op_kinds.REDUCTIONS - {"EuclideanNorm"}, Any("x"), Any("axes")))
@@ -120,11 +114,10 @@ def sum_int64_in_halves(rw: Rewriter, node: Node, x: Value, axes: Value) -> Valu
     """ONNX Runtime adds them as doubles."""
     if x.dtype != "int64" or x.node.op == "Cast":
         return None
-    f = Formula(rw)
-    high = f("TruncateDiv", x, 2**32)
-    low = f("Sub", x, f("Mul", high, 2**32))
+    high = rw.op("TruncateDiv", x, 2**32)
+    low = rw.op("Sub", x, rw.op("Mul", high, 2**32))
     high, low = (rw.like(node, [half, axes]).output() for half in (high, low))
-    return f("AddV2", f("Mul", high, 2**32), low)
+    return rw.op("AddV2", rw.op("Mul", high, 2**32), low)
 
 
 @rule(Op("Cumprod", Any("x"), Any("axis"), name="node"))
@@ -145,8 +138,8 @@ def rank_booleans_as_integers(rw: Rewriter, node: Node, x: Value, axis: Value) -
 @rule(Op("SparseSoftmaxCrossEntropyWithLogits", Any("logits"), Any("labels")))
 def cross_entropy_through_logs(rw: Rewriter, logits: Value, labels: Value) -> list[Value]:
     """The logarithm of a probability that has underflowed is infinite."""
-    f, logs = Formula(rw), rw.op("LogSoftmax", logits)
-    classes = rw.cast(f.count_to(rw.size_of(logits, 1)), labels.dtype or "")
-    is_label = f("Equal", f.expanded(labels, 1), classes)
-    loss = rw.op("Sum", f("SelectV2", is_label, f("Neg", logs), 0), rw.const(1))
-    return [loss, f("Sub", f("Exp", logs), rw.cast(is_label, logits.dtype or ""))]
+    logs = rw.op("LogSoftmax", logits)
+    classes = rw.cast(count_to(rw, rw.size_of(logits, 1)), labels.dtype or "")
+    is_label = rw.op("Equal", rw.op("ExpandDims", labels, 1), classes)
+    loss = rw.op("Sum", rw.op("SelectV2", is_label, rw.op("Neg", logs), 0), 1)
+    return [loss, rw.op("Sub", rw.op("Exp", logs), rw.cast(is_label, logits.dtype or ""))]

@@ -7,8 +7,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.rewriting.building import tensor
-from graphopt.targets.lowering.formulas import Formula
+from graphopt.targets.lowering.formulas import clipped, count_to
 
 _SUPPRESSIONS = [f"NonMaxSuppressionV{version}" for version in (3, 4, 5)]
 
@@ -18,47 +17,46 @@ def crop_by_gathering(
     rw: Rewriter, node: Node, image: Value, boxes: Value, owners: Value, size: Value
 ) -> Value:
     """ONNX Runtime ignores the box along an axis on which the crop is as long as the image."""
-    f = Formula(rw)
-    _, height, width, channels = (tensor(rw, each) for each in rw.sizes(image))
+    _, height, width, channels = (rw.cast(each, "int32") for each in rw.sizes(image))
     pixels = rw.reshape(rw.cast(image, "float32"), [-1, channels])
     top, left, bottom, right = rw.node("Split", rw.const(1), boxes, num_split=4).outputs
     counts = rw.node("Unpack", size, num=2).outputs
     rows, has_row = _places(rw, top, bottom, height, counts[0])
     columns, has_column = _places(rw, left, right, width, counts[1])
-    rows, has_row = (f.expanded(value, 2) for value in (rows, has_row))
-    columns, has_column = (f.expanded(value, 1) for value in (columns, has_column))
-    first_row = f("Mul", rw.reshape(owners, [-1, 1, 1]), height)
+    rows, has_row = (rw.op("ExpandDims", value, 2) for value in (rows, has_row))
+    columns, has_column = (rw.op("ExpandDims", value, 1) for value in (columns, has_column))
+    first_row = rw.op("Mul", rw.reshape(owners, [-1, 1, 1]), height)
 
     def at(row: Value, column: Value) -> Value:
-        start = f("Mul", f("AddV2", first_row, rw.cast(row, "int32")), width)
-        return f.gathered(pixels, f("AddV2", start, rw.cast(column, "int32")))
+        start = rw.op("Mul", rw.op("AddV2", first_row, rw.cast(row, "int32")), width)
+        return rw.op("GatherV2", pixels, rw.op("AddV2", start, rw.cast(column, "int32")), 0)
 
     def sampled(places: Value, read: Callable[[Value], Value]) -> Value:
         if node.attr("method") == "nearest":
-            return read(f("Floor", f("AddV2", places, 0.5)))
-        before = f("Floor", places)
-        low, high = read(before), read(f("Ceil", places))
-        share = f.expanded(f("Sub", places, before), 3)
-        return f("AddV2", low, f("Mul", f("Sub", high, low), share))
+            return read(rw.op("Floor", rw.op("AddV2", places, 0.5)))
+        before = rw.op("Floor", places)
+        low, high = read(before), read(rw.op("Ceil", places))
+        share = rw.op("ExpandDims", rw.op("Sub", places, before), 3)
+        return rw.op("AddV2", low, rw.op("Mul", rw.op("Sub", high, low), share))
 
     crops = sampled(rows, lambda row: sampled(columns, lambda column: at(row, column)))
-    is_inside = f.expanded(f("LogicalAnd", has_row, has_column), 3)
-    return f("SelectV2", is_inside, crops, node.attr("extrapolation_value"))
+    is_inside = rw.op("ExpandDims", rw.op("LogicalAnd", has_row, has_column), 3)
+    return rw.op("SelectV2", is_inside, crops, node.attr("extrapolation_value"))
 
 
 def _places(
     rw: Rewriter, start: Value, end: Value, length: Value, count: Value
 ) -> tuple[Value, Value]:
     """Where each box samples an axis, kept within the image, and whether it lay there."""
-    f = Formula(rw)
-    last, gaps = (rw.cast(f("Sub", each, 1), "float32") for each in (length, count))
-    step = f("RealDiv", f("Mul", f("Sub", end, start), last), f("Maximum", gaps, 1))
-    first = f("SelectV2", f("Greater", gaps, 0), start, f("Mul", f("AddV2", start, end), 0.5))
-    places = f(
-        "AddV2", f("Mul", first, last), f("Mul", rw.cast(f.count_to(count), "float32"), step)
+    last, gaps = (rw.cast(rw.op("Sub", each, 1), "float32") for each in (length, count))
+    step = rw.op("RealDiv", rw.op("Mul", rw.op("Sub", end, start), last), rw.op("Maximum", gaps, 1))
+    first = rw.op(
+        "SelectV2", rw.op("Greater", gaps, 0), start, rw.op("Mul", rw.op("AddV2", start, end), 0.5)
     )
-    inside = f.clip(places, 0, last)
-    return inside, f("Equal", inside, places)
+    offsets = rw.op("Mul", rw.cast(count_to(rw, count), "float32"), step)
+    places = rw.op("AddV2", rw.op("Mul", first, last), offsets)
+    inside = clipped(rw, places, 0, last)
+    return inside, rw.op("Equal", inside, places)
 
 
 @rule(Op("ExtractImagePatches", Any("x"), name="node"))
@@ -75,19 +73,15 @@ def patches_by_convolving(rw: Rewriter, node: Node, x: Value) -> Value | None:
 @rule(Op("AdjustSaturation", Any("x"), Any("factor")))
 def saturate_in_place(rw: Rewriter, x: Value, factor: Value) -> Value:
     """Each colour's distance from the brightest grows alike. tf2onnx mixes the colours up."""
-    f, factor = Formula(rw), rw.cast(factor, x.dtype or "")
+    factor = rw.cast(factor, x.dtype or "")
     high, low = (rw.op(op, x, rw.const(-1), keep_dims=True) for op in ("Max", "Min"))
-    spread = f("Sub", high, low)
-    growth = f("DivNoNan", f.clip(f("Mul", spread, factor), 0, high), spread)
-    return f("Sub", high, f("Mul", f("Sub", high, x), growth))
+    spread = rw.op("Sub", high, low)
+    growth = rw.op("DivNoNan", clipped(rw, rw.op("Mul", spread, factor), 0, high), spread)
+    return rw.op("Sub", high, rw.op("Mul", rw.op("Sub", high, x), growth))
 
 
 @rule(Op("NonMaxSuppressionV5", name="node"))
 def refuse_soft_suppression(rw: Rewriter, node: Node) -> None:
-    _require_hard(rw, node)
-
-
-def _require_hard(rw: Rewriter, node: Node) -> None:
     """ONNX has no soft suppression, and TFLite's still drops boxes that overlap too much."""
     rw.require(rw.constant(node.inputs[5]) == 0, "soft_nms_sigma is not zero")
 
@@ -98,7 +92,7 @@ def cut_the_padding_off_a_selection(rw: Rewriter, node: Node) -> list[Value] | N
     if node.attr("pad_to_max_output_size"):
         return None
     if node.op.endswith("V5"):
-        _require_hard(rw, node)
+        refuse_soft_suppression.build(rw, node)
     op = node.op.replace("V3", "V4")
     *padded, count = rw.node(op, *node.inputs, pad_to_max_output_size=True).outputs
     kept = [rw.op("Slice", value, rw.const([0]), rw.vector([count])) for value in padded]

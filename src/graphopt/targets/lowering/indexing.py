@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.targets.lowering.formulas import Formula, may_be_negative
+from graphopt.targets.lowering.formulas import count_to, may_be_negative
 
 _BEFORE_THE_START = -(2**30)
 
@@ -18,9 +18,8 @@ def size_slice_to_the_end(
     is_constant = rw.constant(begin) is not None and rw.constant(size) is not None
     if is_constant or not may_be_negative(rw, size):
         return None
-    f = Formula(rw)
-    rest = f("Sub", rw.op("Shape", x, out_type=begin.dtype), begin)
-    return rw.like(node, [x, begin, f("SelectV2", f("Less", size, 0), rest, size)]).output()
+    rest = rw.op("Sub", rw.op("Shape", x, out_type=begin.dtype), begin)
+    return rw.like(node, [x, begin, rw.op("SelectV2", rw.op("Less", size, 0), rest, size)]).output()
 
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
@@ -33,10 +32,10 @@ def slice_backwards_by_reversing(rw: Rewriter, node: Node, x: Value) -> Value | 
     axes = [axis for axis, step in enumerate(steps) if step < 0 and not skipped >> axis & 1]
     if not axes:
         return None
-    f, flips = Formula(rw), np.isin(range(len(steps)), axes)
-    begin, end = (f("Sub", f("Mul", v, 1 - 2 * flips), flips) for v in (begin, end))
+    flips = np.isin(range(len(steps)), axes)
+    begin, end = (rw.op("Sub", rw.op("Mul", v, 1 - 2 * flips), flips) for v in (begin, end))
     flipped = rw.op("ReverseV2", x, rw.const(axes))
-    return rw.like(node, [flipped, begin, end, f("Mul", strides, 1 - 2 * flips)]).output()
+    return rw.like(node, [flipped, begin, end, rw.op("Mul", strides, 1 - 2 * flips)]).output()
 
 
 @rule(Op("StridedSlice", Any("x"), name="node"))
@@ -58,14 +57,13 @@ def size_the_open_piece(
 ) -> list[Value] | None:
     if not may_be_negative(rw, sizes):
         return None
-    f = Formula(rw)
     known, shape = rw.constant(axis), rw.shape(x)
     if known is not None and shape and shape[known.item()] and rw.constant(sizes) is not None:
         return None
     lengths = rw.op("Shape", x, out_type=sizes.dtype)
-    whole = f.gathered(lengths, f("FloorMod", axis, rw.op("Size", lengths)))
-    rest = f("Sub", whole, rw.op("Sum", f("Maximum", sizes, 0), rw.const(0)))
-    return rw.like(node, [x, f("SelectV2", f("Less", sizes, 0), rest, sizes), axis]).outputs
+    whole = rw.op("GatherV2", lengths, rw.op("FloorMod", axis, rw.op("Size", lengths)), 0)
+    rest = rw.op("Sub", whole, rw.op("Sum", rw.op("Maximum", sizes, 0), 0))
+    return rw.like(node, [x, rw.op("SelectV2", rw.op("Less", sizes, 0), rest, sizes), axis]).outputs
 
 
 @rule(Op("OneHot", Any("indices"), Any("depth"), Any("on"), Any("off"), name="node"))
@@ -73,15 +71,15 @@ def one_hot_by_comparing(
     rw: Rewriter, node: Node, indices: Value, depth: Value, on: Value, off: Value
 ) -> Value:
     """ONNX counts a negative index from the end, where TensorFlow sets nothing."""
-    f, axis = Formula(rw), node.attr("axis")
+    axis = node.attr("axis")
     indices = indices if indices.dtype in types.INDEX_TYPES else rw.cast(indices, "int32")
-    classes = rw.cast(f.count_to(depth), indices.dtype or "")
+    classes = rw.cast(count_to(rw, depth), indices.dtype or "")
     if axis != -1:
         classes = rw.reshape(classes, [-1] + [1] * (rw.rank(indices) - axis))
-    is_hot = f("Equal", f.expanded(indices, axis), classes)
+    is_hot = rw.op("Equal", rw.op("ExpandDims", indices, axis), classes)
     if rw.constant(on) == 1 and rw.constant(off) == 0:
         return rw.cast(is_hot, on.dtype or "")
-    return f("SelectV2", is_hot, on, off)
+    return rw.op("SelectV2", is_hot, on, off)
 
 
 @rule(Op("MatrixBandPart", Any("x"), name="node"))
@@ -92,6 +90,5 @@ def band_by_selecting(rw: Rewriter, node: Node, x: Value) -> Value | None:
         return None
     if filler is not None and np.isfinite(filler):
         return None
-    f = Formula(rw)
-    band = rw.like(node, [f("OnesLike", x), *node.inputs[1:]]).output()
-    return f("SelectV2", f("Greater", band, 0), x, 0)
+    band = rw.like(node, [rw.op("OnesLike", x), *node.inputs[1:]]).output()
+    return rw.op("SelectV2", rw.op("Greater", band, 0), x, 0)

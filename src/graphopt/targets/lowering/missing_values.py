@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.missing_values import MissingValues
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Op, PassContext, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 from graphopt.targets.lowering.applying import lower
-from graphopt.targets.lowering.formulas import Formula
-
-_ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 
 
 def keep_missing_values(context: PassContext, rules: Sequence[Rule]) -> None:
@@ -33,14 +31,14 @@ def _compared(node: Node) -> list[Value]:
 def reduce_to_nan(rw: Rewriter, node: Node) -> Value:
     x, axes = node.inputs
     has_nan = rw.op("Any", rw.op("IsNan", x), axes, **node.pick("keep_dims"))
-    return Formula(rw)("SelectV2", has_nan, np.nan, rw.like(node).output())
+    return rw.op("SelectV2", has_nan, np.nan, rw.like(node).output())
 
 
 @rule(Op(["ArgMax", "ArgMin"], name="node"))
 def pass_over_nan(rw: Rewriter, node: Node) -> Value:
     x, axis = node.inputs
     loser = -np.inf if node.op == "ArgMax" else np.inf
-    return rw.like(node, [Formula(rw)("SelectV2", rw.op("IsNan", x), loser, x), axis]).output()
+    return rw.like(node, [rw.op("SelectV2", rw.op("IsNan", x), loser, x), axis]).output()
 
 
 @rule(Op(["Maximum", "Minimum"], name="node"))
@@ -52,7 +50,7 @@ def bound_to_nan(rw: Rewriter, node: Node) -> Value:
     return result
 
 
-@rule(Op("LogicalNot", Op(_ORDERINGS, name="comparison", shared=True)))
+@rule(Op("LogicalNot", Op(op_kinds.INEQUALITIES, name="comparison", shared=True)))
 def negate_apart(rw: Rewriter, comparison: Node) -> Value:
     """The converter would turn the comparison round, and both ways are false for a NaN."""
-    return Formula(rw)("Less", rw.cast(comparison.output(), "float32"), 0.5)
+    return rw.op("Less", rw.cast(comparison.output(), "float32"), 0.5)

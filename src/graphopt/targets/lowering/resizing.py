@@ -7,8 +7,8 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.rewriting.building import tensor
-from graphopt.targets.lowering.formulas import Formula
+from graphopt.rewriting.building import polynomial
+from graphopt.targets.lowering.formulas import clipped, count_to
 
 _CUBIC_TABLE_SIZE = 1024
 
@@ -65,12 +65,13 @@ def resize_by_gathering(rw: Rewriter, node: Node, x: Value, size: Value) -> Valu
     """ONNX Runtime rounds otherwise, and picks the neighbour of a place between two pixels."""
     if x.dtype == "float32" and not node.attr("align_corners") and _repeats_pixels(rw, x, size):
         return None
-    f = Formula(rw)
     for index in (1, 2):
         axis = _axis(rw, node, index)
-        places = f("Mul", f("AddV2", axis.outputs, 0.5 * axis.is_centred), axis.scale)
-        nearest = f("Floor", f("AddV2", places, 0.5) if node.attr("align_corners") else places)
-        x = f.gathered(x, rw.reshape(_indices(rw, nearest, axis.last), [-1]), index)
+        places = rw.op("Mul", rw.op("AddV2", axis.outputs, 0.5 * axis.is_centred), axis.scale)
+        nearest = rw.op(
+            "Floor", rw.op("AddV2", places, 0.5) if node.attr("align_corners") else places
+        )
+        x = rw.op("GatherV2", x, rw.reshape(_indices(rw, nearest, axis.last), [-1]), index)
     return x
 
 
@@ -91,71 +92,77 @@ def _repeats_pixels(rw: Rewriter, x: Value, size: Value) -> bool:
 
 
 def _resampled(rw: Rewriter, node: Node, taps: Taps) -> Value:
-    f, x = Formula(rw), rw.cast(node.inputs[0], "float32")
+    x = rw.cast(node.inputs[0], "float32")
     for index in (1, 2):
         axis = _axis(rw, node, index)
         pixels, weights = taps(rw, axis)
         for _ in range(3 - index):
-            weights = f.expanded(weights, -1)
-        terms = f("Mul", f.gathered(x, _indices(rw, pixels, axis.last), index), weights)
-        x = rw.op("Sum", terms, rw.const(index + 1))
+            weights = rw.op("ExpandDims", weights, -1)
+        terms = rw.op("Mul", rw.op("GatherV2", x, _indices(rw, pixels, axis.last), index), weights)
+        x = rw.op("Sum", terms, index + 1)
     return x
 
 
 def _axis(rw: Rewriter, node: Node, index: int) -> ResizedAxis:
-    f, (x, size) = Formula(rw), node.inputs
-    count = f.gathered(size, rw.const(index - 1))
-    length = tensor(rw, rw.sizes(x)[index]) if rw.shape(x) else rw.size_of(x, index)
+    x, size = node.inputs
+    count = rw.op("GatherV2", size, index - 1, 0)
+    length = rw.sizes(x)[index] if rw.shape(x) else rw.size_of(x, index)
     old, new = rw.cast(length, "float32"), rw.cast(count, "float32")
-    last = f("Sub", old, 1)
+    last = rw.op("Sub", old, 1)
     if node.attr("align_corners"):
-        corner = rw.cast(f("Greater", count, 1), "float32")
-        old, new = f("Sub", old, corner), f("Sub", new, corner)
-    outputs = f.expanded(rw.cast(f.count_to(count), "float32"), 1)
-    return ResizedAxis(last, f("RealDiv", old, new), outputs, bool(node.attr("half_pixel_centers")))
+        corner = rw.cast(rw.op("Greater", count, 1), "float32")
+        old, new = rw.op("Sub", old, corner), rw.op("Sub", new, corner)
+    outputs = rw.op("ExpandDims", rw.cast(count_to(rw, count), "float32"), 1)
+    return ResizedAxis(
+        last, rw.op("RealDiv", old, new), outputs, bool(node.attr("half_pixel_centers"))
+    )
 
 
 def _indices(rw: Rewriter, pixels: Value, last: Value) -> Value:
-    return rw.cast(Formula(rw).clip(pixels, 0, last), "int32")
+    return rw.cast(clipped(rw, pixels, 0, last), "int32")
 
 
 def _area_taps(rw: Rewriter, axis: ResizedAxis) -> tuple[Value, Value]:
-    f = Formula(rw)
-    start, end = (f("Mul", f("AddV2", axis.outputs, side), axis.scale) for side in (0, 1))
-    first, stop = f("Floor", start), f("Ceil", end)
-    most = rw.cast(rw.op("Max", f("Sub", stop, first), rw.const([0, 1])), "int32")
-    pixels = f("AddV2", first, rw.cast(f.count_to(most), "float32"))
-    overlap = f("Sub", f("Minimum", f("AddV2", pixels, 1), end), f("Maximum", pixels, start))
+    start, end = (rw.op("Mul", rw.op("AddV2", axis.outputs, side), axis.scale) for side in (0, 1))
+    first, stop = rw.op("Floor", start), rw.op("Ceil", end)
+    most = rw.cast(rw.op("Max", rw.op("Sub", stop, first), rw.const([0, 1])), "int32")
+    pixels = rw.op("AddV2", first, rw.cast(count_to(rw, most), "float32"))
+    overlap = rw.op(
+        "Sub", rw.op("Minimum", rw.op("AddV2", pixels, 1), end), rw.op("Maximum", pixels, start)
+    )
     # A spare tap reads a pixel of its own area, so that a NaN outside stays there.
-    pixels = f("Minimum", pixels, f("Sub", stop, 1))
-    return pixels, f("RealDiv", f("Maximum", overlap, 0), axis.scale)
+    pixels = rw.op("Minimum", pixels, rw.op("Sub", stop, 1))
+    return pixels, rw.op("RealDiv", rw.op("Maximum", overlap, 0), axis.scale)
 
 
 def _linear_taps(rw: Rewriter, axis: ResizedAxis) -> tuple[Value, Value]:
-    f, (before, beyond), offsets = Formula(rw), _sampled(rw, axis), np.arange(2)
-    return f("AddV2", before, offsets), f("Sub", 1, f("Abs", f("Sub", beyond, offsets)))
+    (before, beyond), offsets = _sampled(rw, axis), np.arange(2)
+    return rw.op("AddV2", before, offsets), rw.op(
+        "Sub", 1, rw.op("Abs", rw.op("Sub", beyond, offsets))
+    )
 
 
 def _cubic_taps(rw: Rewriter, axis: ResizedAxis) -> tuple[Value, Value]:
     """Keys' kernel, from a table. With centred pixels, taps outside the image count for nothing."""
-    f, (before, beyond), offsets = Formula(rw), _sampled(rw, axis), np.arange(-1, 3)
-    beyond = f("Mul", f("Round", f("Mul", beyond, _CUBIC_TABLE_SIZE)), 1 / _CUBIC_TABLE_SIZE)
-    pixels, distance = f("AddV2", before, offsets), f("Abs", f("Sub", beyond, offsets))
+    (before, beyond), offsets = _sampled(rw, axis), np.arange(-1, 3)
+    beyond = rw.op(
+        "Mul", rw.op("Round", rw.op("Mul", beyond, _CUBIC_TABLE_SIZE)), 1 / _CUBIC_TABLE_SIZE
+    )
+    pixels, distance = rw.op("AddV2", before, offsets), rw.op("Abs", rw.op("Sub", beyond, offsets))
     a = -0.5 if axis.is_centred else -0.75
     near, far = (a + 2, -a - 3, 0, 1), (a, -5 * a, 8 * a, -4 * a)
-    factors = np.array([far, near, near, far], np.float32).T
-    weights = rw.const(factors[0])
-    for factor in factors[1:]:
-        weights = f("AddV2", f("Mul", weights, distance), factor)
+    weights = polynomial(rw, distance, list(np.array([far, near, near, far], np.float32).T))
     if axis.is_centred:
-        weights = f("SelectV2", f("Equal", pixels, f.clip(pixels, 0, axis.last)), weights, 0)
-        weights = f("RealDiv", weights, rw.op("Sum", weights, rw.const(1), keep_dims=True))
+        weights = rw.op(
+            "SelectV2", rw.op("Equal", pixels, clipped(rw, pixels, 0, axis.last)), weights, 0
+        )
+        weights = rw.op("RealDiv", weights, rw.op("Sum", weights, rw.const(1), keep_dims=True))
     return pixels, weights
 
 
 def _sampled(rw: Rewriter, axis: ResizedAxis) -> tuple[Value, Value]:
     """The input pixel before each output pixel's place, and how far beyond it that lies."""
-    f, half = Formula(rw), 0.5 * axis.is_centred
-    places = f("Sub", f("Mul", f("AddV2", axis.outputs, half), axis.scale), half)
-    before = f("Floor", places)
-    return before, f("Sub", places, before)
+    half = 0.5 * axis.is_centred
+    places = rw.op("Sub", rw.op("Mul", rw.op("AddV2", axis.outputs, half), axis.scale), half)
+    before = rw.op("Floor", places)
+    return before, rw.op("Sub", places, before)

@@ -2,18 +2,17 @@
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.ir import Node, Value
 from graphopt.passes.convolutions.layer import padded
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.rewriting.building import Size, combine
-from graphopt.targets.lowering.formulas import Formula
 
-_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _POOLS = ("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
 
 
-@rule(Op([*_CONVOLUTIONS, *_POOLS], Any("x"), name="node"))
+@rule(Op([*op_kinds.ALL_CONVOLUTIONS, *_POOLS], Any("x"), name="node"))
 def pad_same_apart(rw: Rewriter, node: Node, x: Value) -> Value | None:
     """At an unknown size, ONNX Runtime refuses dilation, and pads a narrow window negatively."""
     if node.attr("padding") != "SAME" or not node.attr("data_format").endswith("C"):
@@ -40,13 +39,12 @@ def pad_same_apart(rw: Rewriter, node: Node, x: Value) -> Value | None:
 
 
 def _same_pads(rw: Rewriter, x: Value, reaches: list[int], strides: list[int]) -> Value:
-    f = Formula(rw)
     pads: list[Size] = []
     for size, reach, stride in zip(rw.sizes(x)[1:-1], reaches, strides, strict=True):
         # The last window starts this many elements before the last element.
         rest = combine(rw, "FloorMod", combine(rw, "Sub", size, 1), stride) if stride > 1 else 0
         total = combine(rw, "Sub", reach - 1, rest)
-        total = max(total, 0) if isinstance(total, int) else f("Maximum", total, 0)
+        total = max(total, 0) if isinstance(total, int) else rw.op("Maximum", total, 0)
         before = combine(rw, "FloorDiv", total, 2)
         pads += [before, combine(rw, "Sub", total, before)]
     return rw.reshape(rw.vector([0, 0, *pads, 0, 0]), [-1, 2])
@@ -60,7 +58,7 @@ def pool_channels_by_reshaping(rw: Rewriter, node: Node, x: Value) -> Value | No
         return None
     *pixels, channels = rw.sizes(x)
     groups = combine(rw, "FloorDiv", channels, depth)
-    return rw.op("Max", rw.reshape(x, [*pixels, groups, depth]), rw.const(4))
+    return rw.op("Max", rw.reshape(x, [*pixels, groups, depth]), 4)
 
 
 @rule(Op("Conv2DBackpropInput", Any("shape"), Any("kernel"), Any("x"), name="node"))

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.variables import behind_identities
 from graphopt.ir import Graph, Node, Value, attrs, types
 from graphopt.limits import MIB
 from graphopt.targets.onnx.writer import Writer, declared, element_type
@@ -17,9 +15,8 @@ _LARGE_MATRIX_BYTES = 4096
 _LARGE_KERNEL_BYTES = 16 * MIB
 
 
-class Inliner(Protocol):
-    def __call__(self, writer: Writer, graph: Graph, arguments: Sequence[str]) -> list[str]:
-        """Write the graph's nodes, and return the names of its results."""
+Inliner = Callable[[Writer, Graph, Sequence[str]], list[str]]
+"""Writes a graph's nodes on these arguments, and returns the names of its results."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +42,7 @@ def loop_cut(facts: Facts, node: Node) -> Cut | None:
     if node.op not in op_kinds.LOOPS:
         return None
     condition, body = calls.bodies(facts.program, node)
-    carried = [
-        index
-        for index, result in enumerate(body.results)
-        if behind_identities(result.inputs[0]).node is not body.arguments[index]
-    ]
+    carried = sorted(set(range(len(body.results))) - set(calls.invariants(body)))
     states = [node.output(index) for index in carried]
 
     def write(writer: Writer, inline: Inliner, inputs: list[str], outputs: list[str]) -> None:

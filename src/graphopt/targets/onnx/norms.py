@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op
-from graphopt.rewriting.patterns import Either, Match
+from graphopt.rewriting.patterns import Either, bindings
 from graphopt.rewriting.recognisers.layer_norm import whole_norm_at
 from graphopt.targets.onnx.cuts import Cut, Inliner
 from graphopt.targets.onnx.writer import Writer
@@ -34,14 +34,11 @@ def layer_norm_cut(facts: Facts, node: Node) -> Cut | None:
 
 
 def rms_norm_cut(facts: Facts, node: Node) -> Cut | None:
-    match = next(_RMS_NORM.match(node.output(), Match()), None)
-    if match is None or node.output().dtype != "float32":
+    parts = next(bindings(_RMS_NORM, node.output()), None)
+    if parts is None or node.output().dtype != "float32":
         return None
-    scope, parts = facts.scope(node.graph), match.bindings
-    x, axes, epsilon = (parts[name] for name in ("x", "axes", "epsilon"))
-    mean, gamma = parts["mean"], parts.get("scale")
-    assert isinstance(x, Value) and isinstance(axes, Value) and isinstance(epsilon, Value)
-    assert isinstance(mean, Node) and not isinstance(gamma, Value)
+    x, axes, epsilon, mean = (parts[name] for name in ("x", "axes", "epsilon", "mean"))
+    scope, gamma = facts.scope(node.graph), parts.get("scale")
     shape, reduced, small = scope.shape(x), scope.constant(axes), scope.constant(epsilon)
     if not shape or shape[-1] is None or reduced is None or small is None or small.ndim:
         return None
@@ -62,8 +59,5 @@ def rms_norm_cut(facts: Facts, node: Node) -> Cut | None:
 
 def _vector(scope: Scope, value: Value | None, neutral: int, width: int) -> np.ndarray | None:
     known = np.full(width, neutral, np.float32) if value is None else scope.constant(value)
-    return (
-        known.ravel()
-        if known is not None and (known.size, *known.shape[-1:]) == (width, width)
-        else None
-    )
+    is_vector = known is not None and (known.size, *known.shape[-1:]) == (width, width)
+    return known.ravel() if known is not None and is_vector else None

@@ -6,8 +6,9 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Program, Value
-from graphopt.ir.protos import to_graph_def
+from graphopt.ir.protos import write_program
 from graphopt.ir.traversal import reachable
+from graphopt.rewriting.replacing import add_waits
 from graphopt.targets.onnx import cuts, norms
 from graphopt.targets.onnx.converter import Task
 from graphopt.targets.onnx.cuts import Cut
@@ -66,18 +67,15 @@ def _piece(facts: Facts, graph: Graph, arguments: list[Value], results: list[Val
     for node, twin in twins.items():
         inside.update(zip(node.outputs, twin.outputs, strict=True))
     for node, twin in twins.items():
-        for slot, value in enumerate(node.inputs):
-            flat.connect(inside[value], twin, slot)
-        for before in node.control_inputs:
-            if before in twins:
-                flat.add_control(twins[before], twin)
+        flat.set_inputs(twin, [inside[value] for value in node.inputs])
+        add_waits((twins[before] for before in node.control_inputs if before in twins), [twin])
     inputs = {value: inside[value].name for value in fed}
     outputs = {
         value: flat.add("Identity", "fetched", [inside[value]], {"T": value.dtype}).output().name
         for value in dict.fromkeys([*results, *(v for cut in found.values() for v in cut.inputs)])
         if value not in inputs
     }
-    graph_def = to_graph_def(flat)
+    graph_def = write_program(Program.around(flat)).graph_def
     graph_def.versions.producer = facts.program.producer
     task = Task(graph_def.SerializeToString(), list(inputs.values()), list(outputs.values()))
     return Part(task, arguments, results, weights, list(found.values()), inputs | outputs)

@@ -1,7 +1,7 @@
 """Loops that are a plain LSTM, GRU or RNN layer, as ONNX's one op for each."""
 
 from graphopt.analysis.facts import Facts
-from graphopt.analysis.loops import Loop, integer
+from graphopt.analysis.loops import Bound, Loop
 from graphopt.ir import Node, Value
 from graphopt.rewriting.recognisers.cells import RecurrentCell, match_cell
 from graphopt.targets.onnx.cuts import Cut, Inliner
@@ -28,7 +28,8 @@ def recurrent_cut(facts: Facts, node: Node) -> Cut | None:
 
     def write(writer: Writer, _: Inliner, inputs: list[str], outputs: list[str]) -> None:
         first = writer.constant([0])
-        trips = writer.op("Max", first, writer.op("Min", *_limits(writer, loop, inputs)))
+        limits = [_limit(writer, loop, bound, inputs) for bound in loop.bounds]
+        trips = writer.op("Max", first, writer.op("Min", *limits))
         steps = inputs[sequence]
         if loop.trips is None or loop.trips != length(sequence):
             steps = writer.op("Slice", steps, first, trips)
@@ -74,29 +75,19 @@ def _at_least_one(writer: Writer, steps: str, count: str) -> str:
     return writer.op("Pad", steps, pads)
 
 
-def _limits(writer: Writer, loop: Loop, inputs: list[str]) -> list[str]:
-    limits = []
-    for bound in loop.bounds:
-        if (known := integer(loop.in_condition.of(bound.limit))) is not None:
-            limits.append(writer.constant([known]))
-        else:
-            given = inputs[loop.condition.arguments.index(bound.limit.node)]
-            wide = writer.op("Cast", given, to=element_type("int64"))
-            limits.append(writer.op("Reshape", wide, writer.constant([1])))
-    return limits
-
-
-def _variable(loop: Loop, value: Value) -> int | None:
-    arguments = loop.body.arguments
-    return arguments.index(value.node) if value.node in arguments else None
+def _limit(writer: Writer, loop: Loop, bound: Bound, inputs: list[str]) -> str:
+    if isinstance(limit := loop.limit_outside(bound), int):
+        return writer.constant([limit])
+    wide = writer.op("Cast", inputs[loop.node.inputs.index(limit)], to=element_type("int64"))
+    return writer.op("Reshape", wide, writer.constant([1]))
 
 
 def _sequence(loop: Loop, step_input: Value, counters: list[int]) -> int | None:
     """The loop variable whose rows the steps read in order."""
     node = step_input.node
-    if node.op != "GatherV2" or integer(loop.in_body.of(node.inputs[2])) != 0:
+    if node.op != "GatherV2" or loop.in_body.of(node.inputs[2]).integer != 0:
         return None
-    rows, position = (_variable(loop, value) for value in node.inputs[:2])
+    rows, position = (loop.variable(value) for value in node.inputs[:2])
     return rows if rows in loop.invariants and position in counters else None
 
 
@@ -105,14 +96,14 @@ def _keeps_every_step(
 ) -> bool | None:
     """False for a variable that keeps the last output only; None for any other."""
     node = loop.next_value(index).node
-    if node.op != "TensorScatterUpdate" or _variable(loop, node.inputs[0]) != index:
+    if node.op != "TensorScatterUpdate" or loop.variable(node.inputs[0]) != index:
         return None
     rows, position, item = node.inputs
-    if item.node.op != "ExpandDims" or integer(loop.in_body.of(item.node.inputs[1])) != 0:
+    if item.node.op != "ExpandDims" or loop.in_body.of(item.node.inputs[1]).integer != 0:
         return None
     if item.node.inputs[0] != loop.next_value(cell.states[0]):
         return None
-    if position.node.op == "Reshape" and _variable(loop, position.node.inputs[0]) in counters:
+    if position.node.op == "Reshape" and loop.variable(position.node.inputs[0]) in counters:
         return True
     known = loop.in_body.of(position).small
     is_only_row = (

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from graphopt.analysis.compilability import kernel_gap
+from graphopt.analysis.convolution import is_grouped
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.op_kinds import FULL_CONVOLUTIONS
 from graphopt.ir import Node
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
-from graphopt.passes.split_groups import group_count
 from graphopt.targets import obstacles
 from graphopt.targets.target import REGISTERED, Obstacle, Target, register_target
 from graphopt.tfapi.registries import has_cpu_kernel
@@ -46,7 +47,9 @@ class NoXla(Cpu):
         if tags := [tag for tag in xla_tags(node.attrs) if node.attr(tag) not in (False, "")]:
             yield Obstacle(f"it is tagged {min(tags)}", "no-xla")
         yield obstacles.channels_first(node)
-        if node.op in FULL_CONVOLUTIONS and (group_count(facts, node) or 1) > 1:
+        if node.op in FULL_CONVOLUTIONS and is_grouped(
+            node, *(facts.of(v).shape for v in node.inputs)
+        ):
             yield Obstacle("grouped convolutions lack fused and gradient kernels", "no-xla")
         yield from super().obstacles(facts, node, False)
 
@@ -58,11 +61,5 @@ def _pinned(node: Node) -> Obstacle | None:
 
 
 def _no_kernel(node: Node) -> Obstacle | None:
-    if is_xla_op(node.op) or has_cpu_kernel(node.op, node.attr):
-        return None
-    dtype = (
-        f" for {node.attr('T')}"
-        if node.attr("T") and has_cpu_kernel(node.op, lambda _: None)
-        else ""
-    )
-    return Obstacle(f"there is no CPU kernel{dtype}")
+    detail = None if is_xla_op(node.op) else kernel_gap(node, has_cpu_kernel)
+    return None if detail is None else Obstacle(f"there is no CPU kernel for it{detail}")

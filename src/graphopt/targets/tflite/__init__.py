@@ -14,8 +14,7 @@ from graphopt.targets.lowering import PLAIN_FORMS
 from graphopt.targets.runner import Loader, Runner
 from graphopt.targets.target import Obstacle, Target, register_target
 from graphopt.targets.tflite import runner
-from graphopt.targets.tflite.builtins import has_builtin
-from graphopt.targets.tflite.converter import convert_to_builtins
+from graphopt.targets.tflite.converter import convert_to_builtins, has_builtin
 from graphopt.targets.tflite.tflite_forms import TFLITE_FORMS
 
 _CONVOLUTIONS = ("channels-last", "depthwise", "split-groups")

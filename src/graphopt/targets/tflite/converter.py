@@ -1,10 +1,25 @@
-"""The TFLite converter."""
+"""The TFLite converter, and which TensorFlow ops it turns into built-in ones."""
 
 import re
+from functools import cache
 from pathlib import Path
 
+from graphopt.analysis.op_kinds import ops
 from graphopt.errors import RunError
 from graphopt.tfapi.lazy import LazyModule, graph_pb2, tf
+
+_schema = LazyModule("tensorflow.lite.python.schema_py_generated")
+# The schema lists the built-in ops. The converter knows these under another name, or expands them.
+_RENAMED_OR_EXPANDED = ops(
+    "AddV2 All Any AvgPool BatchMatMul BiasAdd BitwiseXor ClipByValue ConcatV2 Conv "
+    "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative DivNoNan Einsum Empty Expm1 "
+    "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel "
+    "FusedBatchNorm InvertPermutation Inv IsFinite IsInf IsNan L2Loss Log1p LRN MatMul Max MaxPool "
+    "Min Mod MulNoNan OnesLike Prod QuantizeAndDequantize RandomStandardNormal RealDiv Reciprocal "
+    "RFFT Rint Selu ShapeN Sigmoid Size Softplus Softsign SparseSoftmaxCrossEntropyWithLogits "
+    "Tan TensorScatterAdd TensorScatterUpdate Xdivy Xlog1py Xlogy XlaDynamicUpdateSlice "
+    "_FusedConv2D _FusedMatMul"
+)
 
 _lite = LazyModule("tensorflow.lite.python.lite")
 
@@ -23,3 +38,10 @@ def convert_to_builtins(saved_model: Path, signature: str, path: Path) -> None:
         if causes := re.findall(r"error: (.*)", str(error)):
             raise RunError("; ".join(list(dict.fromkeys(causes))[:2])[:400]) from error
         raise
+
+
+@cache
+def has_builtin(op: str) -> bool:
+    builtins = {name.replace("_", "") for name in vars(_schema.BuiltinOperator) if name.isupper()}
+    spellings = {op, re.sub(r"V\d$", "", op)}
+    return any(name in _RENAMED_OR_EXPANDED or name.upper() in builtins for name in spellings)

@@ -8,7 +8,8 @@ import numpy as np
 
 from graphopt.errors import InputError, reported
 from graphopt.ir import Signature, TensorRef
-from graphopt.targets.runner import Arrays, Loader, by_key, usable_cores
+from graphopt.limits import usable_cores
+from graphopt.targets.runner import Arrays, Loader, by_key
 
 _DEFAULT_SIGNATURE = "serving_default"
 

@@ -4,16 +4,10 @@ import math
 
 from graphopt.ir import Value, types
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
+from graphopt.rewriting.building import polynomial
 from graphopt.rewriting.recognisers.gelu import gelus_around
-from graphopt.targets.lowering import (
-    arithmetic,
-    images,
-    indexing,
-    missing_values,
-    scattering,
-)
+from graphopt.targets.lowering import arithmetic, images, indexing, missing_values, scattering
 from graphopt.targets.lowering.applying import COMMON_RULES, lower
-from graphopt.targets.lowering.formulas import Formula
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
@@ -38,23 +32,17 @@ def erf_as_series(rw: Rewriter, x: Value) -> Value | None:
     """TFLite has GELU, but no Erf by itself."""
     if x.dtype != "float32" or any(g.is_standard for g in gelus_around(rw.scope, rw.root)):
         return None
-    one = rw.const(1.0)
-    t = rw.op(
-        "RealDiv", one, rw.op("AddV2", one, rw.op("Mul", rw.const(_ERF_SCALE), rw.op("Abs", x)))
-    )
-    series = rw.op("Mul", rw.const(_ERF_SERIES[0]), t)
-    for factor in _ERF_SERIES[1:]:
-        series = rw.op("Mul", rw.op("AddV2", series, rw.const(factor)), t)
+    t = rw.op("RealDiv", 1, rw.op("AddV2", 1, rw.op("Mul", _ERF_SCALE, rw.op("Abs", x))))
+    series = polynomial(rw, t, [*_ERF_SERIES, 0])
     tail = rw.op("Mul", series, rw.op("Exp", rw.op("Neg", rw.op("Square", x))))
-    far = rw.op("Mul", rw.op("Sign", x), rw.op("Sub", one, tail))
-    return arithmetic.near_zero(Formula(rw), x, (_ERF_SLOPE, 0, -_ERF_SLOPE / 3), far)
+    far = rw.op("Mul", rw.op("Sign", x), rw.op("Sub", 1, tail))
+    return arithmetic.near_zero(rw, x, (_ERF_SLOPE, 0, -_ERF_SLOPE / 3), far)
 
 
 @rule(Op("Mul", Any("x"), Any("factor")))
 def zeros_of_dynamic_shape(rw: Rewriter, x: Value, factor: Value) -> Value | None:
     """The converter folds this product into a constant, even where its shape is not known."""
-    known = rw.fact(factor).small
-    if known is None or known.ndim or known != 0 or types.element_count(rw.shape(x)) is not None:
+    if rw.fact(factor).scalar != 0 or types.element_count(rw.shape(x)) is not None:
         return None
     if x.dtype == "float32":
         return rw.op("Sub", x, x)  # As the product, it keeps a NaN.

@@ -1,4 +1,4 @@
-"""Results as HTML or plain text, for a notebook or `print`."""
+"""How each kind of result looks: on the terminal, in a notebook and through `print`."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console, RenderableType
 
 from graphopt.api.optimizing import OptimizeResult
+from graphopt.api.porting import ExportResult
 from graphopt.api.rewriting import RewriteResult
 from graphopt.cost import Estimate
 from graphopt.display import Displayed
@@ -14,13 +15,12 @@ from graphopt.live.accelerated import Accelerated
 from graphopt.measure.timing.bench import Benchmark
 from graphopt.measure.timing.profiling import Profile
 from graphopt.measure.verification.results import Verification
-from graphopt.report import text
-from graphopt.report.accelerated import accelerated_text
 from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
 from graphopt.report.cost import estimate_text, forecast_text
-from graphopt.report.optimization import optimization_text
+from graphopt.report.optimization import accelerated_text, optimization_text
 from graphopt.report.passes import pass_text
+from graphopt.report.porting import export_text
 from graphopt.report.profile import profile_text
 from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
@@ -34,11 +34,7 @@ _FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</p
 def _rewrite_text(result: RewriteResult) -> Iterator[RenderableType]:
     for report in result.passes:
         yield from pass_text(report)
-    yield from map(text.warning, result.warnings)
-    if result.verification is None:
-        yield text.line("Not verified.")
-    else:
-        yield from verification_text(result.verification)
+    yield from verification_text(result.verification, result.warnings)
 
 
 _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
@@ -46,12 +42,17 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Advice: advice_text,
     Benchmark: benchmark_text,
     Estimate: lambda estimate: [*estimate_text(estimate), *forecast_text(estimate, "MODEL")],
+    ExportResult: export_text,
     Profile: profile_text,
     OptimizeResult: optimization_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,
     Verification: verification_text,
 }
+
+
+def view_of(result: object) -> Iterable[RenderableType]:
+    return next(_VIEWS[kind] for kind in type(result).__mro__ if kind in _VIEWS)(result)
 
 
 def as_html(result: object) -> str:
@@ -64,8 +65,7 @@ def as_text(result: object) -> str:
 
 def _printed(result: object) -> Console:
     console = Console(file=io.StringIO(), width=_WIDTH, record=True, force_jupyter=False)
-    view = next(_VIEWS[kind] for kind in type(result).__mro__ if kind in _VIEWS)
-    for part in view(result):
+    for part in view_of(result):
         console.print(part)
     return console
 
