@@ -14,9 +14,7 @@ def read_document(path: Path, kind: str, form: str, newest: int, next_step: str)
         with path.open("rb") as stream:
             document = json.loads(stream.read(16 * MIB))  # Bytes, so that a BOM is understood.
     except OSError as error:
-        raise InputError(
-            f"The {kind} {path} does not exist, or cannot be read. {next_step}"
-        ) from error
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}. {next_step}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"The {kind} {path} is not valid JSON: {error}. {next_step}") from None
     if not isinstance(document, dict) or document.pop("format", None) != form:

@@ -7,7 +7,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.setters import settable_variables
 from graphopt.analysis.variables import Variables
-from graphopt.cost.estimating import estimate_program
+from graphopt.cost.estimating import parameter_count
 from tests.support import placeholder, save_model, weights
 
 v1 = tf.compat.v1
@@ -49,7 +49,7 @@ def test_only_what_an_exported_function_assigns_is_settable(program):
 
 
 def test_parameters_are_what_the_signature_reads_each_once(program):
-    assert estimate_program(program, select_signature(program), {}).parameters == 9 + 9
+    assert parameter_count(program, select_signature(program)) == 9 + 9
 
 
 @pytest.mark.parametrize("use_resource", [False, True])

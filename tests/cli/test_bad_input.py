@@ -1,5 +1,6 @@
 """Each mistake ends with exit 2, a few lines that name the cause, and no output."""
 
+import json
 import shutil
 
 import numpy as np
@@ -59,8 +60,8 @@ FILES = {
     "json": (b'{"format": "graph-model"}', "not a TensorFlow graph"),
     "noise": (np.random.default_rng(0).bytes(500), "not a TensorFlow graph"),
     "gzip": (b"\x1f\x8b\x08\x00", "Unpack it"),
-    "onnx": (onnx_model(), "ONNX model"),
-    "tflite": (b"\x1c\x00\x00\x00TFL3\x14\x00", "TFLite model"),
+    "onnx": (onnx_model(), "model for onnx"),
+    "tflite": (b"\x1c\x00\x00\x00TFL3\x14\x00", "model for tflite"),
     "cut keras": (b"PK\x03\x04" + bytes(26) + b"metadata.json", "Keras"),
     "cut h5": (b"\x89HDF\r\n\x1a\n" + bytes(40), "Keras"),
     "cut text": (text_node("a", "Neg", "b")[:-9], "line:column"),
@@ -201,3 +202,9 @@ def test_corrupt_bytes_give_a_model_or_a_refusal(pristine, tmp_path_factory, cha
         assert str(error).endswith(".")
     else:
         assert graphopt.load(folder.parent / "o").functions
+
+
+@pytest.mark.parametrize("command", ["optimize", "advise"])
+def test_a_negative_budget_is_refused_in_json_too(cli, model, command):
+    code, out, _ = cli(command, model, "--budget", -1, "--json")
+    assert code == 2 and "budget is -1" in json.loads(out)["error"]

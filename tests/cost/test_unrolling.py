@@ -21,6 +21,15 @@ def loop(condition, body=lambda y: y @ y, step=1, start=None, **options):
     return tf.while_loop(condition, lambda i, y: [i + step, body(y)], [0, first], **options)[1]
 
 
+@pytest.mark.parametrize("control_flow", ["v1"], indirect=True)
+def test_a_counter_may_be_a_vector_of_one(cost, control_flow):
+    def build():
+        first = [tf.constant([0]), x(4, 4)]
+        return tf.while_loop(lambda i, _: tf.squeeze(i < 100), lambda i, y: [i + 1, y @ y], first)
+
+    assert cost(build).macs == 100 * SQUARE
+
+
 def test_each_call_counts_with_its_own_shapes(cost):
     square = tf.function(lambda y: y @ y, input_signature=[tf.TensorSpec([None, None])])
     assert cost(lambda: [square(x(4, 4)), square(square(x(3, 3)))]).macs == SQUARE + 2 * 27

@@ -227,6 +227,16 @@ def test_nested_v1_frames_in_a_branch(tmp_path, v1_control_flow, taken, count):
     assert "StridedSlice" not in frame_ops(result.model)
 
 
+def test_a_product_leaves_a_v1_loop_whose_counter_doubles(tmp_path, v1_control_flow):
+    def build():
+        x, w = placeholder(None, None), placeholder(None, 4, name="w")
+        step = lambda i, h: [i * 2, tf.tanh(h + x @ w)]  # noqa: E731
+        tf.identity(tf.while_loop(lambda i, _: i < 64, step, [1, x @ w * 0])[1], "y")
+
+    result = hoist(save_graph(tmp_path / "g.pb", build), x=H, w=weights(4, 4))
+    assert "MatMul" not in frame_ops(result.model)
+
+
 def test_v1_loop_that_only_returns_an_invariant_ends(tmp_path, v1_control_flow):
     def build():
         x = placeholder(2, 8)

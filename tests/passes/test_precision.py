@@ -124,6 +124,15 @@ def test_any_einsum_becomes_the_same_product(tmp_path_factory, left, right, resu
     assert "Einsum" not in support.op_counts(rewritten.model)
 
 
+def test_an_einsum_over_two_open_axes_stays_in_float32(tmp_path):
+    def build():
+        tf.einsum("btd,bte->de", placeholder(None, None, 4), placeholder(None, None, 5, name="b"))
+
+    result = graphopt.rewrite(save_graph(tmp_path / "g.pb", build), FLOAT16, verify=False)
+    assert dtypes(result.model, "Einsum") == {"float32"}
+    assert decline_reasons(result) == {"the sizes of the summed axes are not fixed"}
+
+
 @pytest.mark.parametrize(
     ("policy", "last"), [("mixed_float16", "float32"), ("mixed_bfloat16", None), ("float16", None)]
 )

@@ -8,7 +8,7 @@ from typing import TypeVar
 from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Signature, Value
-from graphopt.ir.custom_gradients import paired_gradients, registered_gradients
+from graphopt.ir.custom_gradients import captured_values, paired_gradients, registered_gradients
 from graphopt.ir.interface import marks
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors, behind_identities, post_order, reachable
@@ -147,9 +147,7 @@ class CallGraph:
     @cached_property
     def exposed(self) -> set[Graph]:
         """The functions that something other than a node of this program may call or look into."""
-        objects, functions = self.program.meta.object_graph_def.nodes, self.program.functions
-        names = {saved.captured_tensor.concrete_function for saved in objects}
-        return self.called_from_outside | {functions[name] for name in names if name in functions}
+        return self.called_from_outside | {v.node.graph for v in captured_values(self.program)}
 
     @cached_property
     def called_from_outside(self) -> set[Graph]:

@@ -147,9 +147,13 @@ class Fact:
         return known.array if known is not None and known.size <= SMALL else None
 
     @property
+    def number(self) -> Any:
+        """As a Python value. None unless it is known, and has one element."""
+        return None if self.small is None or self.small.size != 1 else self.small.item()
+
+    @property
     def scalar(self) -> Any:
-        """As a Python value. None unless it is known, and has no axes."""
-        return None if self.small is None or self.small.ndim else self.small.item()
+        return None if self.small is None or self.small.ndim else self.number
 
     @property
     def integer(self) -> int | None:

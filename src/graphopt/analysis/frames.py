@@ -38,6 +38,15 @@ class Frame:
         """For each part of the condition, the steps that it allows, where the graph tells."""
         return [self._trips(scope, term) for term in conjuncts(self.condition.inputs[0])]
 
+    def runs_once(self, scope: Scope) -> bool:
+        """Whether the condition is sure to hold for the first values."""
+        for term in conjuncts(self.condition.inputs[0]):
+            sides = rising_sides(term) if term.op in op_kinds.INEQUALITIES else []
+            starts = [self._course(scope, side)[0] for side in sides] or [None]
+            if None in starts or not starts[0] < starts[1]:
+                return False
+        return True
+
     def _trips(self, scope: Scope, term: Node) -> int | None:
         if term.op not in op_kinds.INEQUALITIES:
             return None
@@ -52,8 +61,8 @@ class Frame:
         for enter, merge, in_body, later in self.variables:
             if merge is value.node:
                 step = 0 if later == in_body else step_between(scope, in_body, later)
-                return scope.of(enter.output()).scalar, step
-        return scope.of(value).scalar, 0
+                return scope.of(enter.output()).number, step
+        return scope.of(value).number, 0
 
 
 def v1_nesting(graph: Graph) -> dict[Node, tuple[str, ...]]:

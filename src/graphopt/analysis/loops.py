@@ -162,8 +162,8 @@ class Loop:
 
 def conjuncts(condition: Value) -> list[Node]:
     """The parts that LogicalAnds join."""
-    nodes = sources_through([condition.node], ("Identity", "LogicalAnd"))
-    return [node for node in nodes if node.op not in ("Identity", "LogicalAnd")]
+    joins = ("Identity", "Squeeze", "LogicalAnd")
+    return [node for node in sources_through([condition.node], joins) if node.op not in joins]
 
 
 def rising_sides(inequality: Node) -> list[Value]:
@@ -178,7 +178,7 @@ def step_between(scope: Scope, counter: Value, later: Value) -> Any:
     left, right = map(behind_identities, later.node.inputs)
     if right == counter and later.node.op != "Sub":
         left, right = right, left
-    step = scope.of(right).scalar if left == counter else None
+    step = scope.of(right).number if left == counter else None
     return -step if step and later.node.op == "Sub" else step
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from graphopt.formats.exporting import Scratch, export
 from graphopt.formats.model import Model
-from graphopt.formats.reader import read_model
 from graphopt.measure.request import names
+from graphopt.measure.subject import read_graph
 
 
 def load(
@@ -31,8 +31,8 @@ def load(
     """
     selection = tags if tags is None else names(tags), names(inputs), names(outputs)
     if isinstance(path, str | os.PathLike):
-        return read_model(Path(path), *selection)
+        return read_graph(Path(path), *selection)
     scratch = Scratch()
     arguments = example_args if isinstance(example_args, tuple | None) else (example_args,)
     export(path, scratch.model, arguments)
-    return dataclasses.replace(read_model(scratch.model, *selection), scratch=scratch)
+    return dataclasses.replace(read_graph(scratch.model, *selection), scratch=scratch)

@@ -15,7 +15,7 @@ from graphopt.cli import common
 @click.argument("model", type=common.PATH)
 @click.option("--calls", type=int, metavar="N", help="How many calls must repay the compile time.")
 @common.seconds_option(
-    "--budget", "After this long, each setup meets only three of the shapes.", 180
+    "--budget", "After this long, each setup meets only three of the shapes.", 180, float
 )
 @common.train_option
 @common.handled

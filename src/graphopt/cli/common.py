@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,6 +22,7 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 PATH = click.Path(path_type=Path, readable=False)
+_NOT_NEGATIVE = click.FloatRange(min=0)
 _CALL_OPTIONS = ("inputs", "shapes", "signature", "tags", "outputs", "allow_side_effects", "train")
 
 
@@ -179,9 +180,8 @@ checking = options(
 
 
 def seconds_option(
-    name: str, help_text: str, default: float | None = None
+    name: str, help_text: str, default: float | None = None, kind: Any = _NOT_NEGATIVE
 ) -> Callable[[Body], Body]:
-    kind = click.FloatRange(min=0)
     return click.option(
         name, type=kind, default=default, show_default=True, metavar="SECONDS", help=help_text
     )
@@ -189,6 +189,9 @@ def seconds_option(
 
 def file_option(name: str, help_text: str, metavar: str = "FILE") -> Callable[[Body], Body]:
     return click.option(name, type=PATH, metavar=metavar, help=help_text)
+
+
+html_option = file_option("--html", "Also write a self-contained page.")
 
 
 def pass_option(help_text: str) -> Callable[[Body], Body]:
@@ -208,3 +211,15 @@ def beside(model: Path, ending: str = "optimized") -> Path:
     if path.suffix in keras_files.SUFFIXES or keras_files.keras_suffix(path):
         return path.with_name(f"{path.stem}-{ending}")  # It becomes a SavedModel folder.
     return path.with_name(f"{path.stem}-{ending}{path.suffix}")
+
+
+def check_page(page: Path | None, models: Iterable[Path]) -> None:
+    """Before the work starts. A page may replace an earlier one, but no part of a model."""
+    if page is None:
+        return
+    if page.is_dir():
+        raise InputError(f"{page} is a folder. Name a file to write.")
+    for model in (path.resolve() for path in models):
+        is_inner = model.name in ("saved_model.pb", "saved_model.pbtxt")
+        if page.resolve().is_relative_to(model.parent if is_inner else model):
+            raise InputError(f"Writing {page} would change the model. Choose another file.")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import graphopt
-from graphopt.cli import common, pages
+from graphopt.cli import common
 from graphopt.errors import InputError
 
 device_option = click.option(
@@ -46,7 +46,7 @@ listing_options = common.options(
 @listing_options
 @click.option("--no-advice", is_flag=True, help="Do not try passes.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print only a CSV table of the ops.")
-@pages.html_option
+@common.html_option
 @common.train_option
 @common.handled
 @common.calling
@@ -70,16 +70,17 @@ def cost(
     if as_csv and click.get_current_context().params["as_json"]:
         raise InputError("--csv and --json both want the standard output. Give one.")
     paths = [model] if other is None else [model, other]
-    pages.check_page(html, paths)
+    common.check_page(html, paths)
     memory_bytes = None if memory is None else _bytes(memory)
     pricing |= {"memory_bytes": memory_bytes, **call}
     advised = None if no_advice or as_csv else paths[-1]
     estimates = [graphopt.estimate(path, advice=path is advised, **pricing) for path in paths]
     labelled = list(zip(map(str, paths), estimates, strict=True))
     if html is not None:
+        from graphopt.formats.atomic import write_text
         from graphopt.report.html import cost_page
 
-        pages.write_page(html, cost_page(labelled, depth))
+        write_text(html, cost_page(labelled, depth))
     if as_csv:
         ui.show([text.line(cost_data.ops_csv(labelled))])
         return

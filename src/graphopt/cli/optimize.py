@@ -23,7 +23,7 @@ from graphopt.errors import InputError
     show_default=True,
     help="The runtime to tune for. `fastest` picks one too.",
 )
-@common.seconds_option("--budget", "How long it may take in all.", 300)
+@common.seconds_option("--budget", "How long it may take in all.", 300, float)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
 @click.option(
     "--allow",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import graphopt
-from graphopt.cli import common, pages
+from graphopt.cli import common
 from graphopt.cli.cost import device_option, listing_options
 
 
@@ -20,7 +20,7 @@ from graphopt.cli.cost import device_option, listing_options
 @device_option
 @listing_options
 @common.file_option("--trace", "Write a timeline for Perfetto.")
-@pages.html_option
+@common.html_option
 @common.handled
 @common.calling
 def profile(
@@ -34,18 +34,18 @@ def profile(
     **how: Any,
 ) -> None:
     """Run MODEL, and set each kernel's measured time beside its prediction."""
+    from graphopt.formats.atomic import write_text
     from graphopt.report import text
+    from graphopt.report.html import profile_page
     from graphopt.report.profile import profile_json, profile_text, trace_text
 
     for page in (trace, html):
-        pages.check_page(page, [model])
+        common.check_page(page, [model])
     result = graphopt.profile(model, **how, **call)
     ui.show(profile_text(result, top, depth))
     if trace is not None:
-        pages.write_page(trace, trace_text(result))
+        write_text(trace, trace_text(result))
         ui.show([text.line(f"Wrote {trace}. Open it in Perfetto.")])
     if html is not None:
-        from graphopt.report.html import profile_page
-
-        pages.write_page(html, profile_page(str(model), result, depth))
+        write_text(html, profile_page(str(model), result, depth))
     ui.emit(profile_json(result, depth))

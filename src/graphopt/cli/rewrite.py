@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import graphopt
-from graphopt.cli import common, pages
+from graphopt.cli import common
 
 
 @click.command()
@@ -22,7 +22,7 @@ from graphopt.cli import common, pages
 @common.checking
 @click.option("--bench", is_flag=True, help="Time the result against the original.")
 @click.option("--explain", is_flag=True, help="List each applied and declined site.")
-@pages.html_option
+@common.html_option
 @common.handled
 @common.calling
 def rewrite(
@@ -44,7 +44,7 @@ def rewrite(
     from graphopt.report.verification import verification_text
 
     output = output or common.beside(model)
-    pages.check_page(html, [model, output])
+    common.check_page(html, [model, output])
     verification: graphopt.Verification | None
     try:
         result = graphopt.rewrite(model, _with_recipe(recipe, passes), output=output, **how, **call)
@@ -85,6 +85,7 @@ def _write_page(
     call: common.CallOptions,
 ) -> None:
     """`models` has the original, and the result if it was written."""
+    from graphopt.formats.atomic import write_text
     from graphopt.report.html import rewrite_page
 
     if verification is None:
@@ -98,4 +99,4 @@ def _write_page(
         estimates = [(str(path), graphopt.estimate(path, **call)) for path in models]
     except graphopt.InputError as error:
         estimates, lead = [], f"{lead} There is no cost estimate: {error}"
-    pages.write_page(page, rewrite_page(str(models[0]), lead, reports, estimates))
+    write_text(page, rewrite_page(str(models[0]), lead, reports, estimates))

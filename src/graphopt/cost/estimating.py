@@ -27,6 +27,10 @@ _GUESS_MATTERS_BYTES = 1024
 _REFAULTED_SHARE = 1 / 3
 
 
+def parameter_count(program: Program, signature: Signature) -> int:
+    return sum(tensor.elements for tensor in schedule.weights(unroll(program, signature, {})))
+
+
 def estimate_program(
     program: Program,
     signature: Signature,

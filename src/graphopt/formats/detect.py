@@ -12,7 +12,6 @@ from graphopt.tfapi.lazy import Proto, graph_pb2, meta_graph_pb2, saved_model_pb
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
-_FROM_SOURCE = "Give graphopt the SavedModel or GraphDef that it was converted from."
 _DOWNLOAD = "Download the raw file again."
 _FOREIGN = (
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the model."),
@@ -20,8 +19,6 @@ _FOREIGN = (
     (rb"(?s)PK\x03\x04.{26}(metadata|config)\.json", "a broken Keras archive", _DOWNLOAD),
     (rb"PK\x03\x04", "a zip archive", "Unpack it first."),
     (rb"\x1f\x8b", "a gzip archive", "Unpack it first."),
-    (rb"(?s).{4}TFL3", "a TFLite model", _FROM_SOURCE),
-    (rb"\x08[\x03-\x3f][\x12-\x42]", "an ONNX model", _FROM_SOURCE),  # Its IR version.
 )
 
 

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from graphopt.analysis.op_kinds import PLACEHOLDERS
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Program
+from graphopt.ir.custom_gradients import captured_values
 from graphopt.tfapi.lazy import Proto, meta_graph_pb2
 
 _MAX_MESSAGE_DEPTH = 32
@@ -43,16 +44,8 @@ def pin_roots(program: Program, inputs: Sequence[str] = (), outputs: Sequence[st
 
     main.fed = {node.name for node in program.main_nodes(*fed)}
     main.pinned = main.fed | {node.name for node in program.main_nodes(*fetched)}
-    _pin_captured_tensors(program)
-
-
-def _pin_captured_tensors(program: Program) -> None:
-    """The TF2 loader looks up, by name, each tensor that a custom gradient captured."""
-    for saved in program.meta.object_graph_def.nodes:
-        function = program.functions.get(saved.captured_tensor.concrete_function)
-        name = saved.captured_tensor.name.partition(":")[0]
-        if function is not None and name in function:
-            function.pinned.add(name)
+    for value in captured_values(program):
+        value.node.graph.pinned.add(value.node.name)
 
 
 def _check_exist(graph: Graph, tensors: Iterable[str], role: str) -> None:

@@ -40,11 +40,11 @@ def rebind_clone(program: Program, source: Graph, clone: Graph) -> None:
     rebind_gradients(program, source, twins)
 
 
-def captured_ports(program: Program, node: Node) -> list[int]:
-    """The outputs of a function's node that some gradient function captured."""
+def captured_values(program: Program) -> list[Value]:
+    """What gradient functions captured. The TF2 loader looks each up by its name."""
     tensors = (saved.captured_tensor for saved in program.meta.object_graph_def.nodes)
-    names = (t.name.partition(":") for t in tensors if t.concrete_function == node.graph.name)
-    return [int(port or 0) for name, _, port in names if name == node.name]
+    named = ((program.functions.get(t.concrete_function), t.name) for t in tensors)
+    return [f.value(name) for f, name in named if f is not None and name.partition(":")[0] in f]
 
 
 def _rebind(

@@ -122,16 +122,12 @@ class Sampler:
         return shape is None or axis >= len(shape) or shape[axis] is None
 
     def first_accepted(
-        self,
-        runner: Runner,
-        batch: int = 1,
-        seed: int = 0,
-        altered: Callable[[Arrays], Arrays] = dict,
+        self, runner: Runner, batch: int = 1, altered: Callable[[Arrays], Arrays] = dict
     ) -> tuple[Sample, Arrays]:
         """A sample that the model runs on, with finite outputs if there is one."""
         errors: list[RunError] = []
         accepted = []
-        for sample in self.candidates(batch, seed):
+        for sample in self.candidates(batch):
             try:
                 outputs = runner.run(self._signature, altered(sample.feeds))
             except RunError as error:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
 from graphopt.errors import InputError, RunError
@@ -59,7 +59,16 @@ def model_of(source: ModelSource, request: Request) -> Model:
     if isinstance(source, Model):
         return reselected(source, request.tags, fed, request.outputs)
     request.progress("Reading the model")
-    return read_model(Path(source), request.tags, fed, request.outputs)
+    return read_graph(Path(source), request.tags, fed, request.outputs)
+
+
+def read_graph(path: Path, *selection: Any) -> Model:
+    if target := _target_of(path):
+        raise InputError(
+            f"{path} is a model for {target.name}, not a TensorFlow graph. Give graphopt the "
+            "SavedModel or GraphDef that it was converted from."
+        )
+    return read_model(path, *selection)
 
 
 @contextlib.contextmanager

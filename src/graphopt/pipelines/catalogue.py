@@ -3,11 +3,10 @@
 import importlib
 import pkgutil
 from collections.abc import Iterable
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import graphopt.passes
 from graphopt.errors import InputError
@@ -22,8 +21,7 @@ _ENTRY_POINT_GROUP = "graphopt.passes"
 PassList: TypeAlias = Iterable[str | PassSpec] | str | PassSpec
 
 
-@dataclass(frozen=True)
-class BoundPass:
+class BoundPass(NamedTuple):
     """A pass with checked options."""
 
     definition: Pass

@@ -1,5 +1,6 @@
 """Adds nodes to a graph in the way that one writes a formula."""
 
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -82,7 +83,7 @@ class Builder:
         """An int32 vector of numbers and int32 scalars."""
         if not any(isinstance(element, Value) for element in elements):
             return self.const(elements, "int32")
-        return self.op("Pack", [e if isinstance(e, Value) else self.const(e) for e in elements])
+        return self.op("Pack", [self.cast(e, "int32") for e in elements])
 
     def size_of(self, value: Value, axis: int) -> Value:
         """The run-time size of an axis, as an int32 scalar."""
@@ -137,3 +138,27 @@ def polynomial(build: Builder, x: Value, factors: Sequence[Any]) -> Value:
         result = build.op("Mul", result, x)
         result = build.op("AddV2", result, factor) if np.any(factor) else result
     return result
+
+
+def shifted(
+    build: Builder, x: Value, first_axis: int, window: Sequence[int], strides: Sequence[int]
+) -> list[Value]:
+    """For each position in a sliding window, in row-major order, the elements that it meets.
+
+    The ends count back from the end of each axis, so any size fits.
+    """
+    slices = []
+    for offset in itertools.product(*map(range, window)):
+        ends = [0] * first_axis + [at + 1 - size for at, size in zip(offset, window, strict=True)]
+        open_ends = sum(1 << axis for axis, end in enumerate(ends) if end == 0)
+        bounds = ([0] * first_axis + [*offset], ends, [1] * first_axis + [*strides])
+        slices.append(build.op("StridedSlice", x, *map(build.const, bounds), end_mask=open_ends))
+    return slices
+
+
+def total(build: Builder, terms: Sequence[Value]) -> Value:
+    """A balanced tree, in which the additions do not all wait for one another."""
+    if len(terms) == 1:
+        return terms[0]
+    middle = len(terms) // 2
+    return build.op("AddV2", total(build, terms[:middle]), total(build, terms[middle:]))

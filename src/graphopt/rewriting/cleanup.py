@@ -3,16 +3,11 @@
 from collections.abc import Iterable
 
 from graphopt.analysis import calls
-from graphopt.analysis.ordering import After
 from graphopt.ir import Graph, Node, Program
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.guards import is_removable
 from graphopt.rewriting.replacing import bypass
-
-
-def drop_unread_reads(context: PassContext, graph: Graph) -> None:
-    drop_unread(context, graph.find("ReadVariableOp"))
 
 
 def drop_idle_waits(context: PassContext, graph: Graph) -> list[Node]:
@@ -49,9 +44,11 @@ def drop_unread(context: PassContext, nodes: Iterable[Node]) -> None:
         graph = node.graph
         if node not in graph or graph.data_edges(node) or not is_removable(context, node):
             continue
-        waiting = graph.control_outputs(node)
+        # What waits for it takes over its waits, but not the order that its operands gave it.
         ordering = context.ordering(graph)
-        if waiting and (ordering.is_gated(node) or After.WRITE in ordering.after(node)):
+        if graph.control_outputs(node) and (
+            ordering.is_gated(node) or any(ordering.after(value.node) for value in node.inputs)
+        ):
             continue
         pending += [value.node for value in node.inputs]
         bypass(node)

@@ -51,7 +51,7 @@ def _rewrite_graph(
                 queued.add(neighbour)
                 pending.appendleft(neighbour)
     if count:
-        cleanup.drop_unread_reads(context, graph)
+        cleanup.drop_unread(context, graph.find("ReadVariableOp"))
     return count
 
 

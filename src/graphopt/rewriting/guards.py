@@ -8,7 +8,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.errors import PassError
 from graphopt.ir import Node, Value, types
-from graphopt.ir.custom_gradients import captured_ports
+from graphopt.ir.custom_gradients import captured_values
 from graphopt.ir.traversal import ancestors
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.rewriter import Rewriter
@@ -115,7 +115,7 @@ def _check_outputs(rw: Rewriter, node: Node) -> None:
 
 def _has_captured_ports(rw: Rewriter, node: Node, count: int) -> bool:
     """In a function, only custom gradients look a node up, and they name the outputs they need."""
-    ports = captured_ports(rw.context.program, node)
+    ports = [value.port for value in captured_values(rw.context.program) if value.node is node]
     return bool(ports) and max(ports) < count
 
 

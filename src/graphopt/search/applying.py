@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from graphopt.analysis.fact import Fact
 from graphopt.formats.model import Model
@@ -23,7 +24,10 @@ def apply_steps(
     records_regions: bool = True,
     example: Mapping[str, Fact] | None = None,
 ) -> list[PassReport]:
-    """Edits `model` in place. Each report is about the selected MetaGraph."""
+    """Edits `model` in place. Each report is about the selected MetaGraph.
+
+    With an `example`, the regions know their sizes.
+    """
     settings = Settings(
         request.signature,
         request.shapes,
@@ -51,9 +55,8 @@ def _suits_every_meta_graph(definition: Pass) -> bool:
 
 
 def applied_to_copy(
-    request: Request, model: Model, spec: PassSpec, example: Mapping[str, Fact] | None = None
+    request: Request, model: Model, spec: PassSpec, **settings: Any
 ) -> tuple[Model, PassReport]:
-    """With an `example`, the pass's regions know their sizes."""
     copy = model.copy()
-    (report,) = apply_steps(copy, resolve(spec), replace(request, progress=silent), True, example)
+    (report,) = apply_steps(copy, resolve(spec), replace(request, progress=silent), **settings)
     return copy, report

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
-from graphopt.pipelines.catalogue import find_pass, resolve
+from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import Move, moves_for
-from graphopt.progress import silent
 from graphopt.rewriting.cleanup import keep_only
-from graphopt.search.applying import apply_steps
+from graphopt.rewriting.options import PassSpec
+from graphopt.search.applying import applied_to_copy
+from graphopt.search.drafts import Drafts
 from graphopt.targets.tensorflow import TENSORFLOW
 
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
@@ -102,28 +104,29 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
     others = _other_advice(question, estimate)
-    request = replace(question.request, progress=silent)
-    best, advice, untried = replace(question, model=_served_part(question)), [], []
+    apply = partial(applied_to_copy, question.request, records_regions=False)
+    drafts = Drafts(_served_part(question), apply)
+    best, advice, untried = drafts.original, [], []
     for spec in _candidates(estimate):
         if time.process_time() > deadline:
-            untried.append(spec)
+            untried.append(str(spec))
             continue
         question.request.progress(f"Trying {spec}")
-        trial = replace(best, model=best.model.copy())
         # A pass that cannot handle this model is no advice, and no reason to lose the report.
         with contextlib.suppress(GraphoptError):
-            (report,) = apply_steps(trial.model, resolve(spec), request, records_regions=False)
-            if report.applied_sites:
-                after = trial.answer()
+            if (trial := drafts.build([*best.passes, spec])) is not best:
+                after = replace(question, model=trial.model).answer()
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
                 if speed_up >= _MIN_GAIN:
-                    sites = f"{report.applied} site{'s' * (report.applied != 1)}"
-                    advice.append(Suggestion("pass", spec, sites, speed_up))
+                    count = trial.reports[-1].applied
+                    sites = f"{count} site{'s' * (count != 1)}"
+                    advice.append(Suggestion("pass", str(spec), sites, speed_up))
                     best, estimate = trial, after
+        drafts.keep_only([best])
     return [*advice, *others], untried
 
 
-def _candidates(estimate: Estimate) -> list[str]:
+def _candidates(estimate: Estimate) -> list[PassSpec]:
     """The first way to run each exact pass that `optimize` knows, the most promising first."""
     shares = {g.name: g.predicted_seconds / estimate.work_seconds for g in estimate.by_type()}
     firsts: dict[str, Move] = {}
@@ -135,7 +138,7 @@ def _candidates(estimate: Estimate) -> list[str]:
         for spec in move.choice:
             if stake >= _MIN_STAKE and find_pass(spec.name).place.foreseen:
                 stakes.setdefault(str(spec), stake)
-    return sorted(stakes, key=lambda spec: -stakes[spec])
+    return specs_of(sorted(stakes, key=lambda spec: -stakes[spec]))
 
 
 def _other_advice(question: Question, estimate: Estimate) -> list[Suggestion]:

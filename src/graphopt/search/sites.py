@@ -75,7 +75,7 @@ class SiteSelector:
 
     def narrowed(self, spec: PassSpec, before: Model, deadline: float) -> PassSpec | None:
         """`spec` for the sites of `before` that gain. None when no site does."""
-        everywhere, report = applied_to_copy(self._request, before, spec, self._example)
+        everywhere, report = applied_to_copy(self._request, before, spec, example=self._example)
         if not report.applied_sites:
             return None
         if spec.name == _CLUSTERING:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.cost.estimating import estimate_program
+from graphopt.cost.estimating import parameter_count
 from graphopt.display import Displayed
 from graphopt.errors import RunError
 from graphopt.measure.caveats import caveats_of
@@ -85,9 +85,7 @@ def sweep_subject(
     Sampler(program, signature, judged)  # Refuses unfit inputs before any work is done.
     timed = _one_example(original, judged)
     source = "heldout" if heldout is not None else "inputs" if request.inputs else "generated"
-    result = Sweep(
-        Variant({}, estimate_program(program, signature, {}).parameters, drift=0.0), [], {}, source
-    )
+    result = Sweep(Variant({}, parameter_count(program, signature), drift=0.0), [], {}, source)
     reshapes = any(step.definition.changes_signature for step in points[0].steps)
     group = 1 if reshapes else _TIMED_TOGETHER
     for start in range(0, len(points), group):
@@ -122,8 +120,7 @@ def _build(
     variant.passes = apply_steps(model, point.steps, request, records_regions=False)
     variant.caveats = caveats_of(model, variant.passes)
     subject = stack.enter_context(stored(model, request.train))
-    signature = subject.signature(request.signature)
-    variant.parameters = estimate_program(model.program, signature, {}).parameters
+    variant.parameters = parameter_count(model.program, subject.signature(request.signature))
     return variant, dataclasses.replace(subject, label=variant.label)
 
 

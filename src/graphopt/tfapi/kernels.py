@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.tfapi.lazy import LazyModule, tf
+from graphopt.tfapi.lazy import LazyModule, eager_context, tf
 
-_context = LazyModule("tensorflow.python.eager.context")
 _execute = LazyModule("tensorflow.python.eager.execute")
 
 
@@ -17,10 +16,10 @@ def run_kernel(
     """The outputs of `op` on the CPU, or None when it has no kernel or rejects the inputs."""
     flat_attrs = tuple(item for pair in attrs.items() for item in pair)
     try:
-        with _context.eager_mode(), tf.device("CPU:0"):
+        with eager_context.eager_mode(), tf.device("CPU:0"):
             tensors = [tf.constant(array) for array in inputs]
             outputs = _execute.execute(
-                op.encode(), output_count, tensors, flat_attrs, _context.context()
+                op.encode(), output_count, tensors, flat_attrs, eager_context.context()
             )
             return [np.asarray(output.numpy()) for output in outputs]
     except (tf.errors.OpError, TypeError, ValueError):

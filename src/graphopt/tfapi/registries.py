@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
-from graphopt.tfapi.lazy import LazyModule, Proto, tf
+from graphopt.tfapi.lazy import LazyModule, Proto, eager_context, tf
 
-_context = LazyModule("tensorflow.python.eager.context")
 _kernels = LazyModule("tensorflow.python.framework.kernels")
 _registry = LazyModule("tensorflow.python.framework.op_def_registry")
 _found: dict[str, Proto] = {}
@@ -47,7 +46,7 @@ def _limits(op: str, device: str) -> list[dict[str, frozenset[str]]]:
 def _has_xla() -> bool:
     """XLA registers its kernels when it first compiles."""
     try:
-        with _context.eager_mode(), tf.device("CPU:0"):
+        with eager_context.eager_mode(), tf.device("CPU:0"):
             tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
     except tf.errors.OpError:
         return False

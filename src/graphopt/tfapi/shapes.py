@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.tfapi.lazy import LazyModule, Proto, tf
+from graphopt.tfapi.lazy import Proto, eager_context, tf
 
-_context = LazyModule("tensorflow.python.eager.context")
 _Shape = tuple[int | None, ...] | None
 _OPS_PER_GRAPH = 500
 
@@ -32,7 +31,7 @@ class ShapeFunctions:
             self._scratch = tf.Graph()
         self._used += 1
         try:
-            with _context.graph_mode(), self._scratch.as_default():
+            with eager_context.graph_mode(), self._scratch.as_default():
                 inputs = [_tensor(operand) for operand in operands]
                 output_types = [tf.as_dtype(dtype) for dtype in dtypes]
                 made = self._scratch._create_op_internal(op, inputs, output_types, attrs=attrs)

@@ -6,9 +6,8 @@ from typing import Annotated
 from graphopt.analysis import op_kinds
 from graphopt.ir import Value, types
 from graphopt.passes.convolutions.layer import ConvLayer, layer_rule, padded, subsampled, with_batch
-from graphopt.passes.convolutions.shifts import shifted
 from graphopt.rewriting import PassContext, Place, Rewriter, Try, apply_rules, register_pass
-from graphopt.rewriting.building import Size, combine
+from graphopt.rewriting.building import Size, combine, shifted
 
 _MAX_TAPS = 25
 

@@ -11,8 +11,8 @@ from graphopt.analysis import op_kinds
 from graphopt.ir import Value
 from graphopt.ir.traversal import sole_reader
 from graphopt.passes.convolutions.layer import ConvLayer, checked_input, layer_rule, padded
-from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass
+from graphopt.rewriting.building import shifted, total
 
 # XLA fuses a concatenation of fewer channels like any other op.
 _MIN_STORED = 16

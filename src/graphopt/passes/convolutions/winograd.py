@@ -11,9 +11,8 @@ import numpy as np
 
 from graphopt.ir import Value, types
 from graphopt.passes.convolutions.layer import ConvLayer, checked_input, layer_rule, with_batch
-from graphopt.passes.convolutions.shifts import shifted, total
 from graphopt.rewriting import PassContext, Place, Rewriter, apply_rules, register_pass
-from graphopt.rewriting.building import Size, combine
+from graphopt.rewriting.building import Size, combine, shifted, total
 from graphopt.rewriting.specialising import specialise_reads
 
 # Points in reciprocal pairs round several times less than the textbook's 0, 1, -1, 2, -2.

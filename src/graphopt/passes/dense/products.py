@@ -94,8 +94,8 @@ def as_matrix_product(rw: Rewriter, a: Value, b: Value, labels: Contraction) -> 
     own, other = (
         dict(zip(t, rw.fact(v).sizes or (), strict=True)) for v, t in ((a, left), (b, right))
     )
-    is_sure = len(summed) == 1 or all(same_size(own[label], other[label]) for label in summed)
-    rw.require(is_sure, "the sizes of the summed axes are not fixed")
+    unsure = [label for label in summed if not same_size(own[label], other[label])]
+    rw.require(len(unsure) <= 1, "the sizes of the summed axes are not fixed")
     is_flipped = right.endswith(summed) and not right.startswith(batch + summed)
     first = _grouped(rw, a, left, *batch, rows, summed)
     second = _grouped(rw, b, right, *batch, *(summed, columns)[:: -1 if is_flipped else 1])

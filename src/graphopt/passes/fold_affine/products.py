@@ -7,6 +7,7 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout, channel_axis, group_count
+from graphopt.analysis.subscripts import axis_labels
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import behind_identities
 from graphopt.rewriting import Rewriter
@@ -103,11 +104,10 @@ def product_of(rw: Rewriter, node: Node) -> Product | None:
 
 
 def _einsum(rw: Rewriter, node: Node, shape: tuple[int, ...]) -> Product | None:
-    operands, _, result = node.attr("equation").partition("->")
-    x, _, kernel = operands.partition(",")
+    (x, kernel), result = axis_labels(node, [*map(rw.fact, node.inputs)]) or (("", ""), "")
     if not kernel.isalpha() or len(set(kernel)) < len(kernel) or not x:
         return None
-    if len(rw.shape(node.output()) or ()) < 2 or result[-1] not in kernel or result[-1] in x:
+    if len(result) < 2 or result[-1] not in kernel or result[-1] in x:
         return None
     is_dense = len(kernel) == 2 and x[-1] in kernel and x[-1] not in result + x[:-1]
     is_dense = is_dense and all(label in result for label in x[:-1])

@@ -10,7 +10,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Scope, nodes_run
 from graphopt.analysis.frames import Frame, v1_nesting
-from graphopt.analysis.loops import LOWERING, Loop, step_between
+from graphopt.analysis.loops import LOWERING, Loop
 from graphopt.analysis.ordering import After
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
@@ -182,10 +182,12 @@ class FrameSite(LoopSite):
         passed = {node.output(): node for node in enters if node.attr("is_constant")}
         passed.update({v.in_body: v.enter for v in frame.variables if v.next_value == v.in_body})
         self.entries = {value: enter.inputs[0] for value, enter in passed.items()}
-        steps = {
-            v.in_body: step_between(self.scope, v.in_body, v.next_value) for v in frame.variables
+        self.counters = {
+            variable.in_body
+            for variable in frame.variables
+            if variable.next_value.node.op in ("Add", "AddV2", "Sub")
+            if variable.in_body in map(behind_identities, variable.next_value.node.inputs)
         }
-        self.counters = {value for value, step in steps.items() if step}
         in_body = {variable.in_body for variable in frame.variables}
         opening = [reader for value in in_body for reader in value.readers]
         members = {*frame.nodes, *frame.inner_nodes}
@@ -194,7 +196,7 @@ class FrameSite(LoopSite):
             lambda n: () if n.op == "NextIteration" else members & {*self.outer.successors(n)},
         )
         self.pivots = self._pivots(enters, in_body)
-        self.runs_once = all(frame.trips(self.scope))
+        self.runs_once = frame.runs_once(self.scope)
 
     def anchor(self, node: Node) -> None:
         super().anchor(node)

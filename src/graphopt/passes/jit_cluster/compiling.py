@@ -44,7 +44,8 @@ def compile_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:
         )
     branches = []
     for cluster, function in zip(clusters, chosen, strict=True):
-        call = replace_with_call(facts, cluster, function, _call_name(cluster))
+        name = f"{cluster.nodes[-1].name}/{CLUSTER_STEM}"
+        call = replace_with_call(facts, cluster, function, name)
         _require_xla(context.program, call, function)
         if cluster.guard:
             branches.append((call, *fallbacks[cluster.nodes[-1]]))
@@ -148,10 +149,6 @@ def _expose_invariants(body: Graph) -> None:
     for index in calls.invariants(body):
         if (argument := body.arguments[index].output()).dtype in types.INDEX_TYPES:
             body.set_input(body.results[index], 0, argument)
-
-
-def _call_name(cluster: Cluster) -> str:
-    return f"{cluster.nodes[-1].name}/{CLUSTER_STEM}"
 
 
 def _note_clusters(context: PassContext, clusters: Sequence[Cluster]) -> None:

@@ -34,11 +34,13 @@ def lower(context: PassContext, dtype: str, kept: re.Pattern[str] | None) -> Non
 
     graphs = _with_calls_inlined(context, [g for g in context.graphs if products(g)])
     einsums = {node for graph in graphs for node in products(graph) if node.op == "Einsum"}
+    wide: set[Node] = set()  # Those that stay because the sizes of their summed axes are open.
 
     @rule(Op("Einsum", Any("a"), Any("b"), name="einsum"))
     def spell_out_einsum(rw: Rewriter, einsum: Node, a: Value, b: Value) -> Value | None:
         """On a CPU, Einsum adds up in 16 bits, and is 5 to 20 times slower than in float32."""
         labels = contraction_at(rw.scope, einsum) if einsum in einsums else None
+        wide.update([einsum] if labels and len(labels.summed) > 1 else [])
         return labels and as_matrix_product(rw, a, b, labels)
 
     reported = len(context.report.applied_sites)
@@ -51,7 +53,7 @@ def lower(context: PassContext, dtype: str, kept: re.Pattern[str] | None) -> Non
         for node in _float32_products(graph):
             if reason := _why_not(context, scope, node, dtype, kept):
                 context.declined(node, reason)
-        if chosen := dict.fromkeys(products(graph)):
+        if chosen := dict.fromkeys(node for node in products(graph) if node not in wide):
             plans.append((graph, low_nodes(scope, chosen, may_change, dtype)))
             for node in chosen:
                 context.applied(node, f"run {node.op} in {dtype}")

@@ -53,7 +53,7 @@ def simplify(
 
 def _tidy(context: PassContext, graph: Graph) -> int:
     """Returns the number of edits that may let a rule match."""
-    cleanup.drop_unread_reads(context, graph)
+    cleanup.drop_unread(context, graph.find("ReadVariableOp"))
     for node in cleanup.drop_dead_nodes(context, graph):
         context.applied(node, "drop dead node")
     waits = cleanup.drop_idle_waits(context, graph)

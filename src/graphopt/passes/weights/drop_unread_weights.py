@@ -38,7 +38,7 @@ def _drop_arguments(context: PassContext) -> set[int]:
             continue
         if why_fixed_interface(context, function):
             continue
-        cleanup.drop_unread_reads(context, function)
+        cleanup.drop_unread(context, function.find("ReadVariableOp"))
         bound = context.facts.variables.bound_objects(function)
         gone = {
             index

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
 from graphopt.errors import InputError, reported
 from graphopt.ir import Signature, TensorRef
 from graphopt.limits import usable_cores
 from graphopt.targets.runner import Arrays, Loader, by_key
-
-_DEFAULT_SIGNATURE = "serving_default"
 
 
 class TfliteRunner:
@@ -27,7 +26,7 @@ class TfliteRunner:
     def entry(self, name: str) -> Any:
         """The signature of that name; without one, what the file offers by default."""
         if name not in self._entries:
-            choices = [n for n in (name, _DEFAULT_SIGNATURE, *self._names) if n in self._names]
+            choices = [n for n in (name, DEFAULT_SIGNATURE, *self._names) if n in self._names]
             with reported("LiteRT cannot load the model"):
                 self._entries[name] = (
                     self._interpreter.get_signature_runner(choices[0])
