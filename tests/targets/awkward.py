@@ -151,10 +151,13 @@ UNARY = (
     "Abs Neg Sign Round Rint Floor Ceil Relu Relu6 Elu Selu Softplus Softsign Sigmoid Tanh Erf "
     "Square Sqrt Rsqrt Log Log1p Exp Expm1 Reciprocal Sin Cos Atan Asinh Softmax LogSoftmax"
 )
-UNARY_OF_NAN = "IsNan IsInf IsFinite Sign Relu Relu6 Abs Round Tanh Sigmoid Softplus ZerosLike"
+UNARY_OF_NAN = (
+    "IsNan IsInf IsFinite Sign Relu Relu6 Abs Round Tanh Sigmoid Softplus ZerosLike Exp Expm1 Log "
+    "Log1p Elu Selu Sqrt Rsqrt"
+)
 BINARY_OF_NAN = (
     "Maximum Minimum Less LessEqual Greater GreaterEqual Equal NotEqual DivNoNan MulNoNan Xdivy "
-    "Xlogy"
+    "Xlogy Xlog1py"
 )
 DIVISIONS = "FloorDiv FloorMod Div TruncateDiv TruncateMod Mod"
 BOTH = (False, True)

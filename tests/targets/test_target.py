@@ -55,7 +55,7 @@ def test_an_unknown_target_gets_the_choices(model, cli):
     assert (outcome.code, "Choose from: aot, graphdef, onnx, tflite." in outcome.err) == (2, True)
 
 
-def test_only_the_reader_names_a_converted_target():
+def test_no_file_outside_targets_names_a_converted_target():
     source = Path(graphopt.__file__).parent
     names = "|".join(each.name for each in all_targets("export") if not each.runs_in_tensorflow)
     naming = [
@@ -64,4 +64,4 @@ def test_only_the_reader_names_a_converted_target():
         if source / "targets" not in file.parents
         and re.search(rf"(?i)\b({names})\b", file.read_text())
     ]
-    assert naming == ["formats/detect.py"]
+    assert naming == []

@@ -7,7 +7,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.analysis.missing_values import MissingValues
 from graphopt.ir import Node, Value
-from graphopt.rewriting import Op, PassContext, Rewriter, rule
+from graphopt.rewriting import Any, Op, PassContext, Rewriter, rule
 from graphopt.rewriting.patterns import Rule
 from graphopt.targets.lowering.applying import lower
 
@@ -48,6 +48,15 @@ def bound_to_nan(rw: Rewriter, node: Node) -> Value:
         if rw.constant(x) is None:
             result = rw.op("SelectV2", rw.op("IsNan", x), x, result)
     return result
+
+
+@rule(Op(["Exp", "Expm1", "Log", "Log1p", "Selu"], Any("x"), name="node"))
+def keep_nan_and_infinity(rw: Rewriter, node: Node, x: Value) -> Value | None:
+    """On some CPUs XNNPACK gives them finite answers, such as 88.78 for the logarithm of NaN."""
+    if x.dtype != "float32":
+        return None
+    is_ordinary = rw.op("LessEqual", x, float(np.finfo(np.float32).max))
+    return rw.op("SelectV2", is_ordinary, rw.like(node).output(), x)
 
 
 @rule(Op("LogicalNot", Op(op_kinds.INEQUALITIES, name="comparison", shared=True)))

@@ -76,6 +76,7 @@ _RULES = [
 _MISSING_VALUE_RULES = [
     missing_values.reduce_to_nan,
     missing_values.bound_to_nan,
+    missing_values.keep_nan_and_infinity,
     missing_values.negate_apart,
 ]
 
@@ -85,6 +86,7 @@ def tflite_forms(context: PassContext) -> None:
     """Spell out the ops that TFLite lacks, gets wrong or runs slowly, in its built-in ops."""
     # Grappler treats the model's own divisions as the converter does.
     own = {node for graph in context.graphs for node in graph.find("RealDiv")}
+    lower(context, [arithmetic.select_the_zero_case])  # It lays bare the Log inside Xlogy.
     missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
     lower(context, _RULES)
     lower(context, [divide_exactly], lambda node: node not in own)
