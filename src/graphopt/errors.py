@@ -51,6 +51,19 @@ def summarise(error: BaseException) -> str:
     return line[:_MAX_MESSAGE].rstrip(". ")
 
 
+@contextlib.contextmanager
+def explained(
+    action: str, advice: str, cause: Callable[[Exception], str] = summarise
+) -> Iterator[None]:
+    """Any error that the user's file or code raises becomes an InputError with a next step."""
+    try:
+        yield
+    except GraphoptError:
+        raise
+    except Exception as error:
+        raise InputError(f"{action}: {cause(error)}. {advice}") from error
+
+
 def first_working(options: Iterable[A], attempt: Callable[[A], B]) -> B:
     """The result for the first option that runs. If none does, the first one's error."""
     errors = []

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from graphopt.errors import InputError, RunError, summarise
+from graphopt.errors import InputError, RunError, explained, summarise
 from graphopt.formats.exporting import first_sentence
 from graphopt.live.accelerated import Accelerated, Attempt, arguments_of, verified
 from graphopt.live.keras_models import KerasSource
@@ -51,17 +51,12 @@ def accelerate(
         if train and is_keras and _takes_training(model_or_function, args)
         else {}
     )
-    try:
+    advice = "Give a tuple of the arguments of one call, such as (x,)."
+    with explained("Cannot trace a call with example_args", advice, _cause_of):
         call = source.call(args, {**mode, **(example_kwargs or {})})
         if call is None:
             raise TypeError("they are symbolic")
         arguments = arguments_of(call)
-    except Exception as error:
-        cause = summarise(error) if "in user code" not in str(error) else _raised_in(error)
-        raise InputError(
-            f"Cannot trace a call with example_args: {cause}. Give a tuple of the "
-            "arguments of one call, such as (x,)."
-        ) from error
     trace = Trace.of(call.function)
     try:
         if passes is not None:
@@ -99,8 +94,10 @@ def _takes_training(model: Any, args: tuple[Any, ...]) -> bool:
     return "training" not in list(inspect.signature(model.call).parameters)[: len(args)]
 
 
-def _raised_in(error: Exception) -> str:
+def _cause_of(error: Exception) -> str:
     """AutoGraph's message is a traceback, which ends in the cause."""
+    if "in user code" not in str(error):
+        return summarise(error)
     return first_sentence(Exception(re.split(r"\n\s*\w+(?:Error|Exception): ", str(error))[-1]))
 
 

@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from graphopt.errors import InputError
+from graphopt.errors import InputError, explained
 from graphopt.tfapi.keras_state import is_keras_3, keras_of
 from graphopt.tfapi.lazy import tf
 
@@ -29,17 +29,15 @@ def export(live: Any, folder: Path, example_args: tuple[Any, ...] | None = None)
             f"Cannot load a {type(live).__name__}. Give a path, a Keras model, a tf.Module or a "
             "tf.function."
         )
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):  # Keras describes what it exports.
-            if keras_of(live):
-                _export_keras(live, folder, example_args)
-            else:
-                _export_function(live, folder, example_args)
-    except Exception as error:
-        raise InputError(
-            f"Cannot export the {type(live).__name__}: {first_sentence(error)}. Give "
-            "graphopt.load example_args=(x,), or save a SavedModel yourself and give its folder."
-        ) from error
+    advice = (
+        "Give graphopt.load example_args=(x,), or save a SavedModel yourself and give its folder."
+    )
+    silenced = contextlib.redirect_stdout(io.StringIO())  # Keras describes what it exports.
+    with explained(f"Cannot export the {type(live).__name__}", advice, first_sentence), silenced:
+        if keras_of(live):
+            _export_keras(live, folder, example_args)
+        else:
+            _export_function(live, folder, example_args)
 
 
 def first_sentence(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from graphopt.errors import InputError
+from graphopt.errors import InputError, explained
 from graphopt.formats.exporting import Scratch, export, first_sentence
 
 SUFFIXES = (".keras", ".h5", ".hdf5")
@@ -44,15 +44,9 @@ def keras_suffix(file: Path) -> str | None:
 
 def export_keras_file(file: Path, suffix: str) -> Scratch:
     scratch = Scratch()
-    try:
+    problem = f"{file} is a truncated or corrupt Keras file"
+    with explained(problem, "Copy or save the model again.", first_sentence):
         version, config = _description(file, suffix)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{file} is a truncated or corrupt Keras file ({first_sentence(error)}). Copy or save "
-            "the model again."
-        ) from error
     is_keras_2 = version.startswith(("1.", "2."))
     package = "tf_keras" if is_keras_2 and importlib.util.find_spec("tf_keras") else "keras"
     if danger := next(_dangers(config, strictly=package == "tf_keras"), None):
@@ -67,16 +61,14 @@ def export_keras_file(file: Path, suffix: str) -> Scratch:
         )
     named = scratch.folder / f"model{suffix}"  # Keras goes by the ending.
     named.symlink_to(file.resolve())
-    try:
+    install = "Install tf-keras. " if is_keras_2 and package == "keras" else ""
+    with explained(
+        f"Keras cannot load {file} in safe mode",
+        f"{install}Register custom layers with --import MODULE, or {_EXPORT}.",
+        lambda error: first_sentence(error).replace(str(named), str(file)),
+    ):
         keras = importlib.import_module(package)
         model = keras.models.load_model(str(named), compile=False, safe_mode=True)
-    except Exception as error:
-        install = "Install tf-keras. " if is_keras_2 and package == "keras" else ""
-        cause = first_sentence(error).replace(str(named), str(file))
-        raise InputError(
-            f"Keras cannot load {file} in safe mode: {cause}. {install}Register custom layers "
-            f"with --import MODULE, or {_EXPORT}."
-        ) from error
     export(model, scratch.model)
     return scratch
 

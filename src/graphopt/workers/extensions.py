@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from graphopt.errors import GraphoptError, InputError, summarise
+from graphopt.errors import explained
 from graphopt.tfapi.lazy import tf
 
 LOADED_LIBRARIES: list[str] = []
@@ -18,23 +18,13 @@ LOADED_MODULES: list[str] = []
 def load_extensions(libraries: Iterable[str] = (), modules: Iterable[str] = ()) -> None:
     """A module is an importable name, or the path of a Python file."""
     for library in map(os.path.abspath, libraries):
-        try:
+        advice = "Give a shared library built for this TensorFlow."
+        with explained(f"Cannot load the op library {library}", advice):
             tf.load_op_library(library)
-        except (tf.errors.OpError, OSError, RuntimeError) as error:
-            raise InputError(
-                f"Cannot load the op library {library}: {summarise(error)}. Give a shared library "
-                "built for this TensorFlow."
-            ) from error
         LOADED_LIBRARIES.append(library)
     for module in modules:
-        try:
+        with explained(f"Cannot import {module}", "Install it, or give a .py file."):
             LOADED_MODULES.append(_import(module))
-        except GraphoptError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"Cannot import {module}: {summarise(error)}. Install it, or give a .py file."
-            ) from error
 
 
 def _import(module: str) -> str:

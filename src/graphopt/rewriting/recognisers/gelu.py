@@ -15,15 +15,9 @@ from graphopt.rewriting.recognisers.polynomials import (
 )
 
 ROOT_HALF = math.sqrt(0.5)
-
-
 TANH_SCALE, CUBIC = math.sqrt(2 / math.pi), 0.044715
 _GATES = ("Erfc", "Erf", "Tanh")
-
-
 _GATE_DEPTH = 4
-
-
 _FORMULA_DEPTH = 6
 
 
