@@ -12,7 +12,7 @@ from graphopt.rewriting import Any, Op, apply_rules, registry, rule
 from graphopt.tfapi import onednn
 from tools.fuzz.calls import MISSING
 from tools.fuzz.focus import TENSORFLOW, Focus
-from tools.fuzz.judge import Rules, flaws
+from tools.fuzz.judge import Rules, flaws, reject_alike
 from tools.fuzz.processes import InProcess, StageError, Workers
 from tools.fuzz.sequences import built_in_passes, draw_options
 from tools.fuzz.trial import run_trial
@@ -75,6 +75,13 @@ def test_a_difference_is_judged_against_the_originals_own_movement(shaken, count
 
     found = flaws(answers(1), answers(1.01), Rules(), lambda: [answers(shaken)])
     assert len(list(found)) == count
+
+
+@pytest.mark.parametrize(("reason", "is_alike"), [("empty image", True), ("6 vs. 12", False)])
+def test_two_runs_reject_alike_only_for_the_same_reason(reason, is_alike):
+    answered = {"example": {"y": np.float32([1, 2])}}
+    first, second = answered | {"small": "empty image"}, answered | {"small": reason}
+    assert reject_alike(first, second) is is_alike
 
 
 def test_a_worker_has_its_setting_and_is_replaced_after_an_abort():

@@ -105,3 +105,12 @@ def well_defined(first: Answers, second: Answers) -> list[str]:
         return None if isinstance(answer, str) else {k: v.shape for k, v in answer.items()}
 
     return [call for call in first if form(first[call]) == form(second[call])]
+
+
+def reject_alike(first: Answers, second: Answers) -> bool:
+    """Whether two runs of the original give the same reason for each call that they reject.
+
+    Where a convolution has no output, oneDNN returns unset memory in the shape of its input.
+    Whether a later op then objects is an accident, which a result need not repeat.
+    """
+    return all(answer == second[call] for call, answer in first.items() if isinstance(answer, str))

@@ -11,7 +11,7 @@ from graphopt.pipelines.catalogue import find_pass
 from tools.fuzz import views
 from tools.fuzz.calls import MISSING
 from tools.fuzz.focus import TENSORFLOW, Focus
-from tools.fuzz.judge import FAILS, Rules, flaws, well_defined
+from tools.fuzz.judge import FAILS, Rules, flaws, reject_alike, well_defined
 from tools.fuzz.models import Case, write_model
 from tools.fuzz.processes import InProcess, StageError
 from tools.fuzz.rewriting import Rewritten, export_checked, rewrite
@@ -98,9 +98,14 @@ class _Run:
         if case.target != TENSORFLOW:
             yield from self._converted_flaws(case, result, expected[0], rules)
             return
+        with_onednn = dataclasses.replace(
+            rules, must_reject=reject_alike(expected[0], expected[-1])
+        )
         for setting, want in zip(self._settings, expected, strict=True):
             if result.applied or setting == home:
-                yield from self._compare(case, result, setting, views.in_session, want, rules)
+                fitting = with_onednn if setting else rules
+                yield from self._compare(case, result, setting, views.in_session, want, fitting)
+        rules = with_onednn if home else rules
         if case.kind == "tf2" and (want := self._if_possible(views.in_tf2, case)):
             yield from self._compare(case, result, home, views.in_tf2, want, rules)
         is_drawn = self._focus.gradients or self._random.random() < _GRADIENT_SHARE
