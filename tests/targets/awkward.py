@@ -381,6 +381,9 @@ CASES = {
         for method in ("nearest", "bilinear")
         for size in (21, 31, 41, 57, 61)
     ],
+    "resize-one-row": lambda image: [
+        resized(image[:, :1], op, "align_corners", (4, 5)) for op in ("ResizeArea", "ResizeBicubic")
+    ],
     "resize-missing": lambda nan: tf.image.resize(tf.sin(nan)[None, ..., None], (3, 5), "area"),
     "resize-bytes": lambda bytes_: resized(bytes_[None, ..., None], "ResizeBilinear", "", (4, 5)),
     "resize-labels": lambda i: tf.image.resize(i[None, ..., None], (4, 5), "nearest"),

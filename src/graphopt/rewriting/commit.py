@@ -45,7 +45,7 @@ def changes_nothing(rw: Rewriter, doomed: dict[Node, None]) -> bool:
 def commit(rw: Rewriter, doomed: dict[Node, None]) -> list[Node]:
     """Returns the nodes at which a rule may match now."""
     graph, ordering = rw.graph, rw.context.ordering(rw.graph)
-    sources = {p for node in doomed for p in graph.predecessors(node) if p not in doomed}
+    sources = {p: None for node in doomed for p in graph.predecessors(node) if p not in doomed}
     staged = list(rw.added)
     if rw.bakes_variables:
         rw.context.baked_weights()

@@ -21,6 +21,19 @@ def test_an_mlp_stays_flat_from_end_to_end(graph_of, rewritten):
     assert sources(model, "Identity") == ["Reshape"]
 
 
+def test_a_gate_between_two_layers_moves_once_and_the_same_way_each_time(graph_of, rewritten):
+    def build(x):
+        gate = tf.nn.relu6(tf.nn.bias_add(x @ weights(4, 16), weights(16)))
+        return x + dense(gate * tf.tensordot(x, weights(4, 16, seed=1), 1), 4)
+
+    path = graph_of(build, [None, None, None, 4])
+    results = [rewritten(path, "flatten-dense", x=(2, 3, 5, 4)) for _ in range(4)]
+    first, *others = (result.passes[0].applied_sites for result in results)
+    assert others == [first] * 3
+    assert [s.node for s in first if s.detail == "reshape last" and "mul" in s.node] == ["mul"]
+    assert sources(results[0].model, "Mul") == ["Relu6"]
+
+
 @pytest.mark.parametrize("other", [(1, 3, 8), (2, 1, 8), (2, 3, 1)])
 def test_an_operand_that_may_broadcast_meets_the_tokens(graph_of, rewritten, other):
     path = graph_of(lambda x, y: dense(x, 8) * y, [None, None, 8], [None, None, other[-1]])

@@ -103,6 +103,8 @@ def _flat_operand(rw: Rewriter, value: Value, reshape: Node) -> Value | None:
     fixed = [size for size in own if isinstance(size, int)]
     if len(fixed) == len(own) and math.prod(fixed) == width:
         return value if rw.shape(value) == (width,) else rw.reshape(value, [width])
+    if full[1:] == (width,):
+        return None  # Already flat: two layers would hand the Reshape back and forth.
     # A single row would broadcast against the residual, and so pass a Reshape that refused it.
     is_residual = set(skipped) <= {1} and rw.cannot_fail(reshape)
     return rw.reshape(value, [-1, width]) if is_residual else None

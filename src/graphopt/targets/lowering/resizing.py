@@ -110,7 +110,7 @@ def _axis(rw: Rewriter, node: Node, index: int) -> ResizedAxis:
     old, new = rw.cast(length, "float32"), rw.cast(count, "float32")
     last = rw.op("Sub", old, 1)
     if node.attr("align_corners"):
-        corner = rw.cast(rw.op("Greater", count, 1), "float32")
+        corner = rw.cast(rw.op("Greater", rw.op("Minimum", old, new), 1), "float32")
         old, new = rw.op("Sub", old, corner), rw.op("Sub", new, corner)
     outputs = rw.op("ExpandDims", rw.cast(count_to(rw, count), "float32"), 1)
     return ResizedAxis(
