@@ -5,19 +5,22 @@ import math
 import os
 import platform
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Unpack
 
+from graphopt.analysis.entry_points import select_signature
 from graphopt.display import Displayed
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
 from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import CallOptions, Request
+from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.workload import Workload
 from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting
 from graphopt.rewriting.results import Caveat
@@ -28,6 +31,7 @@ from graphopt.search.schedule import Schedule
 from graphopt.search.search import Search
 from graphopt.search.stored import StoredEvaluator
 from graphopt.targets import Target, all_targets, find_target
+from graphopt.targets.tensorflow import TENSORFLOW
 from graphopt.tfapi.lazy import tf
 
 _FASTEST = "fastest"
@@ -66,7 +70,7 @@ def optimize(
     *,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
-    target: str = "tensorflow",
+    target: str | None = None,
     budget: float = DEFAULT_BUDGET_SECONDS,
     calls: int | None = None,
     allow: Literal["exact", "approximate"] = "exact",
@@ -76,12 +80,14 @@ def optimize(
     """Try rewrites for up to `budget` seconds, and keep those that the clock confirms.
 
     With `calls`, or a list of `shapes`, the time spent compiling counts too. `allow="approximate"`
-    admits passes that change the outputs by up to `tolerance` of their scale. With another
-    `target`, `output` is required, and gets the extension of the runtime that was chosen.
+    admits passes that change the outputs by up to `tolerance` of their scale. The `target` is
+    "serving" for a model that is laid out for TF Serving, and otherwise "tensorflow". With one that
+    converts, `output` is required, and gets the extension of the runtime that was chosen.
     """
     _check(budget, calls, allow, tolerance)
     schedule, request = Schedule(budget), Request.of(options, several_shapes=True)
-    outputs = _outputs(output, target, request.train)
+    path = None if output is None else Path(output)
+    outputs = _outputs(path, chosen_targets(target, model, path, request.train))
     stem = next((path.stem for each, path in outputs.items() if path and each.converts), "model")
     goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem)
     # The worker imports TensorFlow while this process reads the model.
@@ -91,14 +97,17 @@ def optimize(
             raise InputError(
                 f"{model} is already converted. Give the SavedModel that it came from."
             )
-        for path in filter(None, outputs.values()):
-            atomic.check_output(path, sources, force)
+        for each, path in outputs.items():
+            each.check_source(original.model)
+            if path is not None:
+                atomic.check_output(path, sources, force)
         with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
             search = Search(evaluator, goal, schedule, request.progress)
             evaluator.start(meanwhile=search.prepare)
             finding = search.run()
             result, winner = _result(finding, search, evaluator, goal), finding.winner
             result.output = outputs[winner.target]
+            result.model = _furnished(result.model, winner.target, request, arena.workload)
             request.progress("Writing the result")
             if result.output is not None and not winner.target.converts:
                 result.model.save(result.output, force=force)
@@ -121,21 +130,40 @@ def _check(budget: float, calls: int | None, allow: str, tolerance: float | None
         raise InputError("Approximate passes need a limit. Add, for example, --tolerance 0.01.")
 
 
-def _outputs(
-    output: str | os.PathLike[str] | None, name: str, train: bool
-) -> dict[Target, Path | None]:
-    """Where the result goes, for each runtime that may win."""
+def chosen_targets(
+    name: str | None, model: ModelSource, output: Path | None, train: bool
+) -> list[Target]:
+    """The runtimes that may win."""
     every = all_targets("optimize")
-    chosen = every if name == _FASTEST else [find_target(name, "optimize", _FASTEST)]
-    if not any(target.converts for target in chosen):
-        return dict.fromkeys(chosen, None if output is None else Path(output))
-    if train:
+    if name is None:
+        source = model.given_path if isinstance(model, Model) else Path(model)
+        return [next((t for t in every if not train and t.is_meant(source, output)), TENSORFLOW)]
+    if name == _FASTEST:
+        chosen = [target for target in every if target.competes]
+    else:
+        chosen = [find_target(name, "optimize", _FASTEST)]
+    if train and chosen != [TENSORFLOW]:
         raise InputError("Only TensorFlow trains. Leave out --target or --train.")
-    if output is None:
-        raise InputError(f"The result for the target {name} may be a file. Give an output path.")
-    path = Path(output)
-    stem = path.with_suffix("") if path.suffix in [target.suffix for target in every] else path
+    return chosen
+
+
+def _outputs(path: Path | None, chosen: list[Target]) -> dict[Target, Path | None]:
+    """Where the result goes, for each runtime that may win."""
+    if not any(target.converts for target in chosen):
+        return dict.fromkeys(chosen, path)
+    if path is None:
+        raise InputError("The result for that target may be a file. Give an output path.")
+    suffixes = [target.suffix for target in all_targets("optimize")]
+    stem = path.with_suffix("") if path.suffix in suffixes else path
     return {target: Path(f"{stem}{target.suffix}") for target in chosen}
+
+
+def _furnished(model: Model, target: Target, request: Request, workload: Workload) -> Model:
+    """A target may replay the user's calls, so it gets none that would change the model."""
+    signature = select_signature(model.program, request.signature)
+    is_repeatable = request.inputs is not None and not keeps_state(model.program, signature)
+    calls = workload.feeds if is_repeatable else []
+    return replace(model, side_files=target.side_files(model, signature, calls))
 
 
 def _result(

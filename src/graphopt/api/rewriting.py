@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -23,6 +23,7 @@ from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.applying import apply_steps
 from graphopt.search.recipes import Recipe
+from graphopt.targets import find_target
 from graphopt.targets.tensorflow import TENSORFLOW
 
 
@@ -61,8 +62,9 @@ def rewrite(
     The result is compared with the original, on its outputs and on each rewritten region. If
     that fails, VerificationError is raised and nothing is written to `output`.
     """
-    target = passes.target if isinstance(passes, Recipe) else TENSORFLOW.name
+    target = TENSORFLOW
     if isinstance(passes, Recipe):
+        target = find_target(passes.target, "optimize")
         tolerance = passes.tolerance if tolerance is None else tolerance
         passes = passes.passes
     steps, request = resolve(passes), Request.of(options)
@@ -76,9 +78,10 @@ def rewrite(
     result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
     result.caveats = caveats_of(edited, result.passes)
     result.warnings += [caveat.text for caveat in result.caveats]
-    if target != TENSORFLOW.name:
+    if target.converts:
+        command = f"graphopt export --to {target.name}"
         result.warnings.append(
-            f"The recipe is for {target}. Convert the result with `graphopt export --to {target}`."
+            f"The recipe is for {target.name}. Convert the result with `{command}`."
         )
 
     with contextlib.ExitStack() as stack:
@@ -91,6 +94,7 @@ def rewrite(
                 candidate = stack.enter_context(stored(edited))
             else:
                 candidate = Subject(draft, os.fspath(output), edited)
+            candidate = replace(candidate, session=target.session)
             baseline = _baseline(original, result, steps, request)
             reference = stack.enter_context(
                 as_stored(baseline, model if baseline is original else baseline)

@@ -19,9 +19,8 @@ from graphopt.errors import InputError
 @click.option(
     "--target",
     type=common.TargetName("optimize", "fastest"),
-    default="tensorflow",
-    show_default=True,
-    help="The runtime to tune for. `fastest` picks one too.",
+    help="The runtime to tune for. `fastest` picks one too.  "
+    "[default: serving for a model that is laid out for it, else tensorflow]",
 )
 @common.seconds_option("--budget", "How long it may take in all.", 300, float)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
@@ -46,12 +45,15 @@ def optimize(
     **goal: Any,
 ) -> None:
     """Search for the fastest equivalent of MODEL on this machine."""
+    from graphopt.api.optimizing import chosen_targets
     from graphopt.formats import atomic
     from graphopt.report import text
 
     output = output or common.beside(model)
-    recipe = recipe or Path(f"{output.resolve()}.recipe.json")
-    atomic.check_output(recipe, [model], force)
+    target, *_ = chosen_targets(goal["target"], model, output, call["train"])
+    recipe = recipe or target.recipe_path(output)
+    if not recipe.resolve().is_relative_to(output.resolve()):  # Else the output's check covers it.
+        atomic.check_output(recipe, [model], force)
     if recipe.is_dir() or output.resolve().is_relative_to(recipe.resolve()):
         raise InputError(f"The recipe {recipe} needs a file of its own. Choose another --recipe.")
     result = graphopt.optimize(model, output=output, force=force, **goal, **call)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from graphopt.errors import InputError
 from graphopt.formats import keras_files
-from graphopt.formats.detect import SAVED_MODEL_FILES
+from graphopt.formats.detect import SAVED_MODEL_FILES, is_version, versions_in
 
 _STAGING_PREFIX = ".graphopt-partial-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -30,7 +30,8 @@ def check_output(
     for source in (path.resolve() for path in inputs):
         if target == source or (target.exists() and source.exists() and target.samefile(source)):
             raise InputError(f"The output {output} is the input itself. Choose another with -o.")
-        if target.is_relative_to(source):
+        is_new_version = target.parent == source and is_version(target) and not target.exists()
+        if target.is_relative_to(source) and not (is_new_version and versions_in(source)):
             raise InputError(f"The output {output} lies inside the input. Choose another with -o.")
         if source.is_relative_to(target):
             raise InputError(f"The output {output} contains the input. Choose another with -o.")

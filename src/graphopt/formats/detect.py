@@ -28,14 +28,30 @@ class Format(Enum):
     META_GRAPH = "MetaGraphDef"
 
 
+def is_version(path: Path) -> bool:
+    """Whether TF Serving would take a folder of this name for a version of a model."""
+    return bool(re.fullmatch("[0-9]+", path.name))
+
+
+def versions_in(path: Path) -> list[Path]:
+    """The SavedModels of a Serving folder, the newest first. Any other path has none."""
+    if not path.is_dir() or _is_saved_model(path):
+        return []
+    found = [child for child in path.iterdir() if is_version(child) and _is_saved_model(child)]
+    return sorted(found, key=lambda version: -int(version.name))
+
+
+def _is_saved_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in SAVED_MODEL_FILES)
+
+
 def locate(path: Path) -> Path:
     """The protobuf file for a file, a SavedModel folder, or a Serving folder's newest version."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a SavedModel, a GraphDef or a Keras file.")
     if not path.is_dir():
         return path
-    versions = [child for child in path.iterdir() if re.fullmatch("[0-9]+", child.name)]
-    for folder in [path, *sorted(versions, key=lambda v: int(v.name), reverse=True)]:
+    for folder in [path, *versions_in(path)]:
         for name in SAVED_MODEL_FILES:
             if (folder / name).is_file():
                 return folder / name

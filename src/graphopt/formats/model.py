@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import networkx as nx
@@ -33,6 +34,8 @@ class Model:
     """Whether passes leave the other MetaGraphs alone."""
     scratch: Scratch | None = None
     """Keeps `source` on disk when it is graphopt's own export."""
+    side_files: Mapping[Path, bytes] = field(default_factory=dict)
+    """What a SavedModel's folder holds beyond the files of `source`, or in their place."""
 
     def __repr__(self) -> str:
         return f"<Model {self.format.value} from {self.given_path}>"
@@ -94,3 +97,7 @@ def write_model(model: Model, path: Path, link_side_files: bool = False) -> None
         raise InputError(f"{model.source} is gone, and its weights with it. Load the model again.")
     else:
         writer.write_saved_model(model.programs, model.source, path, link_side_files)
+        for name, content in model.side_files.items():
+            (path / name).parent.mkdir(exist_ok=True)
+            (path / name).unlink(missing_ok=True)  # It may be a link to the input's.
+            (path / name).write_bytes(content)

@@ -11,8 +11,8 @@ from graphopt.rewriting.results import Caveat, PassReport
 
 NEEDS_XLA = Caveat(
     "needs-xla",
-    "The result uses XLA, which TF Serving turns off by default. For such a server, add "
-    "`graphopt rewrite --pass depthwise --pass no-xla`.",
+    "The result uses XLA, which TF Serving turns off by default. For such a server, use "
+    "`graphopt optimize --target serving`, or `graphopt rewrite --pass no-xla`.",
 )
 _KERAS_METADATA = Caveat(
     "keras-metadata",

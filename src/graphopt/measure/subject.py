@@ -33,6 +33,8 @@ class Subject:
     """Whether running it means a training step."""
     target: Target | None = None
     """Set for a converted file, whose `model` only outlines its inputs and outputs."""
+    session: str | None = None
+    """The kind of Session that it is deployed in. That is then its usual runtime."""
 
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
@@ -42,9 +44,9 @@ class Subject:
         if self.target is not None and not self.train:
             return [self.target.loader(self.path)]
         program = program or self.model.program
-        runtimes = ["session"]
+        runtimes = [self.session or "session"]
         if self.model.format is Format.SAVED_MODEL and program.signatures:
-            runtimes.insert(program.object_graph is None, "tf2")
+            runtimes.insert(program.object_graph is None or self.session is not None, "tf2")
         if self.train and "tf2" not in runtimes:
             raise InputError(
                 f"{self.label} has no signature to take gradients of. Training needs a SavedModel "

@@ -18,6 +18,9 @@ Choice: TypeAlias = tuple[PassSpec, ...]
 Plan: TypeAlias = Mapping[str, Choice]
 """By the name of the pass."""
 
+_NEEDED = ""
+"""The key of the passes that a target cannot do without. They run first."""
+
 _STAGES = get_args(Stage)
 
 
@@ -50,6 +53,7 @@ def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterat
         return (
             entry.fidelity in fidelities
             and (entry.use == "trainable" or not trainable_only)
+            and (entry.place.stage != "compile" or target.has_xla)
             and not entry.changes_signature
             and all(o.name in spec.options for o in entry.options.values() if o.required)
         )
@@ -63,10 +67,15 @@ def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterat
 
 
 def passes_of(plan: Plan, before: str | None = None) -> list[PassSpec]:
-    names = _ordered({*plan, before} if before else plan)
-    return [
-        spec for name in names[: names.index(before) if before else None] for spec in plan[name]
-    ]
+    names = [_NEEDED, *_ordered({*plan, before or _NEEDED} - {_NEEDED})]
+    chosen = names[: names.index(before)] if before else names
+    return [spec for name in chosen for spec in plan.get(name, ())]
+
+
+def least_plan(target: Target) -> Plan:
+    """A conversion applies what it needs by itself."""
+    needs = () if target.converts else tuple(map(PassSpec.parse, target.needs))
+    return {_NEEDED: needs} if needs else {}
 
 
 def without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:

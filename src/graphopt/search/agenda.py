@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from graphopt.pipelines.plans import Move, Plan, moves_for
+from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for
 from graphopt.rewriting.place import Try
 from graphopt.search.outcome import Goal
 from graphopt.targets import Target
@@ -22,7 +22,8 @@ class Agenda:
         offered = list(moves_for(target, goal.trainable_only, goal.allow_approximate))
         self.yardsticks = [move for move in offered if move.way.alone]
         self._moves = [move for move in offered if not move.way.alone]
-        self.opening: Plan = {m.name: m.choice for m in reversed(self._moves) if m.way.usual}
+        usual = {move.name: move.choice for move in reversed(self._moves) if move.way.usual}
+        self.opening: Plan = {**least_plan(target), **usual}
         for name, move in {move.name: move for move in self._moves}.items():
             doubt = move.definition.place.doubt if name in self.opening else _TAKING_BACK
             self._moves.append(replace(move, way=Try(doubt), choice=()))

@@ -9,7 +9,7 @@ from typing import Generic
 
 from graphopt.errors import CheckError, summarise
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.pipelines.plans import Choice, Move, Plan, passes_of, without
+from graphopt.pipelines.plans import Choice, Move, Plan, least_plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.agenda import Agenda
@@ -90,9 +90,11 @@ class Search(Generic[M]):
         """The opening holds its place even if it is slower, since later moves build on it."""
         schedule, target = self._schedule, climb.target
         deadline = schedule.trial_deadline if target.converts else schedule.required_deadline
-        if target.converts and self._goal.targets == (target,):
+        if self._goal.targets == (target,) and self._evaluator.stock.target is not target:
             deadline = schedule.last_resort_deadline
-        for plan, change in ((climb.agenda.opening, "the usual rewrites"), ({}, "no rewrites")):
+        least = least_plan(target)
+        fallback = "only what the target needs" if least else "no rewrites"
+        for plan, change in ((climb.agenda.opening, "the usual rewrites"), (least, fallback)):
             with self._attempt(change, target, deadline()):
                 opponent = self._best if climb is not self._climbs[0] else self._evaluator.stock
                 self._challenge(change, climb, plan, opponent, opens=True)

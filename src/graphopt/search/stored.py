@@ -14,7 +14,7 @@ from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model, write_model
-from graphopt.measure.caveats import caveats_of, recorded_caveats
+from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
 from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
@@ -27,6 +27,7 @@ from graphopt.measure.verification.randomness import random_source
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.measure.verification.yardsticks import Yardsticks
+from graphopt.pipelines.plans import least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import Caveat
@@ -54,10 +55,11 @@ class StoredEvaluator(Evaluator[Model]):
     tries_yardsticks = True
 
     def __init__(self, original: Subject, request: Request, goal: Goal, arena: Arena) -> None:
-        self._original, self._request, self._goal, self.arena = original, request, goal, arena
+        self._request, self._goal, self.arena = request, goal, arena
+        self._original = replace(original, session="session" if goal.targets[0].session else None)
         self._signature = original.signature(request.signature)
         self.drafts = Drafts(original.model, partial(applied_to_copy, request))
-        self.stock = Candidate(self.drafts.original, TENSORFLOW)
+        self.stock = Candidate(self.drafts.original, self._home_of_original())
         self.entrants = {}
         self.subjects: dict[Candidate[Model], Subject] = {}
         self._conversions: dict[Candidate[Model], Conversion] = {}
@@ -86,6 +88,9 @@ class StoredEvaluator(Evaluator[Model]):
 
     def enter(self, candidate: Candidate[Model], meanwhile: Callable[[], None]) -> None:
         started = time.monotonic()
+        if not candidate.target.has_xla and needs_xla(candidate.draft.model.program):
+            command = f"graphopt inspect --target {candidate.target.name}"
+            raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
 
         def load_and_check(subject: Subject) -> None:
             self._write_seconds[candidate.target] = time.monotonic() - started
@@ -181,11 +186,19 @@ class StoredEvaluator(Evaluator[Model]):
     def entrant(self, arena: Arena, candidate: Candidate[Model], runtime: str = "") -> Entrant:
         """By default in the loader that runs the original, if it has a choice."""
         subject, stock = self._written(candidate), self.entrants[self.stock].loader
-        if not candidate.target.converts:
+        if not candidate.target.converts and not candidate.target.session:
             loader = tensorflow_loader(subject.path, runtime or stock.runtime, stock.tags)
         else:
             loader = subject.loaders()[0]
         return arena.entrant(loader, subject.signature(self._request.signature))
+
+    def _home_of_original(self) -> Target:
+        """The goal's target, if the original runs there as it is."""
+        target, original = self._goal.targets[0], self.drafts.original
+        if target.converts or (not target.has_xla and needs_xla(original.model.program)):
+            return TENSORFLOW
+        is_ready = self.drafts.build(passes_of(least_plan(target))) is original
+        return target if is_ready else TENSORFLOW
 
     def _path(self, target: Target) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
@@ -195,7 +208,9 @@ class StoredEvaluator(Evaluator[Model]):
         if candidate not in self.subjects:
             path, model = self._path(candidate.target), candidate.draft.model
             write_model(model, path, link_side_files=True)
-            self.subjects[candidate] = Subject(path, "the candidate", model, self._request.train)
+            self.subjects[candidate] = Subject(
+                path, "the candidate", model, self._request.train, session=candidate.target.session
+            )
         return self.subjects[candidate]
 
     def _conversion(self, candidate: Candidate[Model]) -> Conversion:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from graphopt.analysis.facts import Facts
+from graphopt.formats.model import Model
 from graphopt.ir import Node, Program, Signature
 from graphopt.targets.job import Job
-from graphopt.targets.runner import Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Runner
 
 Command: TypeAlias = Literal["inspect", "export", "optimize"]
 
@@ -34,16 +35,37 @@ class Target:
     shapes: Literal["dynamic", "either", "fixed"] = "either"
     """With `either`, a conversion pins the inputs' shapes when nothing else works."""
     needs: Sequence[str] = ("portable-rnn", "simplify", "no-xla")
-    """The passes without which it may not convert. Their declarations decide the order."""
+    """The passes without which it may not convert, or not run there."""
     prefers: Sequence[str] = ()
     """Passes for speed, beyond those that serve every export."""
     lowering: str | None = None
     """Its own pass for the ops that it gets wrong. What that declines cannot be converted."""
     runs_in_tensorflow = False
+    session: str | None = None
+    """The kind of Session in which it runs a result. The original is then timed in a plain one."""
+    has_xla = True
+    competes = True
+    """Whether `optimize --target fastest` considers it."""
 
     @property
     def converts(self) -> bool:
         return "export" in self.commands
+
+    def is_meant(self, model: Path, output: Path | None) -> bool:
+        """Whether these paths show that `optimize` should tune for it, when no target is named."""
+        return False
+
+    def check_source(self, model: Model) -> None:
+        """Raises InputError if it cannot take a model that is stored like this."""
+
+    def recipe_path(self, output: Path) -> Path:
+        return Path(f"{output.resolve()}.recipe.json")
+
+    def side_files(
+        self, model: Model, signature: Signature, calls: Sequence[Arrays]
+    ) -> dict[Path, bytes]:
+        """What a tuned SavedModel's folder gains. `calls` are the user's own inputs."""
+        return {}
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         """The first counts. `is_compiled`: whether XLA must compile the node's function."""

@@ -18,6 +18,7 @@ from graphopt.tfapi.registries import has_cpu_kernel
 class TensorFlow(Target):
     name = "tensorflow"
     commands = ("optimize",)
+    needs = ()
     runs_in_tensorflow = True
 
 

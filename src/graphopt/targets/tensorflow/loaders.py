@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from graphopt.targets.runner import Loader, Runner
-from graphopt.targets.tensorflow.session import SessionRunner
+from graphopt.targets.tensorflow.session import ServingRunner, SessionRunner
 from graphopt.targets.tensorflow.tf2 import Tf2Runner
 from graphopt.targets.tensorflow.training import TrainingRunner
 
@@ -17,6 +17,7 @@ def _session(loader: Loader, optimised: bool = True) -> Runner:
 _OPENERS: dict[str, Callable[[Loader], Runner]] = {
     "tf2": Tf2Runner,
     "session": _session,
+    "serving": ServingRunner,
     "plain_session": partial(_session, optimised=False),
     "training": TrainingRunner,
     # Under one `jit_compile=True`, as Keras' `compile` would run it.

@@ -12,12 +12,13 @@ from graphopt.formats.detect import Format
 from graphopt.ir import Signature
 from graphopt.targets.runner import Arrays, Loader
 from graphopt.tfapi.lazy import Proto, tf
+from graphopt.tfapi.xla_switch import xla_disabled
 
 
 class SessionRunner:
-    def __init__(self, optimised: bool = True) -> None:
+    def __init__(self, optimised: bool = True, ignores_pins: bool = True) -> None:
         """Without `optimised`, Grappler leaves the graph as it is written."""
-        config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+        config = tf.compat.v1.ConfigProto(allow_soft_placement=ignores_pins)
         config.graph_options.rewrite_options.disable_meta_optimizer = not optimised
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         self._set_up: set[tuple[str, ...]] = set()
@@ -54,6 +55,21 @@ class SessionRunner:
 
     def close(self) -> None:
         self.session.close()
+
+
+class ServingRunner:
+    """With a default server's settings: XLA is off, and a pin to an absent device is an error."""
+
+    def __init__(self, loader: Loader) -> None:
+        with xla_disabled():
+            self._runner = SessionRunner(ignores_pins=False).load(loader)
+
+    def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        with xla_disabled():
+            return self._runner.run(signature, feeds)
+
+    def close(self) -> None:
+        self._runner.close()
 
 
 def _tensor(name: str) -> str:
