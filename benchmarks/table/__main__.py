@@ -16,12 +16,14 @@ from graphopt.targets.runner import Arrays
 from graphopt.workers.worker import Worker
 
 _MIN_ROUNDS = 3
-_STOCK, _FLOOR = "Stock", "Compute floor"
+_STOCK, _IN_SESSION, _FLOOR = "Stock", "Stock in a Session", "Compute floor"
 _COLUMNS = {
     "xla": "XLA",
     "frozen": "Frozen",
     "onnx": "tf2onnx + ONNX Runtime",
     "tflite": "TFLite + LiteRT",
+    "openvino": "OpenVINO",
+    "serving": "graphopt, serving",
     "tensorflow": "graphopt",
     "fastest": "graphopt, fastest runtime",
 }
@@ -84,18 +86,24 @@ def main(
 def _entry(
     column: str, model: Path, inputs: Path, stem: Path, budget: float
 ) -> tuple[Callable[[Path], peers.Run], Path | str]:
-    if column in ("xla", "frozen"):
-        return peers.under_xla if column == "xla" else peers.frozen, model
+    readers = {"xla": peers.under_xla, "frozen": peers.frozen}
+    if column in readers:
+        return readers[column], model
+    if column == "openvino":
+        return peers.openvino, model
     if column in ("onnx", "tflite"):
         convert = peers.convert_to_onnx if column == "onnx" else peers.convert_to_tflite
         return peers.by_extension, artifacts.converted(
             model, stem.with_suffix(f".{column}"), convert
         )
-    return peers.by_extension, artifacts.optimized(model, inputs, stem, column, budget)
+    load = peers.in_session if column == "serving" else peers.by_extension
+    return load, artifacts.optimized(model, inputs, stem, column, budget)
 
 
 def _measured(name: str, model: Path, entries: dict, feeds: Arrays, seconds: float) -> Row:
     row = Row(name)
+    if "serving" in entries:
+        entries = {_IN_SESSION: (peers.in_session, model), **entries}
     with Worker() as worker:
         for column, (load, path) in {_STOCK: (peers.saved_model, model), **entries}.items():
             failure = (
@@ -109,6 +117,8 @@ def _measured(name: str, model: Path, entries: dict, feeds: Arrays, seconds: flo
         peak = worker.call(peers.peak_flops)
     row.stock_seconds = statistics.median(times[_STOCK])
     row.speed_ups = {column: SpeedUp.of(times[_STOCK], own).ratio for column, own in times.items()}
+    if "serving" in times:
+        row.speed_ups["serving"] = SpeedUp.of(times[_IN_SESSION], times["serving"]).ratio
     row.speed_ups[_FLOOR] = row.stock_seconds / (
         graphopt.estimate(model, inputs=feeds).flops / peak
     )

@@ -25,7 +25,7 @@ def converted(model: Path, output: Path, convert: Callable[[Path, Path], None]) 
 
 def optimized(model: Path, inputs: Path, stem: Path, target: str, budget: float) -> Path:
     """The result of `graphopt optimize`. Its report is kept beside it."""
-    paths = [stem, *(stem.with_name(stem.name + suffix) for suffix in (".onnx", ".tflite"))]
+    paths = [stem, *(stem.with_name(stem.name + suffix) for suffix in (".onnx", ".tflite", ".xml"))]
     if not any(path.exists() for path in paths):
         options = ["-o", stem, "--inputs", inputs, "--target", target, "--budget", budget, "--json"]
         command = [sys.executable, "-m", "graphopt", "optimize", model, *options, "--force"]

@@ -14,6 +14,7 @@ import numpy as np
 from graphopt.errors import summarise
 from graphopt.measure.timing.paired import interleave
 from graphopt.measure.verification.compare import compare
+from graphopt.targets.openvino import library
 from graphopt.targets.runner import Arrays
 from graphopt.tfapi.lazy import tf
 
@@ -88,8 +89,30 @@ def litert(path: Path) -> Run:
     return lambda feeds: entry(**feeds)
 
 
+def openvino(path: Path) -> Run:
+    """It reads a SavedModel by itself. Its sizes stay free, as those of graphopt's results do."""
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    compiled = library.imported().Core().compile_model(str(path), "CPU", settings)
+    request = compiled.create_infer_request()
+    return lambda feeds: {
+        name: array for port, array in request.infer(feeds).items() for name in port.get_names()
+    }
+
+
+def in_session(path: Path) -> Run:
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    with session.graph.as_default():
+        meta_graph = tf.compat.v1.saved_model.load(session, ["serve"], str(path))
+    signature = meta_graph.signature_def["serving_default"]
+    fetches = {name: info.name for name, info in signature.outputs.items()}
+    return lambda feeds: session.run(
+        fetches, {signature.inputs[name].name: array for name, array in feeds.items()}
+    )
+
+
 def by_extension(path: Path) -> Run:
-    return {".onnx": onnx_runtime, ".tflite": litert}.get(path.suffix, saved_model)(path)
+    loaders = {".onnx": onnx_runtime, ".tflite": litert, ".xml": openvino}
+    return loaders.get(path.suffix, saved_model)(path)
 
 
 def enter(name: str, load: Callable[[Path], Run], path: Path, feeds: Arrays) -> str | None:

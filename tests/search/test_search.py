@@ -155,7 +155,7 @@ def test_the_declared_passes_drop_no_candidate(model, own_passes, tmp_path, targ
     result = graphopt.optimize(model, target=target, output=tmp_path / "out", budget=3600)
     assert [trial for trial in result.trials if trial.verdict == "dropped"] == []
     assert any(trial.change == "tanh-through-sigmoid" and trial.gain for trial in result.trials)
-    expected = {"tflite"} if target == "tflite" else {"tensorflow", "onnx", "tflite"}
+    expected = {"tflite"} if target == "tflite" else {"tensorflow", "onnx", "openvino", "tflite"}
     assert ({trial.target for trial in result.trials}, result.untried) == (expected, 0)
     assert_same_outputs(model, result.output)
 

@@ -88,8 +88,6 @@ def optimize(
     schedule, request = Schedule(budget), Request.of(options, several_shapes=True)
     path = None if output is None else Path(output)
     outputs = _outputs(path, chosen_targets(target, model, path, request.train))
-    stem = next((path.stem for each, path in outputs.items() if path and each.converts), "model")
-    goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(outputs), stem)
     # The worker imports TensorFlow while this process reads the model.
     with Arena(WorkerHost()) as arena, subject_of(model, request) as original:
         sources = [original.model.source, original.model.given_path]
@@ -101,18 +99,22 @@ def optimize(
             each.check_source(original.model)
             if path is not None:
                 atomic.check_output(path, sources, force)
+        program = original.model.program
+        routed = {route: outputs[each] for each in outputs for route in each.routes(program)}
+        stem = next((path.stem for each, path in routed.items() if path and each.converts), "model")
+        goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(routed), stem)
         with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
             search = Search(evaluator, goal, schedule, request.progress)
             evaluator.start(meanwhile=search.prepare)
             finding = search.run()
             result, winner = _result(finding, search, evaluator, goal), finding.winner
-            result.output = outputs[winner.target]
+            result.output = routed[winner.target]
             result.model = _furnished(result.model, winner.target, request, arena.workload)
             request.progress("Writing the result")
             if result.output is not None and not winner.target.converts:
                 result.model.save(result.output, force=force)
             elif result.output is not None:
-                with converting.staged(result.output, sources, force) as draft:
+                with converting.staged(winner.target, result.output, sources, force) as draft:
                     for file in evaluator.subjects[winner].path.parent.iterdir():
                         shutil.move(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed
@@ -142,6 +144,7 @@ def chosen_targets(
         chosen = [target for target in every if target.competes]
     else:
         chosen = [find_target(name, "optimize", _FASTEST)]
+        chosen[0].check_installed()
     if train and chosen != [TENSORFLOW]:
         raise InputError("Only TensorFlow trains. Leave out --target or --train.")
     return chosen

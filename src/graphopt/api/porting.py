@@ -71,7 +71,7 @@ def export(
     atomic.check_output(path, sources, force, target.own_files)
     verification = None
     with contextlib.ExitStack() as stack:
-        draft = stack.enter_context(converting.staged(path, sources, force))
+        draft = stack.enter_context(converting.staged(target, path, sources, force))
         if not verify:
             prepared = converting.convert(original, target, draft, request)
         else:

@@ -1,5 +1,6 @@
 """The checked conversion of `export` and `optimize`: it tries again more plainly if need be."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, converted_subject
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verify import verify_rewrite
-from graphopt.porting.converting import BlockedError, Prepared, companion, convert
+from graphopt.porting.converting import BlockedError, Prepared, convert
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target
 from graphopt.targets.job import ConversionError
@@ -26,7 +27,7 @@ _UNTUNED = "The result did not work with the passes for speed, so it has only th
 
 
 class Conversion:
-    """One file, written again without the passes for speed, and then with pinned shapes."""
+    """One file, written again by another route, without the passes for speed, and then pinned."""
 
     prepared: Prepared
 
@@ -52,14 +53,16 @@ class Conversion:
         is_dynamic = any(types.element_count(ref.shape) is None for ref in inputs)
         has_sizes = request.inputs is not None or (keeps_sizes_free and bool(request.shapes))
         pins = may_pin and is_dynamic and has_sizes and target.shapes == "either"
-        self._attempts = 4 if (pins and not request.more_shapes) or len(self.failures) > 1 else 2
+        routes = target.routes(model.program)
+        pins = (pins and not request.more_shapes) or len(self.failures) >= 2 * len(routes)
+        self._attempts = list(itertools.product([False, True][: 1 + pins], [False, True], routes))
 
     def passing(self, check: Callable[[Subject], T], deadline: float | None = None) -> T:
         """What `check` gives for the first file on which it raises no CheckError.
 
         The present file counts, if there is one. If none passes, the first failure is raised.
         """
-        while len(self.failures) < self._attempts:
+        while len(self.failures) < len(self._attempts):
             try:
                 self._subject = self._subject or self._written(deadline)
                 return check(self._subject)
@@ -69,7 +72,7 @@ class Conversion:
                 self.failures.append(error)
                 self._subject = None
                 shutil.rmtree(self._path, ignore_errors=True)
-                for file in (self._path, companion(self._path)):
+                for file in (self._path, self._target.companion(self._path)):
                     file.unlink(missing_ok=True)
                 if deadline is not None and time.monotonic() > deadline:
                     break
@@ -87,8 +90,8 @@ class Conversion:
         return self.passing(verify)
 
     def _written(self, deadline: float | None) -> Subject:
-        pinned, untuned = map(bool, divmod(len(self.failures), 2))
-        request, target, path = self._request, self._target, self._path
+        pinned, untuned, target = self._attempts[len(self.failures)]
+        request, path = self._request, self._path
         if self._keeps_sizes_free and not pinned:
             ranks = {name: (None,) * len(shape) for name, shape in request.shapes.items()}
             request = replace(request, shapes=ranks)

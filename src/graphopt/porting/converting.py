@@ -87,22 +87,17 @@ def convert(
             raise _explained(error, program, target) from error
     # The lowering only warns of what no other runtime checks anyway.
     caveats += recorded_caveats(report for report in reports if report.name != target.lowering)
-    return Prepared(model, reports, caveats)
-
-
-def companion(path: Path) -> Path:
-    """Where a large model keeps its weights."""
-    return path.with_name(f"{path.name}.data")
+    return Prepared(model, reports, [*caveats, *target.caveats])
 
 
 @contextlib.contextmanager
-def staged(output: Path, inputs: Iterable[Path] = (), force: bool = False) -> Iterator[Path]:
+def staged(target: Target, output: Path, inputs: Iterable[Path], force: bool) -> Iterator[Path]:
     """`atomic.staged`, for a result that may come with a companion. That appears first."""
     with atomic.staged(output) as draft:
         yield draft
-        if companion(draft).exists():
-            atomic.check_output(companion(output.resolve()), inputs, force)
-            companion(draft).replace(companion(output.resolve()))
+        if (weights := target.companion(draft)).exists():
+            atomic.check_output(target.companion(output.resolve()), inputs, force)
+            weights.replace(target.companion(output.resolve()))
 
 
 def input_shapes(signature: Signature, request: Request, pinned: bool) -> dict[str, Shape]:

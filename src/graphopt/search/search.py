@@ -90,11 +90,12 @@ class Search(Generic[M]):
         """The opening holds its place even if it is slower, since later moves build on it."""
         schedule, target = self._schedule, climb.target
         deadline = schedule.trial_deadline if target.converts else schedule.required_deadline
-        if self._goal.targets == (target,) and self._evaluator.stock.target is not target:
+        if self._best.target not in self._goal.targets:
             deadline = schedule.last_resort_deadline
         least = least_plan(target)
         fallback = "only what the target needs" if least else "no rewrites"
-        for plan, change in ((climb.agenda.opening, "the usual rewrites"), (least, fallback)):
+        for plan, words in ((climb.agenda.opening, "the usual rewrites"), (least, fallback)):
+            change = f"{words}, {target.route}" if target.route else words
             with self._attempt(change, target, deadline()):
                 opponent = self._best if climb is not self._climbs[0] else self._evaluator.stock
                 self._challenge(change, climb, plan, opponent, opens=True)

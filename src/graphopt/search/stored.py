@@ -88,6 +88,7 @@ class StoredEvaluator(Evaluator[Model]):
 
     def enter(self, candidate: Candidate[Model], meanwhile: Callable[[], None]) -> None:
         started = time.monotonic()
+        candidate.target.check_installed()
         if not candidate.target.has_xla and needs_xla(candidate.draft.model.program):
             command = f"graphopt inspect --target {candidate.target.name}"
             raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
@@ -216,13 +217,14 @@ class StoredEvaluator(Evaluator[Model]):
     def _conversion(self, candidate: Candidate[Model]) -> Conversion:
         """Later ones start where the first that worked did. Only that one may decide to pin."""
         target = candidate.target
+        is_demanded = all(each.name == target.name for each in self._goal.targets)
         if candidate not in self._conversions:
             self._conversions[candidate] = Conversion(
                 candidate.draft.model,
                 target,
                 self._path(target),
                 self._request,
-                may_pin=self._goal.targets == (target,) and target not in self._failures,
+                may_pin=is_demanded and target not in self._failures,
                 keeps_sizes_free=True,
                 failures=self._failures.get(target, ()),
             )

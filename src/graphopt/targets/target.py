@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 from graphopt.analysis.facts import Facts
 from graphopt.formats.model import Model
 from graphopt.ir import Node, Program, Signature
+from graphopt.rewriting.results import Caveat
 from graphopt.targets.job import Job
 from graphopt.targets.runner import Arrays, Loader, Runner
 
@@ -25,7 +26,9 @@ class Target:
     name: str
     commands: Sequence[Command] = ("inspect", "export", "optimize")
     suffix = ""
-    """Of its file. Large weights may lie beside that, under its name and `.data`."""
+    """Of its file."""
+    route = ""
+    """If there are several ways to make its file: in words, the one that this object takes."""
     default_ending = ""
     """What `export` puts behind the model's name, if that is more than the suffix."""
     own_files: Sequence[str] = ()
@@ -40,6 +43,8 @@ class Target:
     """Passes for speed, beyond those that serve every export."""
     lowering: str | None = None
     """Its own pass for the ops that it gets wrong. What that declines cannot be converted."""
+    caveats: Sequence[Caveat] = ()
+    """How its runtime differs from TensorFlow, whatever the model."""
     runs_in_tensorflow = False
     session: str | None = None
     """The kind of Session in which it runs a result. The original is then timed in a plain one."""
@@ -50,6 +55,14 @@ class Target:
     @property
     def converts(self) -> bool:
         return "export" in self.commands
+
+    def routes(self, program: Program) -> Sequence["Target"]:
+        """One of the same name for each way to make its file, the likely fastest first."""
+        return [self]
+
+    def companion(self, path: Path) -> Path:
+        """Where the file may keep its weights."""
+        return path.with_name(f"{path.name}.data")
 
     def is_meant(self, model: Path, output: Path | None) -> bool:
         """Whether these paths show that `optimize` should tune for it, when no target is named."""

@@ -4,8 +4,10 @@ Libraries join and split the gates' products in many ways. Each gate is an affin
 input and the state all the same, so that function is worked out, instead of matching the ops.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.evaluate import evaluate
 from graphopt.analysis.facts import Scope
 from graphopt.analysis.loops import Loop
+from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import post_order
 from graphopt.rewriting.patterns import Any, Op, bindings
@@ -61,17 +64,21 @@ class _Affine:
     bias: np.ndarray
 
 
-def match_cell(loop: Loop) -> RecurrentCell | None:
+_Reader: TypeAlias = Callable[[Value], _Affine | None]
+
+
+def match_cell(loop: Loop, weights: WeightValues) -> RecurrentCell | None:
+    affine = partial(_affine, loop.in_body, weights)
     for index, argument in enumerate(loop.body.arguments):
         state = argument.output()
         if state.dtype == "float32" and _width(loop.in_body, state):
             for recognise in (_lstm, _gru, _rnn):
-                if (cell := recognise(loop, index)) is not None:
+                if (cell := recognise(loop, index, affine)) is not None:
                     return cell
     return None
 
 
-def _lstm(loop: Loop, index: int) -> RecurrentCell | None:
+def _lstm(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
     for parts in bindings(_LSTM, loop.next_value(index)):
         for memory, argument in enumerate(loop.body.arguments):
             if (
@@ -79,34 +86,34 @@ def _lstm(loop: Loop, index: int) -> RecurrentCell | None:
                 and parts["next_memory"] is loop.next_value(memory).node
             ):
                 names = ("enter", "leave", "forget", "candidate")
-                gates = [_affine(loop.in_body, parts[name]) for name in names]
+                gates = [affine(parts[name]) for name in names]
                 return _cell("LSTM", loop, [index, memory], gates)
     return None
 
 
-def _rnn(loop: Loop, index: int) -> RecurrentCell | None:
+def _rnn(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
     node = loop.next_value(index).node
     if node.op != "Tanh":
         return None
-    return _cell("RNN", loop, [index], [_affine(loop.in_body, node.inputs[0])])
+    return _cell("RNN", loop, [index], [affine(node.inputs[0])])
 
 
-def _gru(loop: Loop, index: int) -> RecurrentCell | None:
+def _gru(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
     scope, state = loop.in_body, loop.body.arguments[index].output()
     for parts in bindings(_GRU, loop.next_value(index)):
-        one, candidate = scope.of(parts["one"]).small, _affine(scope, parts["candidate"])
+        one, candidate = scope.of(parts["one"]).small, affine(parts["candidate"])
         if parts["state"] != state or one is None or one.ndim or one != 1 or candidate is None:
             continue
         for source, outer in candidate.matrices.items():
             for found in bindings(_RESET, source):
-                inner, resets_last = _affine(scope, found["gated"]), found["gated"] != state
+                inner, resets_last = affine(found["gated"]), found["gated"] != state
                 if inner is None or list(inner.matrices) != [state] or state in candidate.matrices:
                     continue
                 if resets_last and not np.array_equal(outer, np.eye(len(outer))):
                     continue
                 matrices = {**candidate.matrices, state: inner.matrices[state] @ outer}
                 del matrices[source]
-                gates = [_affine(scope, parts["update"]), _affine(scope, found["reset"])]
+                gates = [affine(parts["update"]), affine(found["reset"])]
                 cell = _cell("GRU", loop, [index], [*gates, _Affine(matrices, candidate.bias)])
                 if cell is not None:
                     cell.bias[-len(inner.bias) :] = inner.bias
@@ -137,31 +144,32 @@ def _width(scope: Scope, value: Value) -> int | None:
     return shape[1] if shape is not None and len(shape) == 2 else None
 
 
-def _affine(scope: Scope, value: Value) -> _Affine | None:
+def _affine(scope: Scope, weights: WeightValues, value: Value) -> _Affine | None:
     """Whatever is not affine in its own inputs counts as a source."""
     found: dict[Value, _Affine | None] = {}
-    for each in post_order([value], partial(_operands, scope)):
-        parts = [part for operand in _operands(scope, each) if (part := found.get(operand))]
-        is_known = len(parts) == len(_operands(scope, each))
-        found[each] = _combined(scope, each, parts) if is_known else None
+    operands = partial(_operands, scope, weights)
+    for each in post_order([value], operands):
+        parts = [part for operand in operands(each) if (part := found.get(operand))]
+        is_known = len(parts) == len(operands(each))
+        found[each] = _combined(scope, weights, each, parts) if is_known else None
     return found[value]
 
 
-def _operands(scope: Scope, value: Value) -> list[Value]:
+def _operands(scope: Scope, weights: WeightValues, value: Value) -> list[Value]:
     """The inputs of which the value is an affine function."""
     node = value.node
-    if scope.of(value).constant is not None or _width(scope, value) is None:
+    if weights.is_weight(value) or _width(scope, value) is None:
         return []
     if node.op in ("Split", "SplitV", "StridedSlice"):
         return [node.inputs[node.op == "Split"]]
-    if node.op == "MatMul" and scope.of(node.inputs[1]).constant and not node.attr("transpose_a"):
+    if node.op == "MatMul" and weights.is_weight(node.inputs[1]) and not node.attr("transpose_a"):
         return node.inputs[:1]
     return node.inputs if node.op in (*op_kinds.ADDS, "BiasAdd") else []
 
 
-def _combined(scope: Scope, value: Value, parts: list[_Affine]) -> _Affine | None:
+def _combined(scope: Scope, weights: WeightValues, value: Value, parts: list[_Affine]) -> _Affine | None:
     node, width = value.node, _width(scope, value)
-    if (known := scope.constant(value)) is not None:
+    if (known := weights.computed(value)) is not None:
         return _Affine({}, known.ravel()) if known.shape[-1:] == (known.size,) else None
     if width is None:
         return None
@@ -175,7 +183,7 @@ def _combined(scope: Scope, value: Value, parts: list[_Affine]) -> _Affine | Non
         fits = len(first.bias) == len(last.bias)
         return _Affine(matrices, first.bias + last.bias) if fits else None
     if node.op == "MatMul":
-        weight = np.asarray(scope.constant(node.inputs[1]))
+        weight = np.asarray(weights.computed(node.inputs[1]))
         factor = weight.T if node.attr("transpose_b") else weight
         return _Affine({s: m @ factor for s, m in first.matrices.items()}, first.bias @ factor)
     if (columns := _columns(scope, node, int(node.op == "Split"), value.port)) is None:

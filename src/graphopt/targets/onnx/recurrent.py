@@ -3,7 +3,8 @@
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.loops import Bound, Loop
 from graphopt.ir import Node, Value
-from graphopt.rewriting.recognisers.cells import RecurrentCell, match_cell
+from graphopt.analysis.weight_values import WeightValues
+from graphopt.rewriting.recognisers.recurrent import match_layer
 from graphopt.targets.onnx.cuts import Cut, Inliner
 from graphopt.targets.onnx.writer import Writer, element_type
 
@@ -12,15 +13,10 @@ _TO_THE_END = 2**62
 
 def recurrent_cut(facts: Facts, node: Node) -> Cut | None:
     loop = Loop.at(facts.scope(node.graph), node)
-    if loop is None or not loop.is_counted or not loop.bounds or (cell := match_cell(loop)) is None:
+    if loop is None or (layer := match_layer(loop, WeightValues(facts))) is None:
         return None
-    counters = [i for i, step in loop.counters.items() if step == 1 and loop.start(i) == 0]
-    sequence = _sequence(loop, cell.step_input, counters)
-    if sequence is None or any(b.counter not in counters or b.inclusive for b in loop.bounds):
-        return None
-    others = set(range(len(node.inputs))) - loop.invariants - {*counters, *cell.states}
-    keeps_all = {index: _keeps_every_step(loop, index, cell, counters) for index in others}
-    if None in keeps_all.values():
+    cell, sequence = layer.cell, layer.sequence
+    if any(node.inputs[index].dtype == "variant" for index in (sequence, *layer.histories)):
         return None
 
     def length(index: int) -> int | None:
@@ -50,10 +46,10 @@ def recurrent_cut(facts: Facts, node: Node) -> Cut | None:
         results = dict(enumerate(inputs))
         for index, state in zip(cell.states, final, strict=True):
             results[index] = if_it_ran(writer.op("Squeeze", state, first), index)
-        for index in counters:
+        for index in layer.counters:
             count = writer.op("Squeeze", trips, first)
             results[index] = writer.op("Cast", count, to=element_type(node.inputs[index].dtype))
-        for index, is_whole in keeps_all.items():
+        for index, is_whole in layer.histories.items():
             results[index] = (
                 writer.op("Squeeze", every, writer.constant([1]))
                 if is_whole
@@ -80,33 +76,3 @@ def _limit(writer: Writer, loop: Loop, bound: Bound, inputs: list[str]) -> str:
         return writer.constant([limit])
     wide = writer.op("Cast", inputs[loop.node.inputs.index(limit)], to=element_type("int64"))
     return writer.op("Reshape", wide, writer.constant([1]))
-
-
-def _sequence(loop: Loop, step_input: Value, counters: list[int]) -> int | None:
-    """The loop variable whose rows the steps read in order."""
-    node = step_input.node
-    if node.op != "GatherV2" or loop.in_body.of(node.inputs[2]).integer != 0:
-        return None
-    rows, position = (loop.variable(value) for value in node.inputs[:2])
-    return rows if rows in loop.invariants and position in counters else None
-
-
-def _keeps_every_step(
-    loop: Loop, index: int, cell: RecurrentCell, counters: list[int]
-) -> bool | None:
-    """False for a variable that keeps the last output only; None for any other."""
-    node = loop.next_value(index).node
-    if node.op != "TensorScatterUpdate" or loop.variable(node.inputs[0]) != index:
-        return None
-    rows, position, item = node.inputs
-    if item.node.op != "ExpandDims" or loop.in_body.of(item.node.inputs[1]).integer != 0:
-        return None
-    if item.node.inputs[0] != loop.next_value(cell.states[0]):
-        return None
-    if position.node.op == "Reshape" and loop.variable(position.node.inputs[0]) in counters:
-        return True
-    known = loop.in_body.of(position).small
-    is_only_row = (
-        known is not None and not known.any() and (loop.in_body.shape(rows) or ())[:1] == (1,)
-    )
-    return False if is_only_row else None

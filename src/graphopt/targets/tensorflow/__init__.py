@@ -1,7 +1,7 @@
 """TensorFlow itself: as it comes, on a CPU, and on a CPU without XLA."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphopt.analysis.compilability import kernel_gap
 from graphopt.analysis.convolution import is_grouped
@@ -10,7 +10,7 @@ from graphopt.analysis.op_kinds import FULL_CONVOLUTIONS
 from graphopt.ir import Node
 from graphopt.passes.no_xla.tags import is_xla_op, xla_tags
 from graphopt.targets import obstacles
-from graphopt.targets.target import REGISTERED, Obstacle, Target, register_target
+from graphopt.targets.target import REGISTERED, Command, Obstacle, Target, register_target
 from graphopt.tfapi.registries import has_cpu_kernel
 
 
@@ -28,7 +28,7 @@ TENSORFLOW = REGISTERED[TensorFlow.name]
 @register_target
 class Cpu(Target):
     name = "cpu"
-    commands = ("inspect",)
+    commands: Sequence[Command] = ("inspect",)
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield _pinned(node)

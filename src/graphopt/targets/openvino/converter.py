@@ -1,0 +1,52 @@
+"""Has OpenVINO read a SavedModel or an ONNX file, and writes what it makes of that."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphopt.errors import RunError
+from graphopt.ir import Signature
+from graphopt.targets.openvino import library
+from graphopt.tfapi.lazy import graph_pb2
+
+_NO_RULE = "No conversion rule found"
+
+
+def write_ir(source: Path, signature: Signature, path: Path) -> None:
+    """Runs in a worker. Each input and output keeps one name, that of the signature."""
+    openvino = library.imported()
+    with library.reported("OpenVINO cannot read the model"):
+        read = openvino.Core().read_model(str(source))
+        names = [f"{key}:0" if key in signature.inputs else key for key in signature.outputs]
+        # Two outputs may be one tensor, so each gets a result of its own.
+        results = [openvino.op.Result(read.output(name).node.input_value(0)) for name in names]
+        inputs = [read.input(key).node for key in signature.inputs]
+        model = openvino.Model(results, inputs, signature.name)
+        for node in model.get_ops():
+            if node.get_type_name() == "TopK":
+                _keep_ties_in_order(node)
+        ports = [*model.inputs, *model.outputs]
+        for port, name in zip(ports, [*signature.inputs, *names], strict=True):
+            port.set_names({name})
+        openvino.save_model(model, str(path), compress_to_fp16=False)
+
+
+def _keep_ties_in_order(top_k: Any) -> None:
+    """Of equal values, TensorFlow gives the first one first."""
+    top_k.set_attribute("stable", True)
+
+
+@cache
+def reads_op(op: str) -> bool:
+    """OpenVINO does not list TensorFlow's ops, but it says so when it has no rule for one."""
+    graph = graph_pb2.GraphDef()
+    graph.node.add(name="probe", op=op)
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+        Path(scratch, "probe.pb").write_bytes(graph.SerializeToString())
+        try:
+            with library.reported("Probing"):
+                library.imported().Core().read_model(str(Path(scratch, "probe.pb")))
+        except RunError as error:
+            return _NO_RULE not in str(error)
+    return True

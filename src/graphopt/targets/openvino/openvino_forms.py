@@ -1,0 +1,50 @@
+"""The divisions that OpenVINO gets wrong, on top of all that ONNX needs spelled out."""
+
+from graphopt.analysis import op_kinds
+from graphopt.ir import Node, Value, types
+from graphopt.ir.traversal import reachable
+from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
+from graphopt.targets.lowering.applying import lower
+from graphopt.targets.onnx.onnx_forms import onnx_forms
+
+OPENVINO_FORMS = "openvino-forms"
+_SHIFTS = op_kinds.ops("Add AddV2 Sub Neg Identity")
+_STEPS = op_kinds.ops("Floor Ceil Round Rint")
+_NARROW = ("int8", "uint8", "int16", "uint16")
+
+
+@rule(Op(["Div", "RealDiv", "FloorDiv"], Any("x"), Any("y"), name="node"))
+def divide_before_rounding(rw: Rewriter, node: Node, x: Value, y: Value) -> Value | None:
+    """OpenVINO multiplies by a constant's reciprocal, so that 41.0 // 41 is 0."""
+    if x.dtype not in types.FLOATS or not rw.is_weight(y) or rw.is_weight(x):
+        return None
+    if node.op != "FloorDiv" and not _is_rounded(node):
+        return None
+    # This is y, but no constant.
+    return rw.like(node, [x, rw.op("Maximum", rw.op("Minimum", x, y), y)]).output()
+
+
+def _is_rounded(quotient: Node) -> bool:
+    def readers(node: Node) -> list[Node]:
+        return node.output().readers if node is quotient or node.op in _SHIFTS else []
+
+    return any(
+        node.op in _STEPS or (node.op == "Cast" and "int" in node.attr("DstT"))
+        for node in reachable([quotient], readers)
+    )
+
+
+@rule(Op(["Div", "FloorDiv", "TruncateDiv"], Any("x"), name="node"))
+def divide_narrow_integers(rw: Rewriter, node: Node, x: Value) -> Value | None:
+    """Their quotient would be rounded to the nearest."""
+    if x.dtype not in _NARROW:
+        return None
+    return rw.cast(rw.op(node.op, *(rw.cast(value, "int32") for value in node.inputs)), x.dtype)
+
+
+@register_pass(OPENVINO_FORMS, use="inference", place=Place("finish"))
+def openvino_forms(context: PassContext) -> None:
+    """Do what onnx-forms does, and spell out the divisions that OpenVINO gets wrong."""
+    lower(context, [divide_narrow_integers])
+    onnx_forms(context)
+    lower(context, [divide_before_rounding])
