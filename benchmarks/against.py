@@ -60,7 +60,7 @@ def main(context: click.Context, commit: str, folder: Path) -> None:
 def verify(versions: tuple[Version, Version], names: tuple[str, ...], rounds: int) -> None:
     """Exits with 1 when `graphopt verify` takes over twice as long on a model."""
     ratios = []
-    for name in names or zoo.ZOO:
+    for name in names or zoo.CORE:
         model, result = zoo.ensure(name), versions[1].results / f"{name}-rewritten"
         versions[1].run("rewrite", model, *_PASSES, "-o", result, "--force", "--no-verify")
         turns = [[each.run("verify", model, result) for each in versions] for _ in range(rounds)]
@@ -80,7 +80,7 @@ def optimize(
 ) -> None:
     """Exits with 1 when the mean gain falls by over 5%. Delete a result to search again."""
     shares = []
-    for name in names or zoo.ZOO:
+    for name in names or zoo.CORE:
         model, inputs = zoo.ensure(name), zoo.inputs(name)
         results = [each.results / name for each in versions]
         for version, result in zip(versions, results, strict=True):

@@ -13,7 +13,7 @@ from benchmarks.cost_accuracy import catalog, exporting
 from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
 
-GROUPS = {"zoo": zoo.ZOO, "tuned": catalog.TUNED, "held-out": catalog.HELD_OUT}
+GROUPS = {"zoo": zoo.CORE, "tuned": catalog.TUNED, "held-out": catalog.HELD_OUT}
 _WARM_UP_CALLS = 3
 _MIN_CALLS = 3
 _SECONDS = 0.8

@@ -132,8 +132,8 @@ def _markdown(rows: list[Row], columns: list[str]) -> str:
         return f"{row.speed_ups[column]:.2f}"
 
     def mean(column: str) -> str:
-        ratios = [row.speed_ups.get(column) for row in rows]
-        return "" if None in ratios else f"**{statistics.geometric_mean(ratios):.2f}**"
+        ratios = [row.speed_ups.get(column) for row in rows if row.model in zoo.CORE]
+        return "" if None in ratios or not ratios else f"**{statistics.geometric_mean(ratios):.2f}**"
 
     lines = [
         ["Model", _STOCK, *(_COLUMNS.get(column, column) for column in columns)],

@@ -26,11 +26,16 @@ CATALOG = {
     ),
     "lstm-gru": Entry("recurrent", "export"),
     "t5-small": Entry("t5", "export", keras2=True),
+    "unet": Entry("unet", "export"),
+    "minilm": Entry("minilm", "export", keras2=True),
+    "ranking": Entry("ranking", "export"),
     "convnext-tiny-fresh": Entry("vision", "convnext_tiny_fresh"),
     "focalnet-tiny-keras2": Entry("vision", "focalnet_tiny", keras2=True),
 }
 EXTRAS = ("convnext-tiny-fresh", "focalnet-tiny-keras2")
 ZOO = tuple(name for name in CATALOG if name not in EXTRAS)
+CORE = ZOO[:8]
+"""The models over which means are taken, so that those of different commits compare."""
 
 
 def entry(name: str) -> Entry:

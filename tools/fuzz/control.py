@@ -112,3 +112,26 @@ def recurrence(scope: Scope, x):
         result.set_shape(x.shape)
         return result
     return last
+
+
+@step(0.7, ranks=(3,), aims="simplify fuse-lstm")
+def lstm(scope: Scope, x):
+    length, width = x.shape[1:]
+    trips, order = _trips(scope, length), scope.draft.random.permutation(4)
+    kernel, recurrent = (scope.weights(width, 4 * width) for _ in range(2))
+    bias, rows = scope.weights(4 * width), tf.transpose(x, [1, 0, 2])
+    listed = tf.TensorArray(tf.float32, length, clear_after_read=False).unstack(rows)
+
+    def turn(i, state, memory, history):
+        item = scope.pick(lambda: listed.read(i), lambda: tf.gather(rows, i))()
+        gates = tf.split(tf.matmul(item, kernel) + tf.matmul(state, recurrent) + bias, 4, 1)
+        enter, forget, candidate, leave = (gates[index] for index in order)
+        memory = tf.sigmoid(forget) * memory + tf.sigmoid(enter) * tf.tanh(candidate)
+        state = tf.sigmoid(leave) * tf.tanh(memory)
+        return i + 1, state, memory, history.write(i, state)
+
+    start = (0, x[:, 0], x[:, -1], tf.TensorArray(tf.float32, length))
+    _, state, memory, history = tf.while_loop(lambda i, *_: i < trips, turn, start)
+    if isinstance(trips, int) and scope.chance(0.5):
+        return tf.ensure_shape(tf.transpose(history.stack(), [1, 0, 2]), x.shape)
+    return state + memory

@@ -36,12 +36,23 @@ def rewrite(case: Case, specs: list[graphopt.PassSpec], verify: bool) -> Rewritt
     return outcome
 
 
+def _with_timed_shape(specs: list[graphopt.PassSpec], shape: tuple) -> list[graphopt.PassSpec]:
+    """The branch gets the example's shape, and the two passes behind it only that arm."""
+    specs = list(specs)
+    for index, spec in enumerate(specs):
+        if spec.name == "branch-on-shape":
+            specs[index] = graphopt.PassSpec(spec.name, {"x": ",".join(map(str, shape))})
+        elif "branch-on-shape" in [earlier.name for earlier in specs[:index][-2:]]:
+            specs[index] = graphopt.PassSpec(spec.name, {**spec.options, "timed_only": True})
+    return specs
+
+
 def _apply(case: Case, specs: list[graphopt.PassSpec], verify: bool, outcome: Rewritten) -> None:
     example = case.calls[0].feeds
     has_one_shape = len({call.feeds["x"].shape for call in case.calls}) == 1
     result = graphopt.rewrite(
         case.path,
-        specs,
+        _with_timed_shape(specs, example["x"].shape),
         output=outcome.path,
         verify=verify,
         inputs=example,

@@ -25,7 +25,7 @@ from graphopt.measure.verification.results import Verification
 from graphopt.porting import converting
 from graphopt.rewriting.results import Caveat
 from graphopt.search.finishing import Finding
-from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal, Trial
+from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal, Shortfall, Trial
 from graphopt.search.recipes import Recipe
 from graphopt.search.schedule import Schedule
 from graphopt.search.search import Search
@@ -60,6 +60,8 @@ class OptimizeResult(Displayed):
     warnings: list[str] = field(default_factory=list)
     """They include the text of each caveat."""
     caveats: list[Caveat] = field(default_factory=list)
+    shortfall: Shortfall | None = None
+    """None when the search ran out of changes within its budget."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -75,10 +77,12 @@ def optimize(
     calls: int | None = None,
     allow: Literal["exact", "approximate"] = "exact",
     tolerance: float | None = None,
+    compile_every_shape: bool = False,
     **options: Unpack[CallOptions],
 ) -> OptimizeResult:
     """Try rewrites for up to `budget` seconds, and keep those that the clock confirms.
 
+    Compiled code runs only for the timed shapes, unless `compile_every_shape` is set.
     With `calls`, or a list of `shapes`, the time spent compiling counts too. `allow="approximate"`
     admits passes that change the outputs by up to `tolerance` of their scale. The `target` is
     "serving" for a model that is laid out for TF Serving, and otherwise "tensorflow". With one that
@@ -103,6 +107,7 @@ def optimize(
         routed = {route: outputs[each] for each in outputs for route in each.routes(program)}
         stem = next((path.stem for each, path in routed.items() if path and each.converts), "model")
         goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(routed), stem)
+        goal = replace(goal, compiles_every_shape=compile_every_shape)
         with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
             search = Search(evaluator, goal, schedule, request.progress)
             evaluator.start(meanwhile=search.prepare)
@@ -195,4 +200,5 @@ def _result(
         elapsed_seconds=0.0,
         warnings=[*evaluator.notes(winner), *(caveat.text for caveat in caveats)],
         caveats=caveats,
+        shortfall=search.shortfall,
     )

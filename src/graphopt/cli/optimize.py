@@ -25,6 +25,11 @@ from graphopt.errors import InputError
 @common.seconds_option("--budget", "How long it may take in all.", 300, float)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
 @click.option(
+    "--compile-every-shape",
+    is_flag=True,
+    help="Use XLA for shapes that were not timed too. Each new one then waits for the compiler.",
+)
+@click.option(
     "--allow",
     type=click.Choice(["exact", "approximate"]),
     default="exact",

@@ -3,7 +3,7 @@
 from graphopt.rewriting import PassContext, Place, register_pass
 
 
-@register_pass("clear-devices", place=Place("open"))
+@register_pass("clear-devices", place=Place("open", does="remove device pins"))
 def clear_devices(context: PassContext) -> None:
     """Remove device pins and colocation, so that the runtime places each op itself."""
     program = context.program

@@ -21,7 +21,7 @@ from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.replacing import add_waits
 
 _ACTIVE = "the dropout is active when the model serves, so removing it would change the model"
-_PLACE = Place("open", [Try(0.1, usual=True)], serves="any")
+_PLACE = Place("open", [Try(0.1, usual=True)], serves="any", does="drop training work")
 
 
 @register_pass("drop-training", use="inference", place=_PLACE)

@@ -3,13 +3,12 @@
 from graphopt.analysis import calls, op_kinds
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Shape, Value, types
-from graphopt.ir.custom_gradients import rebind_clone
 from graphopt.ir.interface import declare_argument_shape
 from graphopt.ir.recorded import declare_exported_shape, record_shapes
 from graphopt.ir.signature import find_input, parse_shape
 from graphopt.ir.traversal import descendants
 from graphopt.rewriting import PassContext, Place, register_pass
-from graphopt.rewriting.specialising import own_copy
+from graphopt.rewriting.specialising import own_copies_below
 
 # Ops whose shape function refuses operands only when the kernel would too.
 _PARTICULAR = (
@@ -86,18 +85,9 @@ def _private_functions(
     context: PassContext, roots: list[Node], entries: dict[Node, Graph]
 ) -> list[Graph]:
     """Copy each function below the roots, since its other callers keep their shapes."""
-    program, recursive = context.program, context.facts.calls.recursive
-    functions = list(entries.values())
     pending = [node for node in roots if node not in entries]
-    pending += [node for function in functions for node in calls.call_sites(program, function)]
-    while pending:
-        node = pending.pop()
-        for body in dict.fromkeys(calls.bodies(program, node)):
-            if body not in recursive and not calls.is_selected_by_attribute(body):
-                functions.append(own_copy(program, node, body))
-                rebind_clone(program, body, functions[-1])
-                pending += calls.call_sites(program, functions[-1])
-    return functions
+    pending += [n for f in entries.values() for n in calls.call_sites(context.program, f)]
+    return [*entries.values(), *own_copies_below(context, pending)]
 
 
 def _forget_shapes(nodes: list[Node]) -> None:

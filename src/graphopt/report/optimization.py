@@ -11,6 +11,7 @@ from graphopt.report.benchmark import describe
 from graphopt.report.passes import pass_text
 from graphopt.report.verification import verification_text
 from graphopt.search.outcome import Trial
+from graphopt.targets import find_target
 from graphopt.targets.tensorflow import TENSORFLOW
 
 
@@ -21,13 +22,17 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         yield text.line(f"Compiling for each shape is counted, spread over {result.calls} calls.")
     if result.trials:
         yield text.table(["Change", "Outcome", "Step", "Total"], map(_row, result.trials), left=2)
-    if result.untried:
-        yield text.line(f"The budget left {result.untried} change(s) untried.")
+    if (shortfall := result.shortfall) is not None:
+        left = [f"{result.untried} change(s) untried"] if result.untried else []
+        left += [f"a gain of {shortfall.unconfirmed:.2f}x unconfirmed"] if shortfall.unconfirmed else []
+        yield text.line(
+            f"The budget left {' and '.join(left)}. About --budget {shortfall.budget:.0f} would do."
+        )
     yield from verification_text(result.verification, result.warnings)
     recipe = result.recipe
-    if not recipe.passes and recipe.target == TENSORFLOW.name:
-        within = " within this budget" if result.untried else ""
-        yield text.line(f"The model is already as fast as it gets{within}.", "bold")
+    if not recipe.passes and not find_target(recipe.target, "optimize").converts:
+        verdict = "No gain was confirmed" if shortfall else "Nothing was faster beyond the noise"
+        yield text.line(f"{verdict}, so the model is unchanged.", "bold")
         return
     yield text.line(f"Passes: {' '.join(map(str, recipe.passes)) or 'none'} ({recipe.target})")
     yield text.line("The gain holds for the shapes timed. Repeat --shape to tune for others too.")
@@ -36,8 +41,9 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
 
 
 def _row(trial: Trial) -> list[str]:
+    change = trial.summary or trial.change
     return [
-        trial.change if trial.target == TENSORFLOW.name else f"{trial.target}: {trial.change}",
+        change if trial.target == TENSORFLOW.name else f"{trial.target}: {change}",
         f"{trial.verdict}: {trial.reason}" if trial.reason else trial.verdict,
         f"{trial.gain.ratio:.2f}x" if trial.gain else "",
         f"{trial.speed_up:.2f}x" if trial.speed_up else "",

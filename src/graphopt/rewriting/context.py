@@ -13,6 +13,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.ordering import Ordering
+from graphopt.analysis.shape_branches import timed_arms
 from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Graph, Node, Program, Shape, Signature, Value
 from graphopt.ir.traversal import ancestors
@@ -58,6 +59,8 @@ class Settings:
     """Kinds of site that rules leave alone."""
     example: Mapping[str, Fact] | None = None
     """One call's inputs, by tensor name, for regions that will be timed."""
+    timed_only: bool = False
+    """Whether the pass gets only the copy that branch-on-shape has made."""
 
 
 class PassContext:
@@ -128,6 +131,9 @@ class PassContext:
         functions keep reading their variables.
         """
         program, calls = self.program, self.facts.calls
+        if self.settings.timed_only:
+            timed = calls.below(timed_arms(program))
+            return [graph for graph in calls.bottom_up if graph in timed]
         if program.object_graph is None:
             return list(calls.bottom_up)
         if self.report.use == "inference" and program.signatures:

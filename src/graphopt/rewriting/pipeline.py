@@ -14,7 +14,7 @@ from graphopt.ir.validate import validate
 from graphopt.rewriting import shape_checks
 from graphopt.rewriting.context import PassContext, Settings
 from graphopt.rewriting.hazards import defuse
-from graphopt.rewriting.registry import SKIP_SITES, Pass
+from graphopt.rewriting.registry import SKIP_SITES, TIMED_ONLY, Pass
 from graphopt.rewriting.results import PassReport
 
 
@@ -26,7 +26,9 @@ def run_pass(
     report = PassReport(definition.name, dict(options), definition.fidelity, definition.use)
     own = dict(options)
     skipped = frozenset(own.pop(SKIP_SITES).split("+") if SKIP_SITES in own else ())
-    context = PassContext(program, dataclasses.replace(settings, skipped_sites=skipped), report)
+    timed_only = own.pop(TIMED_ONLY, False)
+    settings = dataclasses.replace(settings, skipped_sites=skipped, timed_only=timed_only)
+    context = PassContext(program, settings, report)
     # A function that came without callers may be there for somebody who calls it by name.
     uncalled = set(program.functions.values()) - _in_use(program, ()).keys()
     shape_checks.note_skipped(context)

@@ -27,6 +27,8 @@ class Try:
     """Whether each kind of site is timed on its own, and kept only where it wins."""
     alone: str = ""
     """If set, it is tried only on the original, as a yardstick of this name."""
+    how: str = ""
+    """What the option means, in words that follow those of the pass."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Place:
     """What leaving out a usual pass may gain."""
     foreseen: bool = True
     """Whether the cost model sees what it gains, so that `cost` tries it for its advice."""
+    does: str = ""
+    """A few plain words for a search's report, which otherwise gives the pass's name."""
 
 
 UNDECLARED = Place("rewrite", [Try(0.2)], serves="any")

@@ -14,6 +14,8 @@ PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
 
 SKIP_SITES = "skip_sites"
 """Every pass takes this option: kinds of site to leave alone, joined by `+`."""
+TIMED_ONLY = "timed_only"
+"""And this one: whether to change only the copy that branch-on-shape has made."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Pass:
             option = self.options.get(key.replace("-", "_"))
             if option is not None:
                 bound[option.name] = option.convert(value)
+            elif key == TIMED_ONLY:
+                bound[key] = Option(key, bool, (), "", False, False).convert(value)
             elif takes_others or key == SKIP_SITES:
                 bound[key] = str(value)
             else:

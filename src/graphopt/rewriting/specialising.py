@@ -30,6 +30,20 @@ def own_copy(program: Program, node: Node, function: Graph) -> Graph:
     return clone
 
 
+def own_copies_below(context: PassContext, nodes: Iterable[Node]) -> list[Graph]:
+    """Copy each function that the nodes run, at any depth."""
+    program, recursive = context.program, context.facts.calls.recursive
+    pending, copies = list(nodes), []
+    while pending:
+        node = pending.pop()
+        for body in dict.fromkeys(calls.bodies(program, node)):
+            if body not in recursive and not calls.is_selected_by_attribute(body):
+                copies.append(own_copy(program, node, body))
+                rebind_clone(program, body, copies[-1])
+                pending += calls.call_sites(program, copies[-1])
+    return copies
+
+
 def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
     """Copy the functions, and those that lead to them, until each copy has one caller."""
     program, graph = context.program, context.facts.calls

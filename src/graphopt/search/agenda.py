@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for
+from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.place import Try
+from graphopt.rewriting.registry import TIMED_ONLY
 from graphopt.search.outcome import Goal
 from graphopt.targets import Target
 
@@ -30,6 +32,17 @@ class Agenda:
         self._reconsidered: set[Move] = set()
         # For each move tried, the speed-up of the lane from which it is worth another try.
         self._retry_from: dict[Move, float] = {}
+
+    def compile_behind(self, branch: PassSpec) -> None:
+        """From now on, compiling and all that it needs change only the branch's own copy."""
+
+        def behind(move: Move) -> Move:
+            if move.definition.place.stage != "compile" or not move.choice:
+                return move
+            own = (replace(s, options={**s.options, TIMED_ONLY: "true"}) for s in move.choice)
+            return replace(move, choice=(branch, *own))
+
+        self._moves, self.yardsticks = [*map(behind, self._moves)], [*map(behind, self.yardsticks)]
 
     def ranked(
         self, plan: Plan, speed_up: float, shares: Mapping[str, float]

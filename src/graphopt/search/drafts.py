@@ -1,11 +1,13 @@
 """Applies the passes of a search's candidates, sharing the work of their common first ones."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from graphopt.errors import PassError, summarise
 from graphopt.ir.traversal import reachable
+from graphopt.pipelines.catalogue import find_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
 
@@ -27,6 +29,23 @@ class Draft(Generic[M]):
     @property
     def key(self) -> tuple[str, ...]:
         return tuple(map(str, self.passes))
+
+    def changes_since(self, other: "Draft[M]") -> str:
+        """In plain words. A pass that found nothing to do in this model is in neither."""
+
+        def only_in(first: Draft[M], second: Draft[M]) -> list[str]:
+            extra = Counter(first.key) - Counter(second.key)
+            return list(dict.fromkeys(_in_words(s) for s in first.passes if str(s) in extra))
+
+        added = only_in(self, other)
+        gone = [f"do not {words}" for words in only_in(other, self) if words not in added]
+        return ", ".join([*added, *gone])
+
+
+def _in_words(spec: PassSpec) -> str:
+    place = find_pass(spec.name).place
+    ways = [w for w in place.tries if w.how and w.options in str(spec).partition(":")[2].split(",")]
+    return " ".join([place.does or spec.name, *(way.how for way in ways[:1])])
 
 
 class FailedPassError(PassError):

@@ -23,6 +23,8 @@ class Candidate(Generic[M]):
     plan: Plan = field(default_factory=dict)
     speed_up: float = 1.0
     """Over the original."""
+    elsewhere: float = 1.0
+    """The same at a second batch size, as far as that was timed."""
 
 
 class Evaluator(ABC, Generic[M]):
@@ -79,6 +81,14 @@ class Evaluator(ABC, Generic[M]):
 
     def finishing_seconds(self, winner: Candidate[M]) -> float:
         return 0.0
+
+    def gain_elsewhere(self, holder: Candidate[M], challenger: Candidate[M]) -> float:
+        """At a second batch size. 1 where there is none to time."""
+        return 1.0
+
+    def shape_branch(self) -> PassSpec | None:
+        """The pass that keeps compiled code from the shapes that are not timed, if one is due."""
+        return None
 
     def narrowed(self, spec: PassSpec, before: Draft[M], deadline: float) -> PassSpec | None:
         """`spec` for the sites of `before` that gain. None when no site is known to."""

@@ -57,7 +57,8 @@ def finish(
                     left += [rest] if rest.draft.passes or target.converts else []
             continue
         is_repaired = candidate not in finalists
-        if speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):
+        is_real = not may_keep_original or not speed_up.within_noise
+        if is_real and speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):
             return Finding(candidate, verification, speed_up)
         reason = "a fresh run did not confirm the gain"
         record(Trial(passes, "rejected", target.name, speed_up, None, reason))

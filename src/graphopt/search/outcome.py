@@ -22,6 +22,7 @@ class Goal:
     targets: tuple[Target, ...] = (TENSORFLOW,)
     file_stem: str = "model"
     """A large file refers to its weights' file by name, so candidates bear the final one."""
+    compiles_every_shape: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,15 @@ class Trial:
     """Of the budget, when it was decided."""
     passes: tuple[str, ...] = ()
     """All that changed the model, if it was timed."""
+    summary: str = ""
+    """In plain words, how it differs from the candidate that it was meant to replace."""
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The budget ended before the search did."""
+
+    budget: float
+    """About the seconds that would do."""
+    unconfirmed: float | None
+    """A greater speed-up that was measured, but that there was no time to verify."""

@@ -1,5 +1,6 @@
 """Divides a search's budget, keeping enough back to verify and confirm the winner."""
 
+import math
 import statistics
 import time
 
@@ -34,6 +35,12 @@ class Schedule:
 
     def has_time_for_trial(self, count: int = 1) -> bool:
         return self.left - self.reserve > count * statistics.median(self._trial_seconds or [0])
+
+    def enough_for(self, trials: int, finishing_seconds: float) -> float:
+        """A budget for all that has been done and that many more trials, in whole half minutes."""
+        more = trials * statistics.fmean(self._trial_seconds or [0])
+        seconds = max(self.elapsed + more + finishing_seconds, self._budget) * (1 + _OVERRUN)
+        return 30.0 * math.ceil(seconds / 30)
 
     def trial_deadline(self) -> float:
         """When a candidate counts as hung. No single one may take half of the budget."""

@@ -16,11 +16,12 @@ from graphopt.search.agenda import Agenda
 from graphopt.search.drafts import Draft, FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.finishing import Finding, finish
-from graphopt.search.outcome import Goal, Trial, Verdict
+from graphopt.search.outcome import Goal, Shortfall, Trial, Verdict
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target
 
 _MIN_GAIN = 1.015
+_LEAST_ELSEWHERE = 0.97
 # How far behind the best runtime another may be and still be worth tuning.
 _WITHIN_REACH = 0.7
 
@@ -44,6 +45,9 @@ class Search(Generic[M]):
         self._schedule, self._progress = schedule, progress
         self.trials: list[Trial] = []
         self.untried = 0
+        self.shortfall: Shortfall | None = None
+        # The speed-up of each candidate that there was no time to finish, and the time it needs.
+        self._unconfirmed: list[tuple[float, float]] = []
         stock = evaluator.stock
         # Each candidate that was the best of its kind, for when a faster one fails later.
         self._finalists = [stock]
@@ -63,6 +67,8 @@ class Search(Generic[M]):
         schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
         evaluator.arena.timeout = lambda: max(self._deadline - time.monotonic(), 0.5)
         for climb in self._climbs:
+            if (branch := evaluator.shape_branch()) is not None:
+                climb.agenda.compile_behind(branch)
             self._open(climb)
         for climb in self._climbs if evaluator.tries_yardsticks else ():
             for move in climb.agenda.yardsticks:
@@ -72,6 +78,10 @@ class Search(Generic[M]):
         while (options := self._open_moves()) and schedule.has_time_for_trial():
             self._try(*options[0])
         self.untried = len(options)
+        lost, needed = max(self._unconfirmed, default=(0.0, schedule.reserve))
+        unconfirmed = lost if lost > self._best.speed_up else None
+        if options or unconfirmed:
+            self.shortfall = Shortfall(schedule.enough_for(self.untried, needed), unconfirmed)
         finding = finish(evaluator, self._finalists, self._goal, schedule, self._record)
         if finding is None:
             reason = next((trial.reason for trial in self.trials if trial.verdict == "dropped"), "")
@@ -201,6 +211,7 @@ class Search(Generic[M]):
             evaluator.enter(challenger, (lambda: None) if opens else self._prepare_next)
             gain = self._duel(holder, challenger)
             reason = "" if opens and gain.ratio > 1 else self._why_not(challenger, gain)
+            reason = reason or self._why_not_elsewhere(holder, challenger)
             rival = self._best
             if (
                 not reason
@@ -211,7 +222,9 @@ class Search(Generic[M]):
                 self._duel(rival, challenger)
             verdict: Verdict = "rejected" if reason else "kept"
             trial = Trial(change, verdict, target.name, gain, challenger.speed_up, reason)
-            self._record(replace(trial, passes=draft.key))
+            base = holder.draft if holder.target is target else evaluator.stock.draft
+            words = [draft.changes_since(base), target.route if opens else ""]
+            self._record(replace(trial, passes=draft.key, summary=", ".join(filter(None, words))))
             if opens or not reason:
                 self._finalists.append(challenger)
                 self._schedule.reserve = evaluator.finishing_seconds(self._best)
@@ -230,11 +243,18 @@ class Search(Generic[M]):
         challenger.speed_up = holder.speed_up * gain.ratio
         return gain
 
+    def _why_not_elsewhere(self, holder: Candidate[M], challenger: Candidate[M]) -> str:
+        gain = self._evaluator.gain_elsewhere(holder, challenger)
+        challenger.elsewhere = holder.elsewhere * gain
+        is_behind = gain < 1 and challenger.elsewhere < _LEAST_ELSEWHERE
+        return "slower than the original at another batch size" if is_behind else ""
+
     def _why_not(self, challenger: Candidate[M], gain: SpeedUp) -> str:
         if gain.high < 1:
             return "slower"
         if gain.ratio < _MIN_GAIN or gain.low < 1 - (gain.ratio - 1) / 2:
             return "no gain beyond the noise"
-        if not self._schedule.can_finish(self._evaluator.finishing_seconds(challenger)):
+        if not self._schedule.can_finish(needed := self._evaluator.finishing_seconds(challenger)):
+            self._unconfirmed.append((challenger.speed_up, needed))
             return "the budget leaves no time to verify it"
         return ""

@@ -14,13 +14,15 @@ from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model, write_model
+from graphopt.ir import types
+from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
 from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
 from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.paired import SAME, SpeedUp
-from graphopt.measure.timing.workload import batched_inputs
+from graphopt.measure.timing.workload import batched_inputs, with_other_batch
 from graphopt.measure.verification import host_pairs, noise
 from graphopt.measure.verification.judging import Judge
 from graphopt.measure.verification.randomness import random_source
@@ -40,6 +42,7 @@ from graphopt.targets import Target
 from graphopt.targets.runner import Arrays
 from graphopt.targets.tensorflow import TENSORFLOW
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
+from graphopt.workers.worker import WorkerDiedError
 
 T = TypeVar("T")
 
@@ -47,6 +50,7 @@ _CALLS_FOR_SEVERAL_SHAPES = 1000
 # Rounding may tip a few integers over. The final verification tells whether that is the cause.
 _TIPPED_SHARE = 0.01
 _FIXED_FINISHING_SECONDS = 8.0
+_GLANCE_SECONDS = 0.5
 
 
 class StoredEvaluator(Evaluator[Model]):
@@ -173,6 +177,29 @@ class StoredEvaluator(Evaluator[Model]):
         calls = 5 * sum(entrant.latency_seconds for entrant in entrants)
         writing = self._write_seconds.get(winner.target, 0.0)
         return 1.3 * old + 2.3 * new + calls + writing + _FIXED_FINISHING_SECONDS
+
+    def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
+        workload = self.arena.workload
+        feeds = with_other_batch(self._signature, workload.feeds[0])
+        if feeds is None or len(workload.feeds) > 1 or self._goal.compiles_every_shape:
+            return 1.0
+        try:
+            pair = self.entrants[holder], self.entrants[challenger]
+            return self.arena.glance(*pair, feeds, _GLANCE_SECONDS).ratio
+        except WorkerDiedError:
+            raise
+        except RunError:
+            return 1.0  # Verification tells whether the original rejects that size too.
+
+    def shape_branch(self) -> PassSpec | None:
+        calls, inputs = self.arena.workload.shapes, self._signature.inputs
+        options = {
+            name: "+".join(",".join(map(str, shapes[name])) for shapes in calls)
+            for name in calls[0]
+            if types.element_count(inputs[name].shape) is None
+        }
+        is_due = options and not (self._goal.compiles_every_shape or self._goal.trainable_only)
+        return PassSpec(BRANCH_ON_SHAPE, options) if is_due else None
 
     def narrowed(self, spec: PassSpec, before: Draft[Model], deadline: float) -> PassSpec | None:
         return self._sites.narrowed(spec, before.model, deadline)

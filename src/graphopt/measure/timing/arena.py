@@ -60,6 +60,9 @@ class Entrant(Loaded):
         self._first_calls.setdefault(_shape_of(feeds), ran._replace(outputs={}))
         return ran.outputs
 
+    def has_met(self, feeds: Arrays) -> bool:
+        return self.is_loaded and _shape_of(feeds) in self._first_calls
+
     def meet(self, feeds: Arrays) -> tuple[Start, Arrays]:
         """Gives the outputs of the second call, on which an XLA cluster compiles."""
         shape, timeout = _shape_of(feeds), self._arena.timeout
@@ -191,6 +194,17 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
             more_old, more_new = self.race(pair, seconds * 3 / 4)
             speed_up = SpeedUp.of(old + more_old, new + more_new)
         return speed_up
+
+    def glance(self, old: Entrant, new: Entrant, feeds: Arrays, seconds: float) -> SpeedUp:
+        """A short race on a call that is not the workload's."""
+
+        def time(entrant: Entrant, count: int) -> float:
+            return entrant.time(entrant.signature, [feeds] * count, self.timeout())
+
+        for entrant in (old, new):
+            if not entrant.has_met(feeds):
+                entrant.run(entrant.signature, feeds)
+        return SpeedUp.of(*interleave([partial(time, old), partial(time, new)], seconds, 2, 0.03))
 
     def _host(self) -> Host:
         if self._shared is None and not self._unused:

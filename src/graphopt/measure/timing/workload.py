@@ -16,6 +16,7 @@ from graphopt.targets.runner import Arrays, Runner
 
 TIMED_SHAPES = 3
 """Compiling for each of many shapes would eat any budget."""
+_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,12 @@ def with_batch(signature: Signature, feeds: Mapping[str, np.ndarray], size: int)
     """Rows are dropped, or repeated in turn."""
     batched = batched_inputs(signature)
     return {name: _resized(a, 0, size) if name in batched else a for name, a in feeds.items()}
+
+
+def with_other_batch(signature: Signature, feeds: Arrays) -> Arrays | None:
+    """A batch for a single row, and a single row for a batch. None if the size is fixed."""
+    rows = [len(feeds[name]) for name in batched_inputs(signature) if name in feeds]
+    return with_batch(signature, feeds, _BATCH if max(rows) < _BATCH / 2 else 1) if rows else None
 
 
 def with_new_shape(signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays | None:

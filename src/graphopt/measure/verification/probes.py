@@ -46,10 +46,19 @@ SIZE_KINDS = (Kind.SIZES, Kind.TINY)
 
 class Prober:
     def __init__(
-        self, model: Model, signature: Signature, sampler: Sampler, far: bool, own: Sample
+        self,
+        model: Model,
+        signature: Signature,
+        sampler: Sampler,
+        far: bool,
+        timed: list[Shapes],
+        own: Sample,
     ) -> None:
-        """Without `far`, the values stay like those of the user's `own` call."""
-        self._sampler, self._own, self._far = sampler, own, far
+        """Without `far`, the values stay like those of the user's `own` call.
+
+        At the `timed` shapes a model runs code of their own, which no other size would reach.
+        """
+        self._sampler, self._own, self._far, self._timed = sampler, own, far, timed
         self._shapes = {name: array.shape for name, array in own.feeds.items()}
         self._random = np.random.default_rng(1)
         program = model.program
@@ -93,6 +102,9 @@ class Prober:
             return accepts(Kind.TINY if is_tiny else Kind.SIZES, feeds)
 
         unchanged = try_sizes(self._shapes, free, at)
+        for timed in self._timed:
+            if (shapes := {k: timed.get(k, s) for k, s in self._shapes.items()}) != self._shapes:
+                at(shapes, is_tiny=False)
         varied = self._varied(self._shapes)
         padded = self._padded(varied)
         has_padding = any(padded[name] is not varied[name] for name in varied)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.shape_branches import Sizes, timed_shapes
 from graphopt.errors import InputError, RunError, first_working
 from graphopt.ir import Program, Signature
 from graphopt.measure.caveats import needs_xla
@@ -245,6 +246,8 @@ class _Verifier:
         for signature in [chosen, *(other for other in others if other.name != chosen.name)]:
             pair = SignaturePair.find(signature, second)
             own = request if takes_same_inputs(signature, self.signature) else unfed
+            if own.inputs is None and not own.shapes and (timed := _timed(pair, first, second)):
+                own = dataclasses.replace(own, shapes=timed[0])
             try:
                 check_runnable(first, pair.reference, request.allow_side_effects)
                 check_runnable(second, pair.candidate, request.allow_side_effects)
@@ -271,10 +274,10 @@ class _Verifier:
         if not is_far:
             reason = "gradients are unstable there" if is_tight else "the result may be approximate"
             self.result.unchecked.append(f"negative integers and large magnitudes, since {reason}")
-        model = self.reference.model
+        model, timed = self.reference.model, _timed(entry.pair, first, second)
         model = dataclasses.replace(model, selected=model.programs.index(first))
         entry = dataclasses.replace(
-            entry, prober=partial(Prober, model, signature, entry.sampler, is_far)
+            entry, prober=partial(Prober, model, signature, entry.sampler, is_far, timed)
         )
         if terms.is_converted and randomness.random_source(first, signature):
             return entry  # A flag may switch on dropout, which no two runtimes draw alike.
@@ -316,6 +319,10 @@ class _Verifier:
 
     def _skipped(self, what: str, error: InputError) -> None:
         self.result.warnings.append(f"{what} was not compared. {str(error).rstrip('.')}.")
+
+
+def _timed(pair: SignaturePair, first: Program, second: Program) -> list[Sizes]:
+    return [*timed_shapes(second, pair.candidate), *timed_shapes(first, pair.reference)]
 
 
 def _computes_the_same(program: Program, first: Signature, second: Signature) -> bool:

@@ -3,7 +3,7 @@
 from graphopt.passes.convolutions.merge_convs import merge_fan
 from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pass
 
-_PLACE = Place("fold", [Try(0.1, usual=True)], serves="any")
+_PLACE = Place("fold", [Try(0.1, usual=True)], serves="any", does="merge grouped convolutions")
 
 
 @register_pass("merge-groups", use="inference", place=_PLACE)

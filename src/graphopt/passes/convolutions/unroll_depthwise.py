@@ -19,7 +19,7 @@ _MIN_STORED = 16
 _FUSES_THROUGH = op_kinds.UNARY | op_kinds.RESHAPES | {"Identity", "BiasAdd"}
 
 
-@register_pass("unroll-depthwise", place=Place("rewrite", foreseen=False))
+@register_pass("unroll-depthwise", place=Place("rewrite", foreseen=False, does="unroll depthwise layers"))
 def unroll_depthwise(
     context: PassContext,
     *,

@@ -10,7 +10,7 @@ from graphopt.passes.dense.products import graphs_with_products, lower_products
 from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.place import Place, Try
 
-_PLACE = Place("rewrite", [Try(0.03)], op_kinds.PRODUCTS, serves="any")
+_PLACE = Place("rewrite", [Try(0.03)], op_kinds.PRODUCTS, serves="any", does="merge dense layers")
 
 
 @register_pass("merge-products", use="inference", place=_PLACE)

@@ -14,9 +14,9 @@ from graphopt.rewriting.place import Place, Try
 
 _PLACE = Place(
     "layout",
-    [Try(0.08, by_site=True), Try(0.03, "layout=transposed", by_site=True)],
+    [Try(0.08, by_site=True), Try(0.03, "layout=transposed", by_site=True, how="in place")],
     op_kinds.PRODUCTS,
-    foreseen=False,
+    foreseen=False, does="transpose weights",
 )
 
 

@@ -14,19 +14,19 @@ _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=tru
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
 _TRIES = [
     Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT]),
-    Try(0.07, "ops=elementwise"),
+    Try(0.07, "ops=elementwise", how="for elementwise ops"),
     Try(0.1, needs=_AS_PRODUCTS),
-    Try(0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"]),
-    Try(0.05, "ops=no-depthwise"),
+    Try(0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"], how="as a whole"),
+    Try(0.05, "ops=no-depthwise", how="but for depthwise layers"),
     Try(0.04, "ops=elementwise", by_site=True),
-    Try(0.03, "ops=loops"),
-    Try(0.02, "ops=no-conv"),
+    Try(0.03, "ops=loops", how="for loops"),
+    Try(0.02, "ops=no-conv", how="but for convolutions"),
     Try(0.005),
     Try(0, "whole=true", alone="XLA on the whole original"),
 ]
 
 
-@register_pass("jit-cluster", place=Place("compile", _TRIES))
+@register_pass("jit-cluster", place=Place("compile", _TRIES, does="compile with XLA"))
 def jit_cluster(
     context: PassContext,
     *,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.compilability import Compilability, misplaced_slice, missing_kernel
 from graphopt.analysis.loops import LOWERING
+from graphopt.analysis.shape_branches import timed_arms
 from graphopt.analysis.variability import Flow, Variability
 from graphopt.ir import Graph, Node, Program, interface, types
 from graphopt.ir.node import INTERFACE_OPS
@@ -61,7 +62,9 @@ def compile_signatures(context: PassContext) -> bool:
     False, with nothing compiled, where XLA would take them but could answer differently.
     """
     program, served = context.program, context.served_nodes
-    if program.object_graph is None:
+    if context.settings.timed_only:
+        graphs = timed_arms(program)
+    elif program.object_graph is None:
         graphs = [program.main]
     else:
         graphs = list(dict.fromkeys(filter(None, (calls.callee(program, n) for n in served))))

@@ -10,7 +10,7 @@ from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pa
 from graphopt.rewriting.loop_variables import own_functions
 
 
-@register_pass("loop-caches", place=Place("loops", [Try(0.06)]))
+@register_pass("loop-caches", place=Place("loops", [Try(0.06)], does="stop copying caches"))
 def loop_caches(context: PassContext) -> None:
     """Attend over a generation loop's cache and the new entry apart, and update the cache in
     place, instead of copying it at each step. Run simplify first."""

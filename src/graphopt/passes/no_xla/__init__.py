@@ -11,7 +11,7 @@ RULES = [*indexing.RULES, *products.RULES, *windows.RULES]
 LOWERED_OPS = frozenset(op for rule in RULES for op in rule.pattern.ops)
 
 
-@register_pass("no-xla", place=Place("port"))
+@register_pass("no-xla", place=Place("port", does="take XLA out"))
 def no_xla(context: PassContext) -> None:
     """Remove XLA's tags, turn XLA-only ops into ordinary ones, and rewrite the grouped and NCHW
     ops that ran only because XLA compiled them."""

@@ -12,7 +12,7 @@ _BOOKKEEPING = op_kinds.ops(
 )
 # Dropping less saves nothing, and a caller may look such a variable up as a setting.
 _MAX_KEPT_BYTES = 4096
-_PLACE = Place("finish", [Try(0.01, usual=True)], foreseen=False)
+_PLACE = Place("finish", [Try(0.01, usual=True)], foreseen=False, does="drop unread weights")
 
 
 @register_pass("drop-unread-weights", use="inference", place=_PLACE)

@@ -13,7 +13,7 @@ from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
 
 
-@register_pass("store-weights", use="inference", place=Place("store", [Try(0.012)], foreseen=False))
+@register_pass("store-weights", use="inference", place=Place("store", [Try(0.012)], foreseen=False, does="move weights to the checkpoint"))
 def store_weights(
     context: PassContext,
     *,
