@@ -133,7 +133,9 @@ def _markdown(rows: list[Row], columns: list[str]) -> str:
 
     def mean(column: str) -> str:
         ratios = [row.speed_ups.get(column) for row in rows if row.model in zoo.CORE]
-        return "" if None in ratios or not ratios else f"**{statistics.geometric_mean(ratios):.2f}**"
+        return (
+            "" if None in ratios or not ratios else f"**{statistics.geometric_mean(ratios):.2f}**"
+        )
 
     lines = [
         ["Model", _STOCK, *(_COLUMNS.get(column, column) for column in columns)],

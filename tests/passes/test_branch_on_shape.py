@@ -59,7 +59,9 @@ def test_verification_reaches_the_timed_copy(model, own_passes, inputs):
 
 
 def test_without_a_branch_nothing_is_timed_only(model):
-    assert not graphopt.rewrite(model, "jit-cluster:timed_only=true", verify=False).passes[0].applied
+    assert (
+        not graphopt.rewrite(model, "jit-cluster:timed_only=true", verify=False).passes[0].applied
+    )
 
 
 def test_a_bare_graph_of_unknown_rank_branches(tmp_path):

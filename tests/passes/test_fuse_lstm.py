@@ -28,7 +28,11 @@ def loops(model):
 @pytest.mark.parametrize("shape", [(None, None, 3), (2, 5, 3)])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"return_sequences": True, "return_state": True}, {"go_backwards": True, "use_bias": False}],
+    [
+        {},
+        {"return_sequences": True, "return_state": True},
+        {"go_backwards": True, "use_bias": False},
+    ],
 )
 def test_an_lstm_becomes_one_op(tmp_path, options, shape):
     result = rewrite(saved(tmp_path, keras.layers.LSTM(5, **options), shape), *PASSES)

@@ -85,7 +85,9 @@ def test_only_an_op_that_neither_route_has_blocks(tmp_path):
         return tf.raw_ops.Bucketize(input=tf.linalg.solve(x, x), boundaries=[0.0])
 
     model = save_model(tmp_path / "model", serve, [3, 3])
-    assert [blocker.op for blocker in graphopt.inspect(model, "openvino").blockers] == ["MatrixSolve"]
+    assert [blocker.op for blocker in graphopt.inspect(model, "openvino").blockers] == [
+        "MatrixSolve"
+    ]
 
 
 def test_another_xml_file_is_refused_briefly(tmp_path, cli):

@@ -52,7 +52,10 @@ def test_a_toy_is_tuned_for(model, tmp_path, cli):
 
 def test_an_unknown_target_gets_the_choices(model, cli):
     outcome = cli("export", model, "--to", "toy")
-    assert (outcome.code, "Choose from: aot, graphdef, onnx, openvino, tflite." in outcome.err) == (2, True)
+    assert (outcome.code, "Choose from: aot, graphdef, onnx, openvino, tflite." in outcome.err) == (
+        2,
+        True,
+    )
 
 
 def test_no_file_outside_targets_names_a_converted_target():

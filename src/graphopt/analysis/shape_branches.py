@@ -25,7 +25,10 @@ def timed_shapes(program: Program, signature: Signature) -> list[Sizes]:
     """The calls of the signature that run other code than the rest do."""
     call_graph = calls.CallGraph(program)
     run = call_graph.signature_nodes(signature)
-    branches = [*(node for node in run if _MARK in node.attrs), *_marked(call_graph.functions_of(run))]
+    branches = [
+        *(node for node in run if _MARK in node.attrs),
+        *_marked(call_graph.functions_of(run)),
+    ]
     return [
         {name: tuple(shape) for name, shape in sizes.items()}
         for branch in branches

@@ -20,7 +20,9 @@ BRANCH_ON_SHAPE = "branch-on-shape"
 _COPIED_BYTES = 65536
 
 
-@register_pass(BRANCH_ON_SHAPE, use="inference", place=Place("compile", does="branch on the shapes"))
+@register_pass(
+    BRANCH_ON_SHAPE, use="inference", place=Place("compile", does="branch on the shapes")
+)
 def branch_on_shape(context: PassContext, **shapes: str) -> None:
     """Run a copy of the signature for the shapes from --shape, or from options such as
     tokens=1,32+8,32. A later pass with timed_only=true changes that copy alone."""

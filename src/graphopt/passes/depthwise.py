@@ -23,7 +23,8 @@ _PLACE = Place(
     [Try(0.9, usual=True)],
     {"Conv2D"},
     serves="any",
-    after=["drop-training", "channels-last"], does="use the depthwise kernel",
+    after=["drop-training", "channels-last"],
+    does="use the depthwise kernel",
 )
 
 

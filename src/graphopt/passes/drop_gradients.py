@@ -6,7 +6,11 @@ from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_
 from graphopt.rewriting.place import Place, Try
 
 
-@register_pass("drop-gradients", use="inference", place=Place("loops", [Try(0.01, usual=True)], does="drop custom gradients"))
+@register_pass(
+    "drop-gradients",
+    use="inference",
+    place=Place("loops", [Try(0.01, usual=True)], does="drop custom gradients"),
+)
 def drop_gradients(context: PassContext) -> None:
     """Remove the wrappers that give swish and the like a custom gradient, and block fusion."""
     served = context.served_nodes

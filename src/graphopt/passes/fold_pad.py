@@ -12,7 +12,12 @@ from graphopt.rewriting.place import Place, Try
 _WINDOWED = ("Conv2D", DEPTHWISE, "MaxPool")
 _NEVER_NEGATIVE = ("Relu", "Relu6", "Sigmoid", "Abs", "Square")
 _PLACE = Place(
-    "fold", [Try(0.5, usual=True)], {"Pad", "PadV2"}, serves="export", after=["fold-affine"], does="fold padding"
+    "fold",
+    [Try(0.5, usual=True)],
+    {"Pad", "PadV2"},
+    serves="export",
+    after=["fold-affine"],
+    does="fold padding",
 )
 
 

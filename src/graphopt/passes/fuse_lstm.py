@@ -20,7 +20,11 @@ from graphopt.rewriting.specialising import specialise
 _GATES = [0, 2, 3, 1]
 
 
-@register_pass("fuse-lstm", use="inference", place=Place("loops", [Try(0.25)], foreseen=False, does="fuse LSTM loops"))
+@register_pass(
+    "fuse-lstm",
+    use="inference",
+    place=Place("loops", [Try(0.25)], foreseen=False, does="fuse LSTM loops"),
+)
 def fuse_lstm(context: PassContext) -> None:
     """Run each plain LSTM loop as one BlockLSTMV2 op. Run simplify first."""
     loops = [node for graph in context.graphs for node in graph.find(*sorted(op_kinds.LOOPS))]

@@ -24,7 +24,9 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         yield text.table(["Change", "Outcome", "Step", "Total"], map(_row, result.trials), left=2)
     if (shortfall := result.shortfall) is not None:
         left = [f"{result.untried} change(s) untried"] if result.untried else []
-        left += [f"a gain of {shortfall.unconfirmed:.2f}x unconfirmed"] if shortfall.unconfirmed else []
+        left += (
+            [f"a gain of {shortfall.unconfirmed:.2f}x unconfirmed"] if shortfall.unconfirmed else []
+        )
         yield text.line(
             f"The budget left {' and '.join(left)}. About --budget {shortfall.budget:.0f} would do."
         )

@@ -15,7 +15,6 @@ from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
-from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
 from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
 from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
@@ -29,6 +28,7 @@ from graphopt.measure.verification.randomness import random_source
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.measure.verification.yardsticks import Yardsticks
+from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
 from graphopt.pipelines.plans import least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec

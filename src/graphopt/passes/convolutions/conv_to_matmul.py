@@ -12,7 +12,10 @@ from graphopt.rewriting.building import Size, combine, shifted
 _MAX_TAPS = 25
 
 
-@register_pass("conv-to-matmul", place=Place("rewrite", [Try(0.02)], op_kinds.CONVOLUTIONS, does="convolve by matrix products"))
+@register_pass(
+    "conv-to-matmul",
+    place=Place("rewrite", [Try(0.02)], op_kinds.CONVOLUTIONS, does="convolve by matrix products"),
+)
 def conv_to_matmul(
     context: PassContext,
     *,

@@ -12,7 +12,13 @@ from graphopt.rewriting.guards import needed_only_in_part
 from graphopt.rewriting.place import Place, Try
 
 _PER_CHANNEL = op_kinds.BATCH_NORMS | {"BiasAdd"}
-_PLACE = Place("merge", [Try(0.1, usual=True)], serves="export", after=["merge-convs"], does="skip unread pixels")
+_PLACE = Place(
+    "merge",
+    [Try(0.1, usual=True)],
+    serves="export",
+    after=["merge-convs"],
+    does="skip unread pixels",
+)
 
 
 @register_pass("hoist-strides", place=_PLACE)

@@ -15,7 +15,10 @@ from graphopt.rewriting.place import Place, Try
 _NO_GRADIENT = "a grouped convolution has no gradient on a CPU; merge-groups writes one"
 
 
-@register_pass("merge-convs", place=Place("merge", [Try(0.1, usual=True)], serves="any", does="merge convolutions"))
+@register_pass(
+    "merge-convs",
+    place=Place("merge", [Try(0.1, usual=True)], serves="any", does="merge convolutions"),
+)
 def merge_convs(context: PassContext) -> None:
     """Merge a fan of convolutions between a Split and a Concat, or on one input before a
     Concat, into one ordinary or depthwise convolution."""

@@ -19,7 +19,9 @@ _MIN_STORED = 16
 _FUSES_THROUGH = op_kinds.UNARY | op_kinds.RESHAPES | {"Identity", "BiasAdd"}
 
 
-@register_pass("unroll-depthwise", place=Place("rewrite", foreseen=False, does="unroll depthwise layers"))
+@register_pass(
+    "unroll-depthwise", place=Place("rewrite", foreseen=False, does="unroll depthwise layers")
+)
 def unroll_depthwise(
     context: PassContext,
     *,

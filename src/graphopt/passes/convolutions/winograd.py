@@ -21,7 +21,9 @@ _POINTS = {2: (0, 1, -1), 4: (0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5))}
 _MIN_TILES = 36
 
 
-@register_pass("winograd", use="inference", place=Place("rewrite", does="use Winograd convolutions"))
+@register_pass(
+    "winograd", use="inference", place=Place("rewrite", does="use Winograd convolutions")
+)
 def winograd(
     context: PassContext,
     *,

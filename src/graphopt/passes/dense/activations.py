@@ -13,7 +13,12 @@ from graphopt.rewriting.recognisers.gelu import ROOT_HALF, Gelu, gelu_at
 from graphopt.rewriting.recognisers.polynomials import scalar
 
 _OPS_IN_ERF_FORM = 5
-_PLACE = Place("spell", [Try(0.1, "gelu=foldable", usual=True), Try(0.05)], op_kinds.UNARY, does="respell activations")
+_PLACE = Place(
+    "spell",
+    [Try(0.1, "gelu=foldable", usual=True), Try(0.05)],
+    op_kinds.UNARY,
+    does="respell activations",
+)
 
 
 @register_pass("activations", place=_PLACE)

@@ -16,7 +16,14 @@ from graphopt.rewriting.recognisers.polynomials import operands_near
 
 _POINTWISE = op_kinds.UNARY | op_kinds.BINARY | {"BiasAdd", "Identity"}
 _LONGEST_ACTIVATION = 10
-_PLACE = Place("rewrite", [Try(0.05, usual=True)], op_kinds.PRODUCTS, serves="export", doubt=0.002, does="flatten dense layers")
+_PLACE = Place(
+    "rewrite",
+    [Try(0.05, usual=True)],
+    op_kinds.PRODUCTS,
+    serves="export",
+    doubt=0.002,
+    does="flatten dense layers",
+)
 
 
 @register_pass("flatten-dense", place=_PLACE)

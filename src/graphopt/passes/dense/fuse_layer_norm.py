@@ -19,7 +19,9 @@ from graphopt.rewriting.building import sliced
 from graphopt.rewriting.recognisers.layer_norm import LayerNorm
 
 _SMALLEST_EPSILON = 1e-13
-_PLACE = Place("layout", [Try(0.05)], op_kinds.REDUCTIONS, after=["weight-layout"], does="fuse layer norms")
+_PLACE = Place(
+    "layout", [Try(0.05)], op_kinds.REDUCTIONS, after=["weight-layout"], does="fuse layer norms"
+)
 
 
 @register_pass("fuse-layer-norm", use="inference", place=_PLACE)

@@ -14,7 +14,9 @@ from graphopt.rewriting.recognisers.layer_norm import LayerNorm, whole_norm_at
 _OPS_IN_LEAN_CORE = 7
 # Grappler gives the fused kernel this epsilon, whichever one the pattern holds.
 FUSED_EPSILON = 1e-3
-_PLACE = Place("spell", [Try(0.1, usual=True)], op_kinds.UNARY, serves="export", does="shorten layer norms")
+_PLACE = Place(
+    "spell", [Try(0.1, usual=True)], op_kinds.UNARY, serves="export", does="shorten layer norms"
+)
 
 
 def norm_rule(build: Callable[[Rewriter, LayerNorm], Value | None]) -> Rule:

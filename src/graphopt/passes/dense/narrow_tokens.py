@@ -27,7 +27,13 @@ from graphopt.rewriting.place import Place, Try
 
 _FIRST = (slice(0, 1, 1), slice(None, 1, 1))
 _LAST = slice(-1, None, 1)
-_PLACE = Place("merge", [Try(0.1, usual=True)], serves="export", after=["tied-embedding"], does="skip unread tokens")
+_PLACE = Place(
+    "merge",
+    [Try(0.1, usual=True)],
+    serves="export",
+    after=["tied-embedding"],
+    does="skip unread tokens",
+)
 
 
 @register_pass("narrow-tokens", place=_PLACE)

@@ -9,7 +9,13 @@ from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
 from graphopt.rewriting.place import Place, Try
 
-_PLACE = Place("merge", [Try(0.5, usual=True)], op_kinds.PRODUCTS, serves="any", does="stop copying the embedding")
+_PLACE = Place(
+    "merge",
+    [Try(0.5, usual=True)],
+    op_kinds.PRODUCTS,
+    serves="any",
+    does="stop copying the embedding",
+)
 
 
 @register_pass("tied-embedding", place=_PLACE)

@@ -16,7 +16,8 @@ _PLACE = Place(
     "layout",
     [Try(0.08, by_site=True), Try(0.03, "layout=transposed", by_site=True, how="in place")],
     op_kinds.PRODUCTS,
-    foreseen=False, does="transpose weights",
+    foreseen=False,
+    does="transpose weights",
 )
 
 

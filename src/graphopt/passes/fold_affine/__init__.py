@@ -10,7 +10,13 @@ from graphopt.rewriting.specialising import specialise_reads
 
 _LIGHT = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | op_kinds.ops("BiasAdd Softmax Transpose")
 _PLACE = Place(
-    "fold", [Try(0.5, usual=True)], _LIGHT, serves="export", after=["merge-groups"], doubt=0.01, does="fold scales into weights"
+    "fold",
+    [Try(0.5, usual=True)],
+    _LIGHT,
+    serves="export",
+    after=["merge-groups"],
+    doubt=0.01,
+    does="fold scales into weights",
 )
 
 

@@ -17,7 +17,8 @@ _PLACE = Place(
     [Try(0.5, usual=True)],
     op_kinds.PRODUCTS | {"StridedSlice", "Merge"},
     after=["loop-caches"],
-    doubt=0.005, does="hoist repeated work",
+    doubt=0.005,
+    does="hoist repeated work",
 )
 
 

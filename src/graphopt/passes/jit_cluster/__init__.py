@@ -16,7 +16,12 @@ _TRIES = [
     Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT]),
     Try(0.07, "ops=elementwise", how="for elementwise ops"),
     Try(0.1, needs=_AS_PRODUCTS),
-    Try(0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"], how="as a whole"),
+    Try(
+        0.11,
+        "whole=true",
+        needs=["merge-products", "weight-layout", "store-weights"],
+        how="as a whole",
+    ),
     Try(0.05, "ops=no-depthwise", how="but for depthwise layers"),
     Try(0.04, "ops=elementwise", by_site=True),
     Try(0.03, "ops=loops", how="for loops"),

@@ -10,7 +10,10 @@ from graphopt.rewriting.options import compile_pattern
 
 _HALVES = frozenset({"float16", "bfloat16"})
 _PLACE = Place(
-    "store", [Try(0.3, "dtype=bfloat16,keep=Depthwise")], op_kinds.PRODUCTS | op_kinds.CONVOLUTIONS, does="compute in half precision"
+    "store",
+    [Try(0.3, "dtype=bfloat16,keep=Depthwise")],
+    op_kinds.PRODUCTS | op_kinds.CONVOLUTIONS,
+    does="compute in half precision",
 )
 
 

@@ -11,7 +11,12 @@ from graphopt.rewriting.place import Place, Try
 
 _MAX_ROUNDS = 8
 _PLACE = Place(
-    "tidy", [Try(0.1, "share_bodies=true", usual=True)], serves="any", again="clean", foreseen=False, does="tidy the graph"
+    "tidy",
+    [Try(0.1, "share_bodies=true", usual=True)],
+    serves="any",
+    again="clean",
+    foreseen=False,
+    does="tidy the graph",
 )
 
 

@@ -15,7 +15,9 @@ from graphopt.tfapi.lazy import Proto
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 # Half of what a protobuf can hold, which leaves room for the graph and for later passes.
 _MAX_TOTAL_BYTES = 1024 * MIB
-_PLACE = Place("store", [Try(0.01, "max_bytes=65536")], foreseen=False, does="make small weights constants")
+_PLACE = Place(
+    "store", [Try(0.01, "max_bytes=65536")], foreseen=False, does="make small weights constants"
+)
 
 
 @register_pass("freeze", use="inference", place=_PLACE)

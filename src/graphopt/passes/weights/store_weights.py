@@ -13,7 +13,11 @@ from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
 
 
-@register_pass("store-weights", use="inference", place=Place("store", [Try(0.012)], foreseen=False, does="move weights to the checkpoint"))
+@register_pass(
+    "store-weights",
+    use="inference",
+    place=Place("store", [Try(0.012)], foreseen=False, does="move weights to the checkpoint"),
+)
 def store_weights(
     context: PassContext,
     *,

@@ -167,7 +167,9 @@ def _operands(scope: Scope, weights: WeightValues, value: Value) -> list[Value]:
     return node.inputs if node.op in (*op_kinds.ADDS, "BiasAdd") else []
 
 
-def _combined(scope: Scope, weights: WeightValues, value: Value, parts: list[_Affine]) -> _Affine | None:
+def _combined(
+    scope: Scope, weights: WeightValues, value: Value, parts: list[_Affine]
+) -> _Affine | None:
     node, width = value.node, _width(scope, value)
     if (known := weights.computed(value)) is not None:
         return _Affine({}, known.ravel()) if known.shape[-1:] == (known.size,) else None

@@ -2,8 +2,8 @@
 
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.loops import Bound, Loop
-from graphopt.ir import Node, Value
 from graphopt.analysis.weight_values import WeightValues
+from graphopt.ir import Node
 from graphopt.rewriting.recognisers.recurrent import match_layer
 from graphopt.targets.onnx.cuts import Cut, Inliner
 from graphopt.targets.onnx.writer import Writer, element_type
