@@ -53,7 +53,9 @@ def _switch(_: Node, inputs: list[Fact]) -> list[Fact]:
     return [inputs[0], inputs[0]]
 
 
-@_rule([*op_kinds.UNARY, "BiasAdd", "Softmax", "LogSoftmax", "ZerosLike", "OnesLike", "Cumsum"])
+@_rule(
+    op_kinds.UNARY | op_kinds.ops("BiasAdd Softmax LogSoftmax ZerosLike OnesLike Cumsum ReverseV2")
+)
 def _same_shape(node: Node, inputs: list[Fact]) -> list[Fact] | None:
     first = inputs[0]
     if node.op == "BiasAdd" and (not first.shape or first.shape[-1] is None):

@@ -6,7 +6,7 @@ from graphopt.analysis import calls, op_kinds, shape_branches
 from graphopt.analysis.loops import LOWERING
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
-from graphopt.ir import Graph, Node, Value, attrs, interface, types
+from graphopt.ir import Graph, Node, Shape, Value, attrs, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.signature import find_input, parse_shape
 from graphopt.ir.traversal import behind_identities, topological_order
@@ -49,7 +49,8 @@ def branch_on_shape(context: PassContext, **shapes: str) -> None:
     values = {name: value for name, value in inputs.items() if value is not None}
     for name, value in values.items():
         if value in branch.inputs:
-            shape = reduce(types.common_shape, [sizes[name] for sizes in timed])
+            every: list[Shape] = [sizes[name] for sizes in timed]
+            shape = reduce(types.common_shape, every)
             interface.declare_argument_shape(arm, branch.inputs.index(value), shape)
     call_only_if(branch, _has_one_of(Builder(branch), values, timed), other)
     # Inlined, the other arm is optimised at the first call, and no later shape waits for that.

@@ -20,7 +20,9 @@ def write_ir(source: Path, signature: Signature, path: Path) -> None:
         read = openvino.Core().read_model(str(source))
         names = [f"{key}:0" if key in signature.inputs else key for key in signature.outputs]
         # Two outputs may be one tensor, so each gets a result of its own.
-        results = [openvino.op.Result(read.output(name).node.input_value(0)) for name in names]
+        found = {name: port.node.input_value(0) for port in read.outputs for name in port.names}
+        pairs = zip(names, signature.outputs, strict=True)
+        results = [openvino.op.Result(found[name if name in found else key]) for name, key in pairs]
         inputs = [read.input(key).node for key in signature.inputs]
         model = openvino.Model(results, inputs, signature.name)
         for node in model.get_ops():
