@@ -29,6 +29,8 @@ class Move:
     definition: Pass
     way: Try
     choice: Choice
+    title: str = ""
+    """In place of its passes, where those say more than a reader needs."""
 
     @property
     def name(self) -> str:
@@ -36,7 +38,9 @@ class Move:
 
     def __str__(self) -> str:
         passes = " ".join(map(str, self.choice)) or f"without {self.name}"
-        return self.way.alone or passes + (" where it wins" if self.way.by_site else "")
+        return (
+            self.title or self.way.alone or passes + (" where it wins" if self.way.by_site else "")
+        )
 
     def stake(self, shares: Mapping[str, float]) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""

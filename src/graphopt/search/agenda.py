@@ -40,7 +40,7 @@ class Agenda:
             if move.definition.place.stage != "compile" or not move.choice:
                 return move
             own = (replace(s, options={**s.options, TIMED_ONLY: "true"}) for s in move.choice)
-            return replace(move, choice=(branch, *own))
+            return replace(move, choice=(branch, *own), title=str(move))
 
         self._moves, self.yardsticks = [*map(behind, self._moves)], [*map(behind, self.yardsticks)]
 

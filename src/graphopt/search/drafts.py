@@ -33,13 +33,16 @@ class Draft(Generic[M]):
     def changes_since(self, other: "Draft[M]") -> str:
         """In plain words. A pass that found nothing to do in this model is in neither."""
 
-        def only_in(first: Draft[M], second: Draft[M]) -> list[str]:
-            extra = Counter(first.key) - Counter(second.key)
-            return list(dict.fromkeys(_in_words(s) for s in first.passes if str(s) in extra))
-
-        added = only_in(self, other)
-        gone = [f"do not {words}" for words in only_in(other, self) if words not in added]
-        return ", ".join([*added, *gone])
+        extra, names = Counter(self.key) - Counter(other.key), {spec.name for spec in self.passes}
+        lost = Counter(other.key) - Counter(self.key)
+        added = [_in_words(spec) for spec in self.passes if str(spec) in extra]
+        changed = {spec.name for spec in self.passes if str(spec) in extra}
+        gone = [
+            f"do not {_in_words(spec)}" + (" again" if spec.name in names else "")
+            for spec in other.passes
+            if str(spec) in lost and spec.name not in changed
+        ]
+        return ", ".join(dict.fromkeys([*added, *gone]))
 
 
 def _in_words(spec: PassSpec) -> str:

@@ -222,7 +222,8 @@ class Search(Generic[M]):
                 self._duel(rival, challenger)
             verdict: Verdict = "rejected" if reason else "kept"
             trial = Trial(change, verdict, target.name, gain, challenger.speed_up, reason)
-            base = holder.draft if holder.target is target else evaluator.stock.draft
+            is_step = holder.target is target and challenger.plan.keys() >= holder.plan.keys()
+            base = holder.draft if is_step else evaluator.stock.draft
             words = [draft.changes_since(base), target.route if opens else ""]
             self._record(replace(trial, passes=draft.key, summary=", ".join(filter(None, words))))
             if opens or not reason:

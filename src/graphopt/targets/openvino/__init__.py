@@ -75,7 +75,9 @@ class _FromSavedModel(OpenVino):
     route = "from the SavedModel"
 
     def write(self, program: Program, path: Path, job: Job) -> None:
-        with saved_for_converter(program) as folder:
+        renamed = program.copy()
+        renamed.declare(converter.with_distinct_names(select_signature(program)))
+        with saved_for_converter(renamed) as folder:
             job.call(converter.write_ir, folder, select_signature(program), path)
 
 

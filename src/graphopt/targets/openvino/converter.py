@@ -1,6 +1,7 @@
 """Has OpenVINO read a SavedModel or an ONNX file, and writes what it makes of that."""
 
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,22 @@ from graphopt.tfapi.lazy import graph_pb2
 _NO_RULE = "No conversion rule found"
 
 
+def with_distinct_names(signature: Signature) -> Signature:
+    """As in ONNX, an output cannot share its name with an input."""
+    outputs = {f"{k}:0" if k in signature.inputs else k: r for k, r in signature.outputs.items()}
+    return replace(signature, outputs=outputs)
+
+
 def write_ir(source: Path, signature: Signature, path: Path) -> None:
     """Runs in a worker. Each input and output keeps one name, that of the signature."""
     openvino = library.imported()
     with library.reported("OpenVINO cannot read the model"):
         read = openvino.Core().read_model(str(source))
-        names = [f"{key}:0" if key in signature.inputs else key for key in signature.outputs]
-        # Two outputs may be one tensor, so each gets a result of its own.
-        found = {name: port.node.input_value(0) for port in read.outputs for name in port.names}
-        pairs = zip(names, signature.outputs, strict=True)
-        results = [openvino.op.Result(found[name if name in found else key]) for name, key in pairs]
+        names = list(with_distinct_names(signature).outputs)
+        # Two outputs may be one tensor, which keeps one name. A cast to its own type costs nothing.
+        ends = [read.output(name).node.input_value(0) for name in names]
+        copies = [openvino.opset13.convert(end, end.get_element_type()) for end in ends]
+        results = [openvino.op.Result(copy.output(0)) for copy in copies]
         inputs = [read.input(key).node for key in signature.inputs]
         model = openvino.Model(results, inputs, signature.name)
         for node in model.get_ops():
