@@ -78,6 +78,20 @@ def test_a_bare_graph_of_unknown_rank_branches(tmp_path):
         np.testing.assert_allclose(got, np.tanh(x) * 3 + 1, atol=1e-5)
 
 
+def test_a_flag_with_a_default_can_still_be_fed(tmp_path):
+    def build():
+        scale = tf.compat.v1.placeholder_with_default(2.0, (), "scale")
+        tf.identity(tf.tanh(placeholder(None)) * scale, "y")
+
+    inputs = {"x": weights(2), "scale": np.float32(3)}
+    model = rewrite(
+        save_graph(tmp_path / "g.pb", build), "branch-on-shape:x=2", inputs=inputs
+    ).model
+    for x in (weights(2), weights(3)):
+        got = run(model, x=x, scale=np.array(5, np.float32))["y"]
+        np.testing.assert_allclose(got, np.tanh(x) * 5, atol=1e-5)
+
+
 def test_a_write_happens_once(tmp_path):
     count = tf.Variable(0.0)
     model = save_model(tmp_path / "model", lambda x: x + count.assign_add(1), [None], count=count)

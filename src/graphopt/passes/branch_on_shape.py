@@ -9,7 +9,7 @@ from graphopt.errors import InputError
 from graphopt.ir import Graph, Node, Shape, Value, attrs, interface, types
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.signature import find_input, parse_shape
-from graphopt.ir.traversal import behind_identities, topological_order
+from graphopt.ir.traversal import ancestors, behind_identities, topological_order
 from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.outlining import Piece, call_only_if, function_of, replace_with_call
@@ -30,11 +30,10 @@ def branch_on_shape(context: PassContext, **shapes: str) -> None:
     if shape_branches.timed_shapes(program, signature):
         return
     graph, inputs = _entry(context, [*timed[0]])
-    nodes = [
-        node
-        for node in topological_order(graph)
-        if (graph.is_function or node in context.served_nodes) and not _stays(context, node)
-    ]
+    run = [n for n in topological_order(graph) if graph.is_function or n in context.served_nodes]
+    # No path may leave the branch and come back, so all that leads to a node that stays, stays.
+    outside = ancestors(node for node in run if _stays(context, node))
+    nodes = [node for node in run if node not in outside and node.op not in INTERFACE_OPS]
     if not nodes:
         return
     if any(node.op in op_kinds.V1_CONTROL_FLOW for node in nodes) or None in inputs.values():
@@ -95,7 +94,7 @@ def _entry(context: PassContext, names: list[str]) -> tuple[Graph, dict[str, Val
 def _stays(context: PassContext, node: Node) -> bool:
     if node.op == "Const" and not node.control_inputs:
         return attrs.tensor_bytes(node.attrs["value"].tensor) > _COPIED_BYTES
-    is_source = node.op in INTERFACE_OPS | op_kinds.VARIABLES | op_kinds.PLACEHOLDERS
+    is_source = node.op in op_kinds.VARIABLES | op_kinds.PLACEHOLDERS
     holds_resource = any(value.dtype == "resource" for value in node.outputs) and not node.inputs
     is_fed = node.name in node.graph.fed
     return is_source or holds_resource or is_fed or context.facts.effects.reads_ref(node)
