@@ -19,6 +19,7 @@ from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.arena import Arena
+from graphopt.measure.timing.footprint import Footprint
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.workload import Workload
 from graphopt.measure.verification.results import Verification
@@ -43,7 +44,7 @@ class OptimizeResult(Displayed):
     """After the recipe's passes. For another target, it is what the converter was given."""
     recipe: Recipe
     speed_up: SpeedUp
-    """Over the original, measured in a fresh process."""
+    """Over the original, measured in fresh processes."""
     original_seconds: float
     optimized_seconds: float
     verification: Verification
@@ -62,6 +63,10 @@ class OptimizeResult(Displayed):
     caveats: list[Caveat] = field(default_factory=list)
     shortfall: Shortfall | None = None
     """None when the search ran out of changes within its budget."""
+    remembered: int = 0
+    """The changes that an earlier search had decided."""
+    original_footprint: Footprint | None = None
+    optimized_footprint: Footprint | None = None
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -78,11 +83,13 @@ def optimize(
     allow: Literal["exact", "approximate"] = "exact",
     tolerance: float | None = None,
     compile_every_shape: bool = False,
+    afresh: bool = False,
     **options: Unpack[CallOptions],
 ) -> OptimizeResult:
     """Try rewrites for up to `budget` seconds, and keep those that the clock confirms.
 
     Compiled code runs only for the timed shapes, unless `compile_every_shape` is set.
+    It goes on where the last search of this model on this machine stopped, unless `afresh` is set.
     With `calls`, or a list of `shapes`, the time spent compiling counts too. `allow="approximate"`
     admits passes that change the outputs by up to `tolerance` of their scale. The `target` is
     "serving" for a model that is laid out for TF Serving, and otherwise "tensorflow". With one that
@@ -107,7 +114,7 @@ def optimize(
         routed = {route: outputs[each] for each in outputs for route in each.routes(program)}
         stem = next((path.stem for each, path in routed.items() if path and each.converts), "model")
         goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(routed), stem)
-        goal = replace(goal, compiles_every_shape=compile_every_shape)
+        goal = replace(goal, compiles_every_shape=compile_every_shape, afresh=afresh)
         with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
             search = Search(evaluator, goal, schedule, request.progress)
             evaluator.start(meanwhile=search.prepare)
@@ -201,4 +208,7 @@ def _result(
         warnings=[*evaluator.notes(winner), *(caveat.text for caveat in caveats)],
         caveats=caveats,
         shortfall=search.shortfall,
+        remembered=search.remembered,
+        original_footprint=evaluator.stock.footprint,
+        optimized_footprint=winner.footprint,
     )

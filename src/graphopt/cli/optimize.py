@@ -29,6 +29,7 @@ from graphopt.errors import InputError
     is_flag=True,
     help="Use XLA for shapes that were not timed too. Each new one then waits for the compiler.",
 )
+@click.option("--afresh", is_flag=True, help="Ignore what earlier searches have measured here.")
 @click.option(
     "--allow",
     type=click.Choice(["exact", "approximate"]),

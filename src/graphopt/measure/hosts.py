@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 
 from graphopt.ir import Signature
 from graphopt.targets.runner import Arrays, Loader, Runner
@@ -150,6 +151,10 @@ def peak_memory_bytes() -> int:
         return int(peak[1]) * 1024
     usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return usage if sys.platform == "darwin" else usage * 1024
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
 
 
 # The rest runs in the host.

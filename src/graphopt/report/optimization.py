@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from graphopt.api.optimizing import OptimizeResult
 from graphopt.live.accelerated import Accelerated
+from graphopt.measure.timing.footprint import Footprint
 from graphopt.report import text
 from graphopt.report.benchmark import describe
 from graphopt.report.passes import pass_text
@@ -20,6 +21,10 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
     yield text.line(f"Timed on {source}: {'; '.join(map(text.shapes, result.shapes))}")
     if result.calls is not None:
         yield text.line(f"Compiling for each shape is counted, spread over {result.calls} calls.")
+    if result.remembered:
+        yield text.line(
+            f"An earlier search decided {result.remembered} change(s). --afresh times them again."
+        )
     if result.trials:
         yield text.table(["Change", "Outcome", "Step", "Total"], map(_row, result.trials), left=2)
     if (shortfall := result.shortfall) is not None:
@@ -38,8 +43,16 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         return
     yield text.line(f"Passes: {' '.join(map(str, recipe.passes)) or 'none'} ({recipe.target})")
     yield text.line("The gain holds for the shapes timed. Repeat --shape to tune for others too.")
+    if (old := result.original_footprint) and (new := result.optimized_footprint):
+        rows = [["Original", *_cells(old)], ["Result", *_cells(new)]]
+        yield text.table(["", "Load", "First call", "Files", "Memory"], rows)
     before, after = map(text.duration, (result.original_seconds, result.optimized_seconds))
     yield text.line(f"Speed-up: {describe(result.speed_up)}; {before} to {after}", "bold")
+
+
+def _cells(footprint: Footprint) -> list[str]:
+    times = map(text.duration, (footprint.load_seconds, footprint.first_call_seconds))
+    return [*times, *map(text.size, (footprint.file_bytes, footprint.memory_bytes))]
 
 
 def _row(trial: Trial) -> list[str]:

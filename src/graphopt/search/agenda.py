@@ -1,7 +1,7 @@
 """Which change to try next. The cost model proposes; the search's clock decides."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for
@@ -56,6 +56,13 @@ class Agenda:
             if not is_made and speed_up >= self._retry_from.get(move, 0):
                 discount = _RETRY_DISCOUNT if move in self._retry_from else 1
                 yield move.stake(shares) * discount, move
+
+    def close_named(self, names: Container[str]) -> int:
+        """Returns how many it has closed."""
+        before = len(self.yardsticks) + len(self._moves)
+        self.yardsticks = [move for move in self.yardsticks if str(move) not in names]
+        self._moves = [move for move in self._moves if str(move) not in names]
+        return before - len(self.yardsticks) - len(self._moves)
 
     def close(self, move: Move) -> None:
         self._retry_from[move] = math.inf

@@ -47,7 +47,8 @@ class Draft(Generic[M]):
 
 def _in_words(spec: PassSpec) -> str:
     place = find_pass(spec.name).place
-    ways = [w for w in place.tries if w.how and w.options in str(spec).partition(":")[2].split(",")]
+    given = set(str(spec).partition(":")[2].split(","))
+    ways = [way for way in place.tries if way.how and given >= set(way.options.split(","))]
     return " ".join([place.does or spec.name, *(way.how for way in ways[:1])])
 
 

@@ -8,11 +8,13 @@ from typing import Generic
 
 from graphopt.errors import GraphoptError
 from graphopt.measure.timing.arena import Arena, Entrant
+from graphopt.measure.timing.footprint import Footprint
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.plans import Plan, passes_of
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.drafts import Draft, Drafts, M
+from graphopt.search.memory import Memory
 from graphopt.targets import Target
 
 
@@ -25,6 +27,9 @@ class Candidate(Generic[M]):
     """Over the original."""
     elsewhere: float = 1.0
     """The same at a second batch size, as far as that was timed."""
+    footprint: Footprint | None = None
+    """None for a live function."""
+    compiles: bool = False
 
 
 class Evaluator(ABC, Generic[M]):
@@ -85,6 +90,10 @@ class Evaluator(ABC, Generic[M]):
     def gain_elsewhere(self, holder: Candidate[M], challenger: Candidate[M]) -> float:
         """At a second batch size. 1 where there is none to time."""
         return 1.0
+
+    def memory(self) -> Memory:
+        """What earlier searches of this model have measured."""
+        return Memory()
 
     def shape_branch(self) -> PassSpec | None:
         """The pass that keeps compiled code from the shapes that are not timed, if one is due."""

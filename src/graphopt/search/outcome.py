@@ -23,6 +23,8 @@ class Goal:
     file_stem: str = "model"
     """A large file refers to its weights' file by name, so candidates bear the final one."""
     compiles_every_shape: bool = False
+    afresh: bool = False
+    """Whether to ignore what earlier searches have measured."""
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from graphopt.search.agenda import Agenda
 from graphopt.search.drafts import Draft, FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.finishing import Finding, finish
+from graphopt.search.judging import why_no_better, why_too_late
+from graphopt.search.memory import Memory
 from graphopt.search.outcome import Goal, Shortfall, Trial, Verdict
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target
 
-_MIN_GAIN = 1.015
 _LEAST_ELSEWHERE = 0.97
 # How far behind the best runtime another may be and still be worth tuning.
 _WITHIN_REACH = 0.7
@@ -36,6 +37,10 @@ class _Climb(Generic[M]):
     plan: Plan = field(default_factory=dict)
     shares: Mapping[str, float] | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.target.name} {self.target.route}".strip()
+
 
 class Search(Generic[M]):
     def __init__(
@@ -45,6 +50,9 @@ class Search(Generic[M]):
         self._schedule, self._progress = schedule, progress
         self.trials: list[Trial] = []
         self.untried = 0
+        self.remembered = 0
+        """How many moves an earlier search has decided."""
+        self._memory = Memory()
         self.shortfall: Shortfall | None = None
         # The speed-up of each candidate that there was no time to finish, and the time it needs.
         self._unconfirmed: list[tuple[float, float]] = []
@@ -66,6 +74,7 @@ class Search(Generic[M]):
         evaluator, schedule = self._evaluator, self._schedule
         schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
         evaluator.arena.timeout = lambda: max(self._deadline - time.monotonic(), 0.5)
+        self._memory = evaluator.memory()
         for climb in self._climbs:
             if (branch := evaluator.shape_branch()) is not None:
                 climb.agenda.compile_behind(branch)
@@ -74,7 +83,8 @@ class Search(Generic[M]):
             for move in climb.agenda.yardsticks:
                 with self._attempt(str(move), climb.target, schedule.required_deadline()):
                     yardstick = evaluator.candidate({move.name: move.choice}, climb.target)
-                    self._contest(str(move), self._best, yardstick)
+                    if not self._contest(str(move), self._best, yardstick):
+                        self._remember(climb, move)
         while (options := self._open_moves()) and schedule.has_time_for_trial():
             self._try(*options[0])
         self.untried = len(options)
@@ -82,7 +92,10 @@ class Search(Generic[M]):
         unconfirmed = lost if lost > self._best.speed_up else None
         if options or unconfirmed:
             self.shortfall = Shortfall(schedule.enough_for(self.untried, needed), unconfirmed)
+        searched = len(self.trials)
         finding = finish(evaluator, self._finalists, self._goal, schedule, self._record)
+        if any(trial.verdict == "dropped" for trial in self.trials[searched:]):
+            self._memory.forget()
         if finding is None:
             reason = next((trial.reason for trial in self.trials if trial.verdict == "dropped"), "")
             raise CheckError(f"No candidate for {self._goal.targets[0].name} works. {reason}")
@@ -91,7 +104,7 @@ class Search(Generic[M]):
     @property
     def _best(self) -> Candidate[M]:
         eligible = [c for c in self._finalists if c.target in self._goal.targets]
-        return max(eligible or self._finalists, key=lambda candidate: candidate.speed_up)
+        return max(reversed(eligible or self._finalists), key=lambda candidate: candidate.speed_up)
 
     def _record(self, trial: Trial) -> None:
         self.trials.append(replace(trial, elapsed_seconds=self._schedule.elapsed))
@@ -102,16 +115,34 @@ class Search(Generic[M]):
         deadline = schedule.trial_deadline if target.converts else schedule.required_deadline
         if self._best.target not in self._goal.targets:
             deadline = schedule.last_resort_deadline
+        if earlier := self._memory.plans.get(climb.name):
+            change = ", ".join(filter(None, ["the best of an earlier search", target.route]))
+            with self._attempt(change, target, deadline()):
+                self._challenge(change, climb, earlier, self._opponent(climb), opens=True)
+                self.remembered += climb.agenda.close_named(
+                    self._memory.decided.get(climb.name, ())
+                )
+                return
+        self._memory.decided.pop(climb.name, None)
         least = least_plan(target)
         fallback = "only what the target needs" if least else "no rewrites"
         for plan, words in ((climb.agenda.opening, "the usual rewrites"), (least, fallback)):
             change = f"{words}, {target.route}" if target.route else words
             with self._attempt(change, target, deadline()):
-                opponent = self._best if climb is not self._climbs[0] else self._evaluator.stock
-                self._challenge(change, climb, plan, opponent, opens=True)
+                self._challenge(change, climb, plan, self._opponent(climb), opens=True)
                 return
             if target.converts and time.monotonic() < self._deadline:
                 return  # The search for a pass to blame has tried the original.
+
+    def _opponent(self, climb: _Climb[M]) -> Candidate[M]:
+        return self._evaluator.stock if climb is self._climbs[0] else self._best
+
+    def _remember(self, climb: _Climb[M], move: Move) -> None:
+        """A pass of the user's own may be another one by the next run."""
+        self._memory.plans[climb.name] = climb.plan
+        if move.definition.run.__module__.startswith("graphopt."):
+            self._memory.decided.setdefault(climb.name, []).append(str(move))
+        self._memory.save()
 
     def _open_moves(self) -> list[tuple[_Climb[M], Move]]:
         """The most promising first."""
@@ -133,7 +164,7 @@ class Search(Generic[M]):
         return climb.shares
 
     def _try(self, climb: _Climb[M], move: Move) -> None:
-        earlier = len(self.trials)
+        earlier, unconfirmed = len(self.trials), len(self._unconfirmed)
         climb.agenda.close(move)
         with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
             choice = self._narrowed(climb.plan, move) if move.way.by_site else move.choice
@@ -141,6 +172,8 @@ class Search(Generic[M]):
         for trial in self.trials[earlier:]:
             if trial.gain is not None:
                 climb.agenda.reconsider(move, climb.holder.speed_up, trial.gain.ratio)
+        if len(self._unconfirmed) == unconfirmed and time.monotonic() < self._deadline:
+            self._remember(climb, move)
         held = [each.holder.draft for each in self._climbs]
         self._evaluator.drafts.keep_only([*self._prepared, *held])
 
@@ -210,8 +243,10 @@ class Search(Generic[M]):
         try:
             evaluator.enter(challenger, (lambda: None) if opens else self._prepare_next)
             gain = self._duel(holder, challenger)
-            reason = "" if opens and gain.ratio > 1 else self._why_not(challenger, gain)
+            reason = "" if opens and gain.ratio > 1 else self._why_not(holder, challenger, gain)
             reason = reason or self._why_not_elsewhere(holder, challenger)
+            if not reason:
+                challenger.speed_up = max(challenger.speed_up, holder.speed_up)  # It won a tie.
             rival = self._best
             if (
                 not reason
@@ -250,11 +285,10 @@ class Search(Generic[M]):
         is_behind = gain < 1 and challenger.elsewhere < _LEAST_ELSEWHERE
         return "slower than the original at another batch size" if is_behind else ""
 
-    def _why_not(self, challenger: Candidate[M], gain: SpeedUp) -> str:
-        if gain.high < 1:
-            return "slower"
-        if gain.ratio < _MIN_GAIN or gain.low < 1 - (gain.ratio - 1) / 2:
-            return "no gain beyond the noise"
+    def _why_not(self, holder: Candidate[M], challenger: Candidate[M], gain: SpeedUp) -> str:
+        reason = why_no_better(holder, challenger, gain)
+        if reason := reason or why_too_late(self._evaluator.stock, holder, challenger):
+            return reason
         if not self._schedule.can_finish(needed := self._evaluator.finishing_seconds(challenger)):
             self._unconfirmed.append((challenger.speed_up, needed))
             return "the budget leaves no time to verify it"

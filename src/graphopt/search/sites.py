@@ -22,6 +22,7 @@ from graphopt.measure.samples import random_array
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.passes.jit_cluster.planning import CLUSTER_STEM
+from graphopt.passes.weights.store_weights import STORED_BYTES, large_constants
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import SKIP_SITES
 from graphopt.rewriting.results import Region
@@ -71,7 +72,8 @@ class SiteSelector:
     ) -> None:
         """`call` runs a function in a worker."""
         self._call, self._request, self._example = call, request, example
-        self._measured: dict[str, SpeedUp | None] = {}
+        self.gains: dict[str, float] = {}
+        """For each kind of site that has been timed."""
 
     def narrowed(self, spec: PassSpec, before: Model, deadline: float) -> PassSpec | None:
         """`spec` for the sites of `before` that gain. None when no site does."""
@@ -93,17 +95,16 @@ class SiteSelector:
 
     def _wins(self, kind: str, trial: SiteTrial | None, deadline: float) -> bool:
         """What cannot be timed alone stays in, for the whole model's timing to judge."""
-        if kind not in self._measured:
+        if kind not in self.gains:
             if trial is None or time.monotonic() > deadline:
                 return True
             try:
-                self._measured[kind] = self._call(time_site, trial)
+                self.gains[kind] = self._call(time_site, trial).ratio
             except WorkerDiedError:
-                self._measured[kind] = SpeedUp(0.0, 0.0, 0.0)
+                self.gains[kind] = 0.0
             except RunError:
-                self._measured[kind] = None
-        found = self._measured[kind]
-        return found is None or found.ratio > _MARGIN
+                return True
+        return self.gains[kind] > _MARGIN
 
 
 def cluster_trials(program: Program, example: Mapping[str, Fact]) -> dict[str, SiteTrial | None]:
@@ -145,6 +146,7 @@ class _Bench:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.program = graph, Program.around(graph)
         self._setup: list[str] = []
+        self._contents: set[Node] = set()
 
     def input(self, dtype: str, shape: Shape, known: np.ndarray | None) -> Value | None:
         if known is not None:
@@ -155,6 +157,10 @@ class _Bench:
         return self._variable(random_array(np.random.default_rng(0), dtype, sizes, tame=True))
 
     def trial(self, before: list[Value], after: list[Value]) -> SiteTrial:
+        for node in set(large_constants([self.graph], STORED_BYTES)) - self._contents:
+            # As in the result. oneDNN packs a constant once, and a variable on every call.
+            self.graph.redirect(node.output(), self._variable(node.attr("value")))
+            self.graph.remove(node)
         signatures = [self._fetching(values) for values in (before, after)]
         return SiteTrial(write_program(self.program).graph_def.SerializeToString(), *signatures)
 
@@ -167,7 +173,9 @@ class _Bench:
         dtype, name = {"dtype": types.dtype_of(array)}, self.graph.unique_name("activation")
         attrs = {**dtype, "shape": array.shape, "shared_name": name}
         handle = self.graph.add("VarHandleOp", name, attrs=attrs).output()
-        fill = self.graph.add("AssignVariableOp", "fill", [handle, self._constant(array)], dtype)
+        content = self._constant(array)
+        self._contents.add(content.node)
+        fill = self.graph.add("AssignVariableOp", "fill", [handle, content], dtype)
         self._setup.append(fill.name)
         return self.graph.add("ReadVariableOp", "read", [handle], dtype).output()
 

@@ -15,11 +15,12 @@ from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
+from graphopt.ir.protos import write_program
 from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
-from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
+from graphopt.measure.timing.footprint import Footprint, bytes_at
 from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.measure.timing.workload import batched_inputs, with_other_batch
 from graphopt.measure.verification import host_pairs, noise
@@ -29,6 +30,7 @@ from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
+from graphopt.pipelines.catalogue import catalogue
 from graphopt.pipelines.plans import least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
@@ -36,6 +38,7 @@ from graphopt.rewriting.results import Caveat
 from graphopt.search.applying import applied_to_copy
 from graphopt.search.drafts import Draft, Drafts
 from graphopt.search.evaluator import Candidate, Evaluator
+from graphopt.search.memory import Memory
 from graphopt.search.outcome import Goal
 from graphopt.search.sites import SiteSelector
 from graphopt.targets import Target
@@ -84,6 +87,7 @@ class StoredEvaluator(Evaluator[Model]):
         arena.workload = replace(arena.workload, calls=self._goal.calls or several)
         feeds, host = arena.workload.feeds[0], self.entrants[self.stock].host
         example = {signature.inputs[name].tensor: Fact(a.shape) for name, a in feeds.items()}
+        self.stock.footprint = self._footprint(self.stock, self._original.path)
         self._sites = SiteSelector(
             lambda *call: host.call(*call, timeout=arena.timeout()), self._request, example
         )
@@ -93,7 +97,8 @@ class StoredEvaluator(Evaluator[Model]):
     def enter(self, candidate: Candidate[Model], meanwhile: Callable[[], None]) -> None:
         started = time.monotonic()
         candidate.target.check_installed()
-        if not candidate.target.has_xla and needs_xla(candidate.draft.model.program):
+        candidate.compiles = needs_xla(candidate.draft.model.program)
+        if candidate.compiles and not candidate.target.has_xla:
             command = f"graphopt inspect --target {candidate.target.name}"
             raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
 
@@ -106,6 +111,7 @@ class StoredEvaluator(Evaluator[Model]):
                 self._check(self._beside(entrant.enter, meanwhile))
             except RunError as error:
                 raise CheckError(error) from error
+            candidate.footprint = self._footprint(candidate, subject.path.parent)
 
         if candidate.target.converts:
             conversion, timeout = self._conversion(candidate), self.arena.timeout()
@@ -130,7 +136,7 @@ class StoredEvaluator(Evaluator[Model]):
         if winner is self.stock:
             return self.verify(winner), SAME
         stock = self.entrants[self.stock]
-        with ThreadPoolExecutor(1) as pool, Arena(WorkerHost()) as fresh:
+        with ThreadPoolExecutor(1) as pool, Arena() as fresh:
             fresh.workload = self.arena.workload
             old = fresh.entrant(stock.loader, stock.signature)
             # Loading and compiling use one core, so they overlap well with the verification.
@@ -139,12 +145,15 @@ class StoredEvaluator(Evaluator[Model]):
                 new = self.entrant(fresh, winner)
                 loading = pool.submit(new.enter)
             verification = self.verify(winner)
-            self._request.progress("Confirming the gain in a fresh process")
+            self._request.progress("Confirming the gain in fresh processes")
             loading.result()
             if winner.target.converts:
                 new = self.entrant(fresh, winner)
             speed_up = SpeedUp.of(*fresh.race([old, new], seconds))
         self.entrants |= {self.stock: old, winner: new}
+        for each in (self.stock, winner):  # In a shared worker, one reuses what another has freed.
+            memory = self.entrants[each].memory_bytes
+            each.footprint = each.footprint and replace(each.footprint, memory_bytes=memory)
         return verification, speed_up
 
     def discard(self, candidate: Candidate[Model]) -> None:
@@ -191,6 +200,16 @@ class StoredEvaluator(Evaluator[Model]):
         except RunError:
             return 1.0  # Verification tells whether the original rejects that size too.
 
+    def memory(self) -> Memory:
+        goal, program = self._goal, self._original.model.program
+        wanted = replace(goal, targets=(), file_stem="", afresh=False)
+        timed = self._signature.name, self.arena.workload.shapes, goal.targets[0].session
+        offered = [(entry.name, entry.place.tries) for entry in catalogue()]
+        graph = write_program(program).graph_def.SerializeToString(deterministic=True)
+        found = Memory.of(graph, (wanted, timed, offered), goal.afresh)
+        self._sites.gains = found.sites
+        return found
+
     def shape_branch(self) -> PassSpec | None:
         calls, inputs = self.arena.workload.shapes, self._signature.inputs
         options = {
@@ -219,6 +238,11 @@ class StoredEvaluator(Evaluator[Model]):
         else:
             loader = subject.loaders()[0]
         return arena.entrant(loader, subject.signature(self._request.signature))
+
+    def _footprint(self, candidate: Candidate[Model], files: Path) -> Footprint:
+        entrant = self.entrants[candidate]
+        first = entrant.first_start.first_seconds
+        return Footprint(entrant.load_seconds, first, bytes_at(files), entrant.memory_bytes)
 
     def _home_of_original(self) -> Target:
         """The goal's target, if the original runs there as it is."""

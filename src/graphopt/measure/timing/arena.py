@@ -12,7 +12,7 @@ import numpy as np
 
 from graphopt.errors import RunError, first_working
 from graphopt.ir import Signature
-from graphopt.measure.hosts import Host, Loaded, Ran, WorkerHost, peak_memory_bytes
+from graphopt.measure.hosts import Host, Loaded, Ran, WorkerHost, peak_memory_bytes, resident_bytes
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject
@@ -49,9 +49,17 @@ class Entrant(Loaded):
         """For each shape that it has met, in order."""
         self.latency_seconds = 0.0
         """A steady call of the workload, as last measured."""
+        self.memory_bytes = 0
+        """What its process grew by while it loaded and met the timed shapes."""
+        self._resident_before = 0
         self._arena = arena
         arena.entrants.add(self)
         self._first_calls: dict[object, Ran] = {}
+
+    def load(self, timeout: float | None = None) -> None:
+        if not self.is_loaded:
+            self._resident_before = self.host.call(resident_bytes, timeout=timeout)
+        super().load(timeout)
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         is_new = _shape_of(feeds) not in self._first_calls
@@ -80,6 +88,7 @@ class Entrant(Loaded):
         """Load, and meet each timed shape. Returns the outputs for each."""
         met = [self.meet(feeds) for feeds in self._arena.workload.timed]
         self.latency_seconds = statistics.fmean(start.steady_seconds for start, _ in met)
+        self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
         return [outputs for _, outputs in met]
 
     def leave(self) -> None:
@@ -94,9 +103,12 @@ class Entrant(Loaded):
         later = [start.compile_seconds for start in self.starts.values()][1:]
         return statistics.fmean(later) if later else None
 
+    @property
+    def first_start(self) -> Start:
+        return next(iter(self.starts.values()))
+
     def compile_seconds(self, shapes: int) -> float:
-        first = next(iter(self.starts.values())).compile_seconds
-        return first + (self.new_shape_seconds or 0.0) * (shapes - 1)
+        return self.first_start.compile_seconds + (self.new_shape_seconds or 0.0) * (shapes - 1)
 
     def peak_memory_bytes(self) -> int:
         """Of the whole process, TensorFlow included."""

@@ -14,7 +14,12 @@ _MAX_TAPS = 25
 
 @register_pass(
     "conv-to-matmul",
-    place=Place("rewrite", [Try(0.02)], op_kinds.CONVOLUTIONS, does="convolve by matrix products"),
+    place=Place(
+        "rewrite",
+        [Try(0.02, by_site=True)],
+        op_kinds.CONVOLUTIONS,
+        does="convolve by matrix products",
+    ),
 )
 def conv_to_matmul(
     context: PassContext,

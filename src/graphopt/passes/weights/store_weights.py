@@ -1,9 +1,11 @@
 """Moves large constants into a SavedModel's checkpoint."""
 
 import hashlib
+import itertools
+from collections.abc import Iterable
 from typing import Annotated
 
-from graphopt.ir import Node, attrs, types
+from graphopt.ir import Graph, Node, attrs, types
 from graphopt.limits import MIB
 from graphopt.passes.weights.checkpoint import Checkpoint
 from graphopt.passes.weights.drop_unread_weights import drop_unread_weights
@@ -12,28 +14,36 @@ from graphopt.rewriting import PassContext, Place, Try, register_pass
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
 
+STORED_BYTES = MIB // 4
+# oneDNN packs a constant only once, but each megabyte of them delays the first call.
+_TRIES = [
+    Try(0.01, "drop_unread=false", usual=True),
+    Try(0.015, f"keep_bytes={24 * MIB},drop_unread=false", how="but for the smallest"),
+]
+_PLACE = Place("store", _TRIES, foreseen=False, does="move weights to the checkpoint")
 
-@register_pass(
-    "store-weights",
-    use="inference",
-    place=Place("store", [Try(0.012)], foreseen=False, does="move weights to the checkpoint"),
-)
+
+@register_pass("store-weights", use="inference", place=_PLACE)
 def store_weights(
     context: PassContext,
     *,
-    min_bytes: Annotated[int, "a smaller constant stays in the graph"] = MIB // 4,
+    min_bytes: Annotated[int, "a smaller constant stays in the graph"] = STORED_BYTES,
+    keep_bytes: Annotated[int, "the smallest of the others stay too, up to this total"] = 0,
     drop_unread: Annotated[bool, "also do what drop-unread-weights does"] = True,
 ) -> None:
     """Turn large constants into checkpoint variables, which load faster and do not count
     towards the graph's limit of 2 GiB."""
     checkpoint = Checkpoint.of(context)
+    large = sorted(large_constants(context.graphs, min_bytes), key=_size)
+    totals = itertools.accumulate(map(_size, large))
+    large = [node for node, total in zip(large, totals, strict=True) if total > keep_bytes]
     if isinstance(checkpoint, str):
-        for node in _large_constants(context, min_bytes):
+        for node in large:
             context.declined(node, checkpoint)
         return
     variables: dict[bytes, NewVariable] = {}
     with context.editing():
-        for node in _large_constants(context, min_bytes):
+        for node in large:
             if reason := why_unreachable(context, node.graph):
                 context.declined(node, reason)
                 continue
@@ -47,12 +57,16 @@ def store_weights(
         drop_unread_weights(context)
 
 
-def _large_constants(context: PassContext, min_bytes: int) -> list[Node]:
+def large_constants(graphs: Iterable[Graph], min_bytes: int) -> list[Node]:
     """Integers stay, since shapes and XLA may need them as constants."""
     return [
         node
-        for graph in context.graphs
+        for graph in graphs
         for node in graph.find("Const")
         if node.output().dtype in types.FLOATS and node.name not in graph.pinned
-        if attrs.tensor_bytes(node.attrs["value"].tensor) >= min_bytes
+        if _size(node) >= min_bytes
     ]
+
+
+def _size(constant: Node) -> int:
+    return attrs.tensor_bytes(constant.attrs["value"].tensor)
