@@ -23,7 +23,7 @@ _GATES = [0, 2, 3, 1]
 @register_pass(
     "fuse-lstm",
     use="inference",
-    place=Place("loops", [Try(0.25)], foreseen=False, does="fuse LSTM loops"),
+    place=Place("loops", [Try(0.25)], foreseen=False, does="fuse LSTM loops", hinders_xla=True),
 )
 def fuse_lstm(context: PassContext) -> None:
     """Run each plain LSTM loop as one BlockLSTMV2 op. Run simplify first."""

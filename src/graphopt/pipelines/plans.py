@@ -12,6 +12,7 @@ from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.place import Stage, Try
 from graphopt.rewriting.registry import Pass
 from graphopt.targets import Target
+from graphopt.tfapi import onednn
 
 Choice: TypeAlias = tuple[PassSpec, ...]
 """A pass with its options, behind those that it needs. Empty where it is left out."""
@@ -36,6 +37,15 @@ class Move:
     def name(self) -> str:
         return self.definition.name
 
+    @property
+    def compiles(self) -> bool:
+        return self.definition.place.stage == "compile" and bool(self.choice)
+
+    def made_on(self, plan: Plan, choice: Choice) -> Plan:
+        """`choice` is its own, or that narrowed to some sites."""
+        gone = {n for n in plan if self.compiles and n and find_pass(n).place.hinders_xla}
+        return {name: c for name, c in plan.items() if name not in gone} | {self.name: choice}
+
     def __str__(self) -> str:
         passes = " ".join(map(str, self.choice)) or f"without {self.name}"
         return (
@@ -45,7 +55,9 @@ class Move:
     def stake(self, shares: Mapping[str, float]) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""
         ops = self.definition.place.ops
-        return self.way.gain * (sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1)
+        is_special = self.way.onednn_gain is not None and onednn.is_enabled()
+        gain = (self.way.onednn_gain or 0.0) if is_special else self.way.gain
+        return gain * (sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1)
 
 
 def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterator[Move]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model
 from graphopt.ir import types
@@ -16,10 +18,11 @@ from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, converted_subject
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verify import verify_rewrite
-from graphopt.porting.converting import BlockedError, Prepared, convert
+from graphopt.porting.converting import BlockedError, Prepared, convert, input_shapes
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target
 from graphopt.targets.job import ConversionError
+from graphopt.workers.worker import Calling
 
 T = TypeVar("T")
 
@@ -41,6 +44,7 @@ class Conversion:
         may_pin: bool = True,
         keeps_sizes_free: bool = False,
         failures: Iterable[CheckError] = (),
+        worker: Calling | None = None,
     ) -> None:
         """With `keeps_sizes_free`, the request's shapes tell only ranks until an attempt pins.
 
@@ -48,6 +52,7 @@ class Conversion:
         """
         self._model, self._target, self._path, self._request = model, target, path, request
         self._keeps_sizes_free, self.failures = keeps_sizes_free, list(failures)
+        self._worker = worker
         self._subject: Subject | None = None
         inputs = select_signature(model.program, request.signature).inputs.values()
         is_dynamic = any(types.element_count(ref.shape) is None for ref in inputs)
@@ -105,6 +110,8 @@ class Conversion:
             pinned=pinned,
             tuned=not untuned,
             checked=True,
+            worker=self._worker,
+            usual_shapes=None if untuned or pinned else self._usual_shapes(),
         )
         prepared.notes += [_UNTUNED] if untuned else []
         prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
@@ -118,6 +125,15 @@ class Conversion:
                 f"The converted file does not load. {error.__cause__}. If the model computes in "
                 "half precision, run `graphopt rewrite --pass precision:dtype=float32` first."
             ) from error
+
+    def _usual_shapes(self) -> Sizes | None:
+        """Those that the request gives, if it gives one whole call."""
+        signature = select_signature(self._model.program, self._request.signature)
+        given = input_shapes(signature, self._request, pinned=True)
+        shapes = {k: merged_shape(given.get(k), ref.shape) for k, ref in signature.inputs.items()}
+        if self._request.more_shapes or None in map(types.element_count, shapes.values()):
+            return None
+        return {key: tuple(size or 0 for size in shape or ()) for key, shape in shapes.items()}
 
 
 def _pinned_shapes(failure: CheckError) -> Caveat:

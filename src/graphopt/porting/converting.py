@@ -8,6 +8,7 @@ from pathlib import Path
 from graphopt.analysis import op_kinds
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
@@ -25,7 +26,7 @@ from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target
 from graphopt.targets.job import ConversionError, Job
-from graphopt.workers.worker import Worker
+from graphopt.workers.worker import Calling, Worker
 
 
 class BlockedError(ConversionError):
@@ -52,7 +53,8 @@ def convert(
     pinned: bool = False,
     tuned: bool = True,
     checked: bool = False,
-    worker: Worker | None = None,
+    worker: Calling | None = None,
+    usual_shapes: Sizes | None = None,
 ) -> Prepared:
     """Write to a fresh `path`, or raise ConversionError. `model` stays as it is.
 
@@ -67,7 +69,7 @@ def convert(
     with contextlib.ExitStack() as stack:
         # The worker imports TensorFlow while the passes run here.
         worker = worker or stack.enter_context(Worker(imports_tensorflow=bool(target.converter)))
-        job = Job(target.converter, worker, timeout)
+        job = Job(target.converter, worker, timeout, usual_shapes)
         request.progress("Freezing the signature")
         model, caveats = frozen.frozen_model(model, signature, shapes)
         program, reports = model.program, []

@@ -36,6 +36,7 @@ from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.inlining import inline_all_calls
 from graphopt.rewriting.results import Caveat
+from graphopt.rewriting.serial import release_loops
 from graphopt.rewriting.specialising import specialise
 
 _KEPT_ATTRIBUTES = ("_output_shapes",)
@@ -50,6 +51,7 @@ def frozen_model(
     """The caveats say what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
+    release_loops(program, every=True)
     context = PassContext(program)
     written = context.weights.written
     if dropped := _drop_side_effects(program):

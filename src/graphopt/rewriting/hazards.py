@@ -8,7 +8,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.convolution import channel_axis, is_grouped
 from graphopt.ir import Graph, Node, Program, Value, interface, types
 from graphopt.ir.traversal import behind_identities, reachable
-from graphopt.rewriting import padding
+from graphopt.rewriting import padding, serial
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.driver import apply_rules
 from graphopt.rewriting.patterns import Any, Op, rule
@@ -23,6 +23,7 @@ def defuse(context: PassContext) -> None:
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
         apply_rules(context, rules, graphs)
     _hide_compiled_norms(context.program)
+    serial.release_loops(context.program)
 
 
 def _hide_compiled_norms(program: Program) -> None:

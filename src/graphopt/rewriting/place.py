@@ -29,6 +29,8 @@ class Try:
     """If set, it is tried only on the original, as a yardstick of this name."""
     how: str = ""
     """What the option means, in words that follow those of the pass."""
+    onednn_gain: float | None = None
+    """In place of `gain` where oneDNN is on."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Place:
     """Whether the cost model sees what it gains, so that `cost` tries it for its advice."""
     does: str = ""
     """A few plain words for a search's report, which otherwise gives the pass's name."""
+    hinders_xla: bool = False
+    """Whether a search leaves it out of the candidates that compile."""
 
 
 UNDECLARED = Place("rewrite", [Try(0.2)], serves="any")

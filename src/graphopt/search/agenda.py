@@ -27,8 +27,10 @@ class Agenda:
         usual = {move.name: move.choice for move in reversed(self._moves) if move.way.usual}
         self.opening: Plan = {**least_plan(target), **usual}
         for name, move in {move.name: move for move in self._moves}.items():
-            doubt = move.definition.place.doubt if name in self.opening else _TAKING_BACK
-            self._moves.append(replace(move, way=Try(doubt), choice=()))
+            place = move.definition.place
+            doubt = place.doubt if name in self.opening else _TAKING_BACK
+            if not (target.converts and place.serves == "export"):  # A conversion applies it.
+                self._moves.append(replace(move, way=Try(doubt), choice=()))
         self._reconsidered: set[Move] = set()
         # For each move tried, the speed-up of the lane from which it is worth another try.
         self._retry_from: dict[Move, float] = {}
@@ -37,7 +39,7 @@ class Agenda:
         """From now on, compiling and all that it needs change only the branch's own copy."""
 
         def behind(move: Move) -> Move:
-            if move.definition.place.stage != "compile" or not move.choice:
+            if not move.compiles:
                 return move
             own = (replace(s, options={**s.options, TIMED_ONLY: "true"}) for s in move.choice)
             return replace(move, choice=(branch, *own), title=str(move))
@@ -51,7 +53,10 @@ class Agenda:
 
         `shares` is each op type's part of the predicted time, or empty without a prediction.
         """
+        is_compiled = any(move.compiles and plan.get(move.name) for move in self._moves)
         for move in self._moves:
+            if is_compiled and move.definition.place.hinders_xla:
+                continue
             is_made = move.choice == plan.get(move.name, ()) and not move.way.by_site
             if not is_made and speed_up >= self._retry_from.get(move, 0):
                 discount = _RETRY_DISCOUNT if move in self._retry_from else 1

@@ -4,8 +4,11 @@ import math
 import statistics
 import time
 
-_OVERRUN = 0.1
+_OVERRUN = 0.04
 """The share of the budget that finishing a better candidate may add."""
+_SPARE = 1.1
+_COMPILING = 2.0
+"""How much longer a trial takes with XLA, until one has been made."""
 _CONFIRM_SECONDS = 5.0
 _LONGEST_CONVERSION_SECONDS = 900.0
 
@@ -17,7 +20,7 @@ class Schedule:
         self._end = self._start + budget_seconds
         self.reserve = 0.0
         """What finishing the best candidate so far would take."""
-        self._trial_seconds: list[float] = []
+        self._trial_seconds: dict[bool, list[float]] = {False: [], True: []}
 
     @property
     def elapsed(self) -> float:
@@ -30,16 +33,22 @@ class Schedule:
     def can_finish(self, needed: float) -> bool:
         return needed <= max(self.left + _OVERRUN * self._budget, self.reserve)
 
-    def record_trial(self, seconds: float) -> None:
-        self._trial_seconds.append(seconds)
+    def record_trial(self, seconds: float, compiles: bool) -> None:
+        self._trial_seconds[compiles].append(seconds)
 
-    def has_time_for_trial(self, count: int = 1) -> bool:
-        return self.left - self.reserve > count * statistics.median(self._trial_seconds or [0])
+    def has_time_for_trial(self, compiles: bool, count: int = 1) -> bool:
+        return self.left - self.reserve > count * self._expected(compiles)
+
+    def _expected(self, compiles: bool) -> float:
+        guess = _COMPILING * self._expected(False) if compiles else 0
+        return statistics.median(self._trial_seconds[compiles] or [guess])
 
     def enough_for(self, trials: int, finishing_seconds: float) -> float:
         """A budget for all that has been done and that many more trials, in whole half minutes."""
-        more = trials * statistics.fmean(self._trial_seconds or [0])
-        seconds = max(self.elapsed + more + finishing_seconds, self._budget) * (1 + _OVERRUN)
+        more = trials * statistics.fmean(
+            [*self._trial_seconds[False], *self._trial_seconds[True]] or [0]
+        )
+        seconds = max(self.elapsed + more + finishing_seconds, self._budget) * _SPARE
         return 30.0 * math.ceil(seconds / 30)
 
     def trial_deadline(self) -> float:
@@ -57,11 +66,11 @@ class Schedule:
         return time.monotonic() + max(self.left, _LONGEST_CONVERSION_SECONDS)
 
     def site_deadline(self) -> float:
-        spare = self.left - self.reserve - statistics.median(self._trial_seconds or [0])
+        spare = self.left - self.reserve - self._expected(False)
         return time.monotonic() + min(spare, self._budget / 10)
 
     def duel_seconds(self) -> float:
         return min(self._budget / 60, 6.0)
 
     def confirm_seconds(self) -> float:
-        return max(min(self.left - 1, _CONFIRM_SECONDS), 0.3)
+        return max(min(self.left - 1, self._budget / 40, _CONFIRM_SECONDS), 0.3)

@@ -79,18 +79,18 @@ class Search(Generic[M]):
             if (branch := evaluator.shape_branch()) is not None:
                 climb.agenda.compile_behind(branch)
             self._open(climb)
+        while options := self._affordable_moves():
+            self._try(*options[0])
         for climb in self._climbs if evaluator.tries_yardsticks else ():
-            for move in climb.agenda.yardsticks:
-                with self._attempt(str(move), climb.target, schedule.required_deadline()):
+            for move in climb.agenda.yardsticks if schedule.has_time_for_trial(True) else ():
+                with self._attempt(str(move), climb.target, schedule.trial_deadline()):
                     yardstick = evaluator.candidate({move.name: move.choice}, climb.target)
                     if not self._contest(str(move), self._best, yardstick):
                         self._remember(climb, move)
-        while (options := self._open_moves()) and schedule.has_time_for_trial():
-            self._try(*options[0])
-        self.untried = len(options)
+        self.untried = len(self._open_moves())
         lost, needed = max(self._unconfirmed, default=(0.0, schedule.reserve))
         unconfirmed = lost if lost > self._best.speed_up else None
-        if options or unconfirmed:
+        if self.untried or unconfirmed:
             self.shortfall = Shortfall(schedule.enough_for(self.untried, needed), unconfirmed)
         searched = len(self.trials)
         finding = finish(evaluator, self._finalists, self._goal, schedule, self._record)
@@ -156,6 +156,10 @@ class Search(Generic[M]):
                 found += [(gain * standing, climb, move) for gain, move in ranked if gain > 0]
         return [option[1:] for option in sorted(found, key=lambda option: -option[0])]
 
+    def _affordable_moves(self, count: int = 1) -> list[tuple[_Climb[M], Move]]:
+        fits = self._schedule.has_time_for_trial
+        return [(climb, move) for climb, move in self._open_moves() if fits(move.compiles, count)]
+
     def _shares(self, climb: _Climb[M]) -> Mapping[str, float]:
         if climb.shares is None:
             climb.shares = {}
@@ -168,7 +172,7 @@ class Search(Generic[M]):
         climb.agenda.close(move)
         with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
             choice = self._narrowed(climb.plan, move) if move.way.by_site else move.choice
-            self._challenge(str(move), climb, {**climb.plan, move.name: choice}, climb.holder)
+            self._challenge(str(move), climb, move.made_on(climb.plan, choice), climb.holder)
         for trial in self.trials[earlier:]:
             if trial.gain is not None:
                 climb.agenda.reconsider(move, climb.holder.speed_up, trial.gain.ratio)
@@ -184,9 +188,9 @@ class Search(Generic[M]):
         return (*needed, narrowed) if narrowed else plan.get(move.name, ())
 
     def _prepare_next(self) -> None:
-        options = [(climb, move) for climb, move in self._open_moves() if not move.way.by_site]
-        for climb, move in options[:1] if self._schedule.has_time_for_trial(count=2) else ():
-            self.prepare({**climb.plan, move.name: move.choice})
+        options = [(c, move) for c, move in self._affordable_moves(2) if not move.way.by_site]
+        for climb, move in options[:1]:
+            self.prepare(move.made_on(climb.plan, move.choice))
 
     @contextlib.contextmanager
     def _attempt(self, change: str, target: Target, deadline: float) -> Iterator[None]:
@@ -266,7 +270,7 @@ class Search(Generic[M]):
                 self._schedule.reserve = evaluator.finishing_seconds(self._best)
             return opens or not reason
         finally:
-            self._schedule.record_trial(time.monotonic() - started)
+            self._schedule.record_trial(time.monotonic() - started, challenger.compiles)
             if challenger not in self._finalists:
                 evaluator.discard(challenger)
             held = {challenger, self._best, *(climb.holder for climb in self._climbs)}

@@ -16,7 +16,9 @@ from graphopt.errors import CheckError, RunError
 from graphopt.formats.model import Model, write_model
 from graphopt.ir import types
 from graphopt.ir.protos import write_program
+from graphopt.limits import MIB
 from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
+from graphopt.measure.hosts import WorkerHost
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
@@ -52,8 +54,8 @@ T = TypeVar("T")
 _CALLS_FOR_SEVERAL_SHAPES = 1000
 # Rounding may tip a few integers over. The final verification tells whether that is the cause.
 _TIPPED_SHARE = 0.01
-_FIXED_FINISHING_SECONDS = 8.0
-_GLANCE_SECONDS = 0.5
+_CONVERTER_BYTES = 3072 * MIB
+_FIXED_FINISHING_SECONDS = 11.0
 
 
 class StoredEvaluator(Evaluator[Model]):
@@ -70,11 +72,13 @@ class StoredEvaluator(Evaluator[Model]):
         self.entrants = {}
         self.subjects: dict[Candidate[Model], Subject] = {}
         self._conversions: dict[Candidate[Model], Conversion] = {}
-        self._write_seconds: dict[Target, float] = {}
+        self._converter: WorkerHost | None = None
         self._failures: dict[Target, list[CheckError]] = {}
         self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
 
     def close(self) -> None:
+        if self._converter is not None:
+            self._converter.close()
         self._scratch.cleanup()
 
     def start(self, meanwhile: Callable[[], None]) -> None:
@@ -103,7 +107,6 @@ class StoredEvaluator(Evaluator[Model]):
             raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
 
         def load_and_check(subject: Subject) -> None:
-            self._write_seconds[candidate.target] = time.monotonic() - started
             self.subjects[candidate] = subject
             Evaluator.discard(self, candidate)  # An earlier attempt's entrant.
             entrant = self.entrants[candidate] = self.entrant(self.arena, candidate)
@@ -136,24 +139,25 @@ class StoredEvaluator(Evaluator[Model]):
         if winner is self.stock:
             return self.verify(winner), SAME
         stock = self.entrants[self.stock]
-        with ThreadPoolExecutor(1) as pool, Arena() as fresh:
+        with ThreadPoolExecutor(1) as pool, Arena(WorkerHost()) as fresh:
             fresh.workload = self.arena.workload
             old = fresh.entrant(stock.loader, stock.signature)
             # Loading and compiling use one core, so they overlap well with the verification.
-            loading = pool.submit(old.enter)
             if not winner.target.converts:  # A conversion's file may yet change.
                 new = self.entrant(fresh, winner)
-                loading = pool.submit(new.enter)
+                pool.submit(new.enter)  # If it fails, it does so again in the race.
+            loading = pool.submit(old.enter)
             verification = self.verify(winner)
-            self._request.progress("Confirming the gain in fresh processes")
+            self._request.progress("Confirming the gain in a fresh process")
             loading.result()
             if winner.target.converts:
                 new = self.entrant(fresh, winner)
             speed_up = SpeedUp.of(*fresh.race([old, new], seconds))
         self.entrants |= {self.stock: old, winner: new}
-        for each in (self.stock, winner):  # In a shared worker, one reuses what another has freed.
-            memory = self.entrants[each].memory_bytes
-            each.footprint = each.footprint and replace(each.footprint, memory_bytes=memory)
+        # In the search's worker it could reuse what earlier candidates had freed.
+        winner.footprint = winner.footprint and replace(
+            winner.footprint, memory_bytes=new.memory_bytes
+        )
         return verification, speed_up
 
     def discard(self, candidate: Candidate[Model]) -> None:
@@ -183,9 +187,8 @@ class StoredEvaluator(Evaluator[Model]):
             e.load_seconds + sizes * (e.compile_seconds(1) + 2 * e.latency_seconds)
             for e in entrants
         )
-        calls = 5 * sum(entrant.latency_seconds for entrant in entrants)
-        writing = self._write_seconds.get(winner.target, 0.0)
-        return 1.3 * old + 2.3 * new + calls + writing + _FIXED_FINISHING_SECONDS
+        calls = 12 * sum(entrant.latency_seconds for entrant in entrants)
+        return 1.3 * old + 2.5 * new + calls + _FIXED_FINISHING_SECONDS
 
     def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
         workload = self.arena.workload
@@ -194,7 +197,7 @@ class StoredEvaluator(Evaluator[Model]):
             return 1.0
         try:
             pair = self.entrants[holder], self.entrants[challenger]
-            return self.arena.glance(*pair, feeds, _GLANCE_SECONDS).ratio
+            return self.arena.glance(*pair, feeds, 1 / holder.elsewhere).ratio
         except WorkerDiedError:
             raise
         except RunError:
@@ -270,6 +273,8 @@ class StoredEvaluator(Evaluator[Model]):
         target = candidate.target
         is_demanded = all(each.name == target.name for each in self._goal.targets)
         if candidate not in self._conversions:
+            self._converter = self._converter or WorkerHost()
+            self._converter.renew_beyond(_CONVERTER_BYTES)
             self._conversions[candidate] = Conversion(
                 candidate.draft.model,
                 target,
@@ -278,6 +283,7 @@ class StoredEvaluator(Evaluator[Model]):
                 may_pin=is_demanded and target not in self._failures,
                 keeps_sizes_free=True,
                 failures=self._failures.get(target, ()),
+                worker=self._converter,
             )
         return self._conversions[candidate]
 

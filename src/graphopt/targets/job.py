@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import CheckError, RunError
 from graphopt.formats.detect import SAVED_MODEL_FILES
 from graphopt.formats.writer import saved_model_of, write_message
 from graphopt.ir import Program
-from graphopt.workers.worker import Worker
+from graphopt.workers.worker import Calling
 
 T = TypeVar("T")
 
@@ -21,8 +22,16 @@ class ConversionError(CheckError):
 
 
 class Job:
-    def __init__(self, converter: str, worker: Worker, timeout: float | None) -> None:
+    def __init__(
+        self,
+        converter: str,
+        worker: Calling,
+        timeout: float | None,
+        usual_shapes: Sizes | None = None,
+    ) -> None:
         self._converter, self._worker = converter, worker
+        self.usual_shapes = usual_shapes
+        """Of the call that the result will be checked on, if it may favour that one."""
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
     @property

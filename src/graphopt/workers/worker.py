@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from graphopt.errors import GraphoptError, RunError, summarise
 from graphopt.workers import extensions
@@ -21,6 +21,14 @@ T = TypeVar("T")
 
 class WorkerDiedError(RunError):
     """The process crashed or ran out of time. The Worker cannot be used again."""
+
+
+class Calling(Protocol):
+    """A Worker, or something that keeps one."""
+
+    def call(
+        self, function: Callable[..., T], *arguments: Any, timeout: float | None = None
+    ) -> T: ...
 
 
 class Worker(contextlib.AbstractContextManager["Worker"]):

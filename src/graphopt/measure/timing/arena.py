@@ -27,6 +27,10 @@ _SLOW_SECONDS = 0.25
 _CRAWLING_SECONDS = 2.0
 _BEYOND_DOUBT = 5
 _MEMORY_SHARE = 0.25
+# An open duel goes on only while its ratio is above each of these in turn.
+_WORTH_MORE_ROUNDS = (0.98, 1.03, 1.04)
+_GLANCE_SECONDS = 0.5
+_AMPLE = 1.25
 
 
 class Start(NamedTuple):
@@ -201,14 +205,16 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
             if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
                 return glance
         old, new = self.race(pair, seconds / 4)
-        speed_up = SpeedUp.of(old, new)
-        if speed_up.low < 1.02 and speed_up.high > 1:
+        for least in _WORTH_MORE_ROUNDS:
+            speed_up = SpeedUp.of(old, new)
+            if speed_up.low >= 1.02 or speed_up.ratio < least:
+                break
             more_old, more_new = self.race(pair, seconds * 3 / 4)
-            speed_up = SpeedUp.of(old + more_old, new + more_new)
-        return speed_up
+            old, new = old + more_old, new + more_new
+        return SpeedUp.of(old, new)
 
-    def glance(self, old: Entrant, new: Entrant, feeds: Arrays, seconds: float) -> SpeedUp:
-        """A short race on a call that is not the workload's."""
+    def glance(self, old: Entrant, new: Entrant, feeds: Arrays, needed: float) -> SpeedUp:
+        """A short race on a call that is not the workload's, to tell if `needed` is reached."""
 
         def time(entrant: Entrant, count: int) -> float:
             return entrant.time(entrant.signature, [feeds] * count, self.timeout())
@@ -216,7 +222,11 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         for entrant in (old, new):
             if not entrant.has_met(feeds):
                 entrant.run(entrant.signature, feeds)
-        return SpeedUp.of(*interleave([partial(time, old), partial(time, new)], seconds, 2, 0.03))
+        once = SpeedUp.of([time(old, 1)], [time(new, 1)])
+        if once.ratio > _AMPLE * needed:
+            return once
+        timers = [partial(time, old), partial(time, new)]
+        return SpeedUp.of(*interleave(timers, _GLANCE_SECONDS, 3, turn_seconds=None))
 
     def _host(self) -> Host:
         if self._shared is None and not self._unused:

@@ -20,7 +20,11 @@ from graphopt.rewriting.recognisers.layer_norm import LayerNorm
 
 _SMALLEST_EPSILON = 1e-13
 _PLACE = Place(
-    "layout", [Try(0.05)], op_kinds.REDUCTIONS, after=["weight-layout"], does="fuse layer norms"
+    "layout",
+    [Try(0.01, onednn_gain=0.3)],
+    op_kinds.REDUCTIONS,
+    after=["weight-layout"],
+    does="fuse layer norms",
 )
 
 

@@ -88,7 +88,9 @@ def _swaps_last_axes(rw: Rewriter, transpose: Node) -> bool:
     return rw.fact(transpose.inputs[1]).listed == [*range(rank - 2), rank - 1, rank - 2]
 
 
-def as_matrix_product(rw: Rewriter, a: Value, b: Value, labels: Contraction) -> Value | None:
+def as_matrix_product(
+    rw: Rewriter, a: Value, b: Value, labels: Contraction, batched: str = "BatchMatMulV2"
+) -> Value | None:
     left, right, result, batch, rows, columns, summed = labels
     # Once they are merged, the product can only check how many elements they have together.
     own, other = (
@@ -99,8 +101,9 @@ def as_matrix_product(rw: Rewriter, a: Value, b: Value, labels: Contraction) -> 
     is_flipped = right.endswith(summed) and not right.startswith(batch + summed)
     first = _grouped(rw, a, left, *batch, rows, summed)
     second = _grouped(rw, b, right, *batch, *(summed, columns)[:: -1 if is_flipped else 1])
-    op = "BatchMatMulV2" if batch else "MatMul"
-    product = rw.op(op, first, second, **{op_kinds.transpose_flags(op)[1]: is_flipped})
+    op = batched if batch else "MatMul"
+    typed = {"Tout": a.dtype} if op == "BatchMatMulV3" else {}
+    product = rw.op(op, first, second, **typed, **{op_kinds.transpose_flags(op)[1]: is_flipped})
     order = batch + rows + columns
     if (len(rows), len(columns)) != (1, 1):
         if any(map(str.isdigit, batch)):

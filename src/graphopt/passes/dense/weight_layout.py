@@ -14,7 +14,10 @@ from graphopt.rewriting.place import Place, Try
 
 _PLACE = Place(
     "layout",
-    [Try(0.08, by_site=True), Try(0.03, "layout=transposed", by_site=True, how="in place")],
+    [
+        Try(0.08, by_site=True),
+        Try(0.03, "layout=transposed", by_site=True, how="in place", onednn_gain=0.3),
+    ],
     op_kinds.PRODUCTS,
     foreseen=False,
     does="transpose weights",

@@ -13,9 +13,9 @@ from graphopt.rewriting.options import compile_pattern
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
 _TRIES = [
-    Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"]),
+    Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"], onednn_gain=0.12),
     Try(0.07, "ops=elementwise", how="for elementwise ops"),
-    Try(0.1, needs=_AS_PRODUCTS),
+    Try(0.1, needs=_AS_PRODUCTS, onednn_gain=0.03),
     Try(
         0.11,
         "whole=true",

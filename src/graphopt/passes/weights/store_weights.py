@@ -18,7 +18,12 @@ STORED_BYTES = MIB // 4
 # oneDNN packs a constant only once, but each megabyte of them delays the first call.
 _TRIES = [
     Try(0.01, "drop_unread=false", usual=True),
-    Try(0.015, f"keep_bytes={24 * MIB},drop_unread=false", how="but for the smallest"),
+    Try(
+        0.015,
+        f"keep_bytes={24 * MIB},drop_unread=false",
+        how="but for the smallest",
+        onednn_gain=0.06,
+    ),
 ]
 _PLACE = Place("store", _TRIES, foreseen=False, does="move weights to the checkpoint")
 

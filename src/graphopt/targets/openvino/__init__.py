@@ -78,7 +78,7 @@ class _FromSavedModel(OpenVino):
         renamed = program.copy()
         renamed.declare(converter.with_distinct_names(select_signature(program)))
         with saved_for_converter(renamed) as folder:
-            job.call(converter.write_ir, folder, select_signature(program), path)
+            job.call(converter.write_ir, folder, select_signature(program), path, job.usual_shapes)
 
 
 class _FromOnnx(OpenVino):
@@ -87,7 +87,7 @@ class _FromOnnx(OpenVino):
     def write(self, program: Program, path: Path, job: Job) -> None:
         with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
             _ONNX.write(program, source := Path(scratch, "model.onnx"), job)
-            job.call(converter.write_ir, source, select_signature(program), path)
+            job.call(converter.write_ir, source, select_signature(program), path, job.usual_shapes)
 
 
 _ROUTES = [_FromSavedModel(), _FromOnnx()]

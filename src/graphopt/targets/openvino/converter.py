@@ -6,9 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import RunError
 from graphopt.ir import Signature
 from graphopt.targets.openvino import library
+from graphopt.targets.openvino.branching import with_fixed_copy
 from graphopt.tfapi.lazy import graph_pb2
 
 _NO_RULE = "No conversion rule found"
@@ -20,7 +22,7 @@ def with_distinct_names(signature: Signature) -> Signature:
     return replace(signature, outputs=outputs)
 
 
-def write_ir(source: Path, signature: Signature, path: Path) -> None:
+def write_ir(source: Path, signature: Signature, path: Path, usual_shapes: Sizes | None) -> None:
     """Runs in a worker. Each input and output keeps one name, that of the signature."""
     openvino = library.imported()
     with library.reported("OpenVINO cannot read the model"):
@@ -35,6 +37,8 @@ def write_ir(source: Path, signature: Signature, path: Path) -> None:
         for node in model.get_ops():
             if node.get_type_name() == "TopK":
                 _keep_ties_in_order(node)
+        if usual_shapes is not None:
+            model = with_fixed_copy(model, [usual_shapes[key] for key in signature.inputs])
         ports = [*model.inputs, *model.outputs]
         for port, name in zip(ports, [*signature.inputs, *names], strict=True):
             port.set_names({name})

@@ -1,0 +1,27 @@
+"""Runs the ops of a loop's step one after another, without handing them from thread to thread."""
+
+from graphopt.analysis import op_kinds
+from graphopt.analysis.loops import LOWERING
+from graphopt.rewriting import PassContext, Place, Try, register_pass, serial
+
+_PLACE = Place("finish", [Try(0.15)], foreseen=False, does="run each loop's ops in turn")
+
+
+@register_pass("serial-loops", use="inference", place=_PLACE)
+def serial_loops(context: PassContext) -> None:
+    """Run each innermost loop on TensorFlow's single-threaded executor, which dispatches small
+    ops faster. A large op still uses every core. Run simplify first."""
+    loops = [n for graph in context.graphs for n in graph.find(*sorted(op_kinds.LOOPS))]
+    with context.editing():
+        for loop in (loop for loop in loops if not serial.is_serial(loop)):
+            if reason := serial.why_not_serial(context.facts, loop):
+                context.declined(loop, reason)
+                continue
+            context.applied(loop, "run loop serially")
+            loop.drop_attrs(LOWERING)
+            serial.make_serial(loop)
+            context.caveat(
+                "cpu-executor",
+                "Loops run on TensorFlow's single-threaded executor, which is made for a CPU. "
+                "For a GPU, optimize the original there.",
+            )
