@@ -5,6 +5,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -32,8 +33,9 @@ class Version:
     def run(self, *arguments: object) -> float:
         """Runs the command, and returns its seconds. What it prints is kept beside the results."""
         command = [sys.executable, "-m", "graphopt", *map(str, arguments)]
-        environment = os.environ | {"PYTHONPATH": str(self.source)}
-        with (self.results / "log.txt").open("a") as log:
+        with (self.results / "log.txt").open("a") as log, tempfile.TemporaryDirectory() as cache:
+            # No search may go on from an earlier one.
+            environment = os.environ | {"PYTHONPATH": str(self.source), "XDG_CACHE_HOME": cache}
             start = time.perf_counter()
             subprocess.run(command, env=environment, check=True, stdout=log, stderr=log)
             return time.perf_counter() - start

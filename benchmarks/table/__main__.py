@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import click
@@ -17,6 +18,8 @@ from graphopt.workers.worker import Worker
 
 _MIN_ROUNDS = 3
 _STOCK, _IN_SESSION, _FLOOR = "Stock", "Stock in a Session", "Compute floor"
+_LEAD = "Over the best peer"
+_PEERS = ("xla", "frozen", "onnx", "tflite", "openvino")
 _COLUMNS = {
     "xla": "XLA",
     "frozen": "Frozen",
@@ -74,23 +77,25 @@ def main(
     rows = []
     for name in models or zoo.ZOO:
         model, inputs = zoo.ensure(name, zoo_dir), zoo.inputs(name, 1, zoo_dir)
-        entries = {c: _entry(c, model, inputs, folder / f"{name}-{c}", budget) for c in columns}
+        feeds = dict(np.load(zoo.inputs(name, batch, zoo_dir)))
+        entries = {
+            c: _entry(c, model, inputs, feeds, folder / f"{name}-{c}", budget) for c in columns
+        }
         if not prepare:
-            feeds = dict(np.load(zoo.inputs(name, batch, zoo_dir)))
             rows.append(_measured(name, model, entries, feeds, seconds))
             click.echo(rows[-1], err=True)
     if rows:
-        click.echo(_markdown(rows, [*columns, _FLOOR]))
+        click.echo(_markdown(rows, [*columns, *[_LEAD] * (_LEAD in rows[0].speed_ups), _FLOOR]))
 
 
 def _entry(
-    column: str, model: Path, inputs: Path, stem: Path, budget: float
+    column: str, model: Path, inputs: Path, feeds: Arrays, stem: Path, budget: float
 ) -> tuple[Callable[[Path], peers.Run], Path | str]:
     readers = {"xla": peers.under_xla, "frozen": peers.frozen}
     if column in readers:
         return readers[column], model
     if column == "openvino":
-        return peers.openvino, model
+        return partial(peers.openvino, shapes={k: list(a.shape) for k, a in feeds.items()}), model
     if column in ("onnx", "tflite"):
         convert = peers.convert_to_onnx if column == "onnx" else peers.convert_to_tflite
         return peers.by_extension, artifacts.converted(
@@ -119,6 +124,9 @@ def _measured(name: str, model: Path, entries: dict, feeds: Arrays, seconds: flo
     row.speed_ups = {column: SpeedUp.of(times[_STOCK], own).ratio for column, own in times.items()}
     if "serving" in times:
         row.speed_ups["serving"] = SpeedUp.of(times[_IN_SESSION], times["serving"]).ratio
+    if "fastest" in times:
+        best = max([_STOCK, *times.keys() & set(_PEERS)], key=row.speed_ups.__getitem__)
+        row.speed_ups[_LEAD] = SpeedUp.of(times[best], times["fastest"]).ratio
     row.speed_ups[_FLOOR] = row.stock_seconds / (
         graphopt.estimate(model, inputs=feeds).flops / peak
     )

@@ -28,7 +28,16 @@ def optimized(model: Path, inputs: Path, stem: Path, target: str, budget: float)
     paths = [stem, *(stem.with_name(stem.name + suffix) for suffix in (".onnx", ".tflite", ".xml"))]
     if not any(path.exists() for path in paths):
         options = ["-o", stem, "--inputs", inputs, "--target", target, "--budget", budget, "--json"]
-        command = [sys.executable, "-m", "graphopt", "optimize", model, *options, "--force"]
+        command = [
+            sys.executable,
+            "-m",
+            "graphopt",
+            "optimize",
+            model,
+            *options,
+            "--force",
+            "--afresh",
+        ]
         with stem.with_name(f"{stem.name}.json").open("w") as report:
             subprocess.run(list(map(str, command)), check=True, stdout=report)
     return next(path for path in paths if path.exists())

@@ -89,11 +89,14 @@ def litert(path: Path) -> Run:
     return lambda feeds: entry(**feeds)
 
 
-def openvino(path: Path) -> Run:
-    """It reads a SavedModel by itself. Its sizes stay free, as those of graphopt's results do."""
+def openvino(path: Path, shapes: dict[str, list[int]] | None = None) -> Run:
+    """It reads a SavedModel by itself, and is faster on most with their `shapes` fixed."""
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = library.imported().Core().compile_model(str(path), "CPU", settings)
-    request = compiled.create_infer_request()
+    core = library.imported().Core()
+    model = core.read_model(str(path))
+    if shapes:
+        model.reshape(shapes)
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feeds: {
         name: array for port, array in request.infer(feeds).items() for name in port.get_names()
     }

@@ -17,10 +17,20 @@ def test_training_still_starts_from_the_depthwise_kernel():
     ("op", "first"),
     [("Conv2D", "conv-to-matmul"), ("MatMul", "weight-layout"), ("Mean", "fuse-layer-norm")],
 )
-def test_the_predicted_time_orders_the_moves(op, first):
+def test_the_predicted_time_orders_the_moves(op, first, monkeypatch):
+    monkeypatch.setattr("graphopt.tfapi.onednn.is_enabled", lambda: False)
     agenda = Agenda(Goal(), TENSORFLOW)
     ranked = agenda.ranked(agenda.opening, 1, {op: 1.0})
     assert best_move(entry for entry in ranked if entry[1].definition.place.ops).name == first
+
+
+def test_what_xla_cannot_compile_gives_way_to_it():
+    agenda = Agenda(Goal(), TENSORFLOW)
+    moves = {str(move): move for _, move in agenda.ranked(agenda.opening, 1, {})}
+    fused = moves["fuse-lstm"].made_on(agenda.opening, moves["fuse-lstm"].choice)
+    compiled = moves["jit-cluster"].made_on(fused, moves["jit-cluster"].choice)
+    assert ("fuse-lstm" in fused, "fuse-lstm" in compiled) == (True, False)
+    assert "fuse-lstm" not in [str(move) for _, move in agenda.ranked(compiled, 1, {})]
 
 
 def test_only_a_doubtful_usual_pass_is_tried_without():

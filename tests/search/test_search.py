@@ -9,7 +9,7 @@ import tensorflow as tf
 import graphopt
 from graphopt import InputError, Recipe
 from graphopt.measure.timing.arena import Arena
-from graphopt.measure.timing.paired import SAME
+from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.rewriting import Any, Op, apply_rules, rule
 from graphopt.search.schedule import Schedule
 from tests.support import op_counts, run, save_model, weights
@@ -139,6 +139,63 @@ def test_a_pass_that_fails_only_the_last_check_is_left_out(
     assert [t.change for t in result.trials if t.verdict == "dropped"] == ["mixing"]
     assert [spec.name for spec in result.recipe.passes] == ["simplify", "fold-affine"]
     assert_same_outputs(model, result.output)
+
+
+@pytest.fixture
+def every_change_wins(monkeypatch):
+    monkeypatch.setattr(Arena, "duel", lambda *_: SpeedUp(2, 2, 2))
+    monkeypatch.setattr(Arena, "glance", lambda *_: SAME)
+    monkeypatch.setattr(Arena, "race", lambda *_: [[2.0], [1.0]])
+    monkeypatch.setattr("graphopt.search.search.why_too_late", lambda *_: "")
+    monkeypatch.setattr("graphopt.search.agenda._TAKING_BACK", 0)
+    monkeypatch.setattr("graphopt.search.stored.StoredEvaluator.tries_yardsticks", False)
+
+
+def test_a_second_search_goes_on_where_the_first_stopped(
+    model, offering, every_change_wins, monkeypatch, tmp_path
+):
+    offering("simplify", "fold-affine", "drop-unread-weights")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Schedule, "has_time_for_trial", lambda s, *_: len(s._trial_seconds[False]) < 2
+        )
+        first = graphopt.optimize(model)
+    assert [trial.change for trial in first.trials] == ["the usual rewrites", "fold-affine"]
+    assert first.trials[1].summary == "fold scales into weights"
+    assert f"About --budget {first.shortfall.budget:.0f} would do" in str(first)
+
+    second = graphopt.optimize(model)
+    changes = [trial.change for trial in second.trials]
+    assert changes[:2] == ["the best of an earlier search", "drop-unread-weights"]
+    assert (second.trials[0].passes, second.remembered) == (first.trials[1].passes, 1)
+    assert "fold-affine" not in changes
+    assert_same_outputs(model, second.model)
+
+    assert graphopt.optimize(model, afresh=True).trials[0].change == "the usual rewrites"
+    assert not graphopt.optimize(model, shapes={"x": (2, 8, 8, 4)}).remembered
+
+
+def test_a_change_that_loses_at_another_batch_is_rejected(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify", "fold-affine")
+    gains = iter([SAME])
+    monkeypatch.setattr(Arena, "glance", lambda *_: next(gains, SpeedUp(0.8, 0.8, 0.8)))
+    result = graphopt.optimize(model)
+    assert result.trials[1].reason == "slower than the original at another batch size"
+    assert "fold-affine" not in [spec.name for spec in result.recipe.passes]
+
+
+def test_compiled_code_is_kept_for_the_timed_shape(model, offering, every_change_wins):
+    offering("simplify", "jit-cluster")
+    result = graphopt.optimize(model, shapes={"x": (2, 8, 8, 4)})
+    assert [*map(str, result.recipe.passes)][-2:] == [
+        "branch-on-shape:x=2,8,8,4",
+        "jit-cluster:timed_only=true",
+    ]
+    assert result.optimized_footprint.file_bytes > 0
+    assert "First call" in str(result)
+    assert_same_outputs(model, result.model)
 
 
 @pytest.mark.parametrize("target", ["tflite", "fastest"])

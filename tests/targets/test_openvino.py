@@ -55,6 +55,34 @@ def test_each_route_keeps_the_names_and_the_free_sizes(model, tmp_path, index):
     assert_same(model, tmp_path / "m.xml", x=weights(3, 6, 6, 2))
 
 
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_usual_shapes_get_a_copy_and_others_still_run(model, tmp_path, index):
+    loaded, path = graphopt.load(model), tmp_path / "m.xml"
+    route = TARGET.routes(loaded.program)[index]
+    convert(loaded, route, path, Request(), usual_shapes={"x": (2, 6, 6, 2)})
+    assert path.read_text().count('type="Convolution"') == 2
+    for batch in (1, 2, 3):
+        assert_same(model, path, x=weights(batch, 6, 6, 2))
+
+
+def test_inputs_give_an_export_its_usual_shapes(model, tmp_path):
+    result = graphopt.export(
+        model, "openvino", tmp_path / "m.xml", inputs={"x": weights(2, 6, 6, 2)}
+    )
+    assert 'type="If"' in result.output.read_text()
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_ties_and_integer_quotients_are_tensorflows(tmp_path, index):
+    def serve(x, n):
+        return {"best": tf.math.top_k(x, 20).indices, "quotient": n // 3, "rest": n % -3}
+
+    model = save_model(tmp_path / "model", serve, [None, 40], tf.TensorSpec([None], tf.int32))
+    loaded = graphopt.load(model)
+    convert(loaded, TARGET.routes(loaded.program)[index], tmp_path / "m.xml", Request())
+    assert_same(model, tmp_path / "m.xml", x=weights(2, 40).round(), n=np.arange(-7, 8, dtype="i4"))
+
+
 def test_what_one_route_misreads_takes_the_other(tmp_path):
     model = save_model(tmp_path / "model", lambda x: tf.nn.lrn(x, 1, 2, 0.3), [None, 3, 3, 5])
     result = graphopt.export(model, "openvino", tmp_path / "m.xml")

@@ -171,7 +171,23 @@ def mlp(scope: Scope, x):
     return x + (y * scope.weights(width) if scope.chance(0.4) else y)
 
 
-@step(ranks=(3,), sizes="any")
+@step(0.7, ranks=(2,), aims="simplify batch-features")
+def feature_towers(scope: Scope, x):
+    """Each column through layers or a table of its own."""
+    act, looks_up = scope.pick(*_ACTIVATIONS), scope.chance(0.4)
+
+    def tower(column):
+        if not looks_up:
+            return act(tf.nn.bias_add(column @ scope.weights(1, 2), scope.weights(2)))
+        # Not from the values, where rounding could tip an index over.
+        ids = tf.range(tf.shape(x)[0])[:, None] % scope.pick(2, 3)
+        return tf.reshape(tf.gather(scope.weights(scope.pick(3, 5), 2), ids), [-1, 2])
+
+    columns = [x[:, index % x.shape[1]][:, None] for index in range(scope.pick(3, 4))]
+    return tf.concat([*(_shared(scope, tower(column)) for column in columns), x], 1)
+
+
+@step(ranks=(3,), sizes="any", aims="simplify light-kernels")
 def attention(scope: Scope, x):
     length = x.shape[1] or tf.shape(x)[1]
 
@@ -180,7 +196,9 @@ def attention(scope: Scope, x):
         return tf.transpose(tf.reshape(projected, [-1, length, 2, 2]), [0, 2, 1, 3])
 
     query, key, value = heads(), heads(), heads()
-    if scope.chance(0.5):
+    if scope.chance(0.3):
+        scores = tf.einsum("bhqd,bhkd->bhqk", query, key)
+    elif scope.chance(0.5):
         scores = tf.matmul(query * 0.5, key, transpose_b=True)
     else:
         scores = tf.matmul(query, tf.transpose(key, [0, 1, 3, 2])) / 2.0

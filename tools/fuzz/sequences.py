@@ -14,6 +14,8 @@ _VALUES: dict[tuple[str, str], list[Any]] = {
     ("freeze", "max_bytes"): [16, 1 << 20],
     ("jit-cluster", "whole"): [],  # It excludes the other options.
     ("mlp-ratio", "ratio"): [1, 2, 3],
+    ("store-weights", "min_bytes"): [16],
+    ("store-weights", "keep_bytes"): [0, 64],
 }
 _INEXACT_ODDS = 0.25  # An inexact pass spoils the comparison for its whole sequence.
 _AIMED_SHARE = 0.5

@@ -4,7 +4,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.loops import LOWERING
 from graphopt.rewriting import PassContext, Place, Try, register_pass, serial
 
-_PLACE = Place("finish", [Try(0.15)], foreseen=False, does="run each loop's ops in turn")
+_PLACE = Place("finish", [Try(0.24)], foreseen=False, does="run each loop's ops in turn")
 
 
 @register_pass("serial-loops", use="inference", place=_PLACE)

@@ -72,10 +72,9 @@ def convert(
         job = Job(target.converter, worker, timeout, usual_shapes)
         request.progress("Freezing the signature")
         model, caveats = frozen.frozen_model(model, signature, shapes)
-        program, reports = model.program, []
+        program, reports, settings = model.program, [], Settings(records_regions=checked)
         for step in resolve(export_passes(target, tuned)):
             request.progress(f"Applying {step.definition.name}")
-            settings = Settings(records_regions=checked)
             reports.append(run_pass(program, step.definition, step.options, settings))
             if reports[-1].applied_sites:
                 frozen.tidy(program)

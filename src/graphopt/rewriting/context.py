@@ -44,6 +44,21 @@ Observer = Callable[[Program, Sequence[Probe]], Observation]
 """Runs the program on the user's inputs."""
 
 
+class LatestFacts:
+    """Hands the facts that one pass ends with to the next, if nothing has been edited since."""
+
+    def __init__(self) -> None:
+        self._facts: Facts | None = None
+        self._edits = 0
+
+    def of(self, program: Program, afresh: bool) -> Facts:
+        known, edits = self._facts, program.edits.count
+        if afresh or known is None or known.program is not program or edits != self._edits:
+            known = Facts(program)
+        self._facts, self._edits = known, edits
+        return known
+
+
 @dataclass(frozen=True)
 class Settings:
     """What the user said about the whole rewrite."""
@@ -61,6 +76,7 @@ class Settings:
     """One call's inputs, by tensor name, for regions that will be timed."""
     timed_only: bool = False
     """Whether the pass gets only the copy that branch-on-shape has made."""
+    latest: LatestFacts = field(default_factory=LatestFacts, compare=False)
 
 
 class PassContext:
@@ -79,12 +95,15 @@ class PassContext:
         self.newcomers: dict[Node, str] = {}
         """What rules added to the main graph, each with the original node that it serves."""
         self._open_edits = 0
-        self.refresh()
+        self._analyse(afresh=False)
 
     def refresh(self) -> None:
         """Forget every analysis. Only an edit that goes round the graph's methods needs this."""
+        self._analyse(afresh=True)
+
+    def _analyse(self, afresh: bool) -> None:
         self._analysed_at = self.program.edits.count
-        self._facts = Facts(self.program)
+        self._facts = self.settings.latest.of(self.program, afresh)
         self._weights = WeightValues(self._facts)
         self._orderings: dict[Graph, Ordering] = {}
         self._counts: Counter[Graph] | None = None

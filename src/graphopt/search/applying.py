@@ -10,7 +10,7 @@ from graphopt.measure.observe import observer
 from graphopt.measure.request import Request
 from graphopt.pipelines.catalogue import BoundPass, resolve
 from graphopt.progress import silent
-from graphopt.rewriting.context import Settings
+from graphopt.rewriting.context import LatestFacts, Settings
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.registry import Pass
@@ -23,6 +23,7 @@ def apply_steps(
     request: Request,
     records_regions: bool = True,
     example: Mapping[str, Fact] | None = None,
+    latest: LatestFacts | None = None,
 ) -> list[PassReport]:
     """Edits `model` in place. Each report is about the selected MetaGraph.
 
@@ -35,6 +36,7 @@ def apply_steps(
         shares_weights=len(model.programs) > 1,
         records_regions=records_regions,
         example=example,
+        latest=latest or LatestFacts(),
     )
     other_settings = Settings(shares_weights=True, records_regions=False)
     reports = []
@@ -60,3 +62,22 @@ def applied_to_copy(
     copy = model.copy()
     (report,) = apply_steps(copy, resolve(spec), replace(request, progress=silent), **settings)
     return copy, report
+
+
+class Applier:
+    """As `applied_to_copy`, but a series of passes shares one working copy, and so its facts."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._latest = replace(request, progress=silent), LatestFacts()
+        self._twins: tuple[Model, Model] | None = None
+        """The model that it last returned, and the working copy that equals it."""
+
+    def __call__(self, model: Model, spec: PassSpec) -> tuple[Model, PassReport]:
+        twins, self._twins = self._twins, None
+        work = twins[1] if twins and twins[0] is model else model.copy()
+        edits = [program.edits.count for program in work.programs]
+        (report,) = apply_steps(work, resolve(spec), self._request, latest=self._latest)
+        result = work.copy() if report.applied_sites else model
+        if report.applied_sites or edits == [program.edits.count for program in work.programs]:
+            self._twins = result, work
+        return result, report

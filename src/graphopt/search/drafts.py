@@ -36,13 +36,9 @@ class Draft(Generic[M]):
         extra, names = Counter(self.key) - Counter(other.key), {spec.name for spec in self.passes}
         lost = Counter(other.key) - Counter(self.key)
         added = [_in_words(spec) for spec in self.passes if str(spec) in extra]
-        changed = {spec.name for spec in self.passes if str(spec) in extra}
-        gone = [
-            f"do not {_in_words(spec)}" + (" again" if spec.name in names else "")
-            for spec in other.passes
-            if str(spec) in lost and spec.name not in changed
-        ]
-        return ", ".join(dict.fromkeys([*added, *gone]))
+        gone = [_in_words(s) for s in other.passes if str(s) in lost and s.name not in names]
+        parts = [", ".join(dict.fromkeys(words)) for words in (added, gone)]
+        return "; ".join(filter(None, [parts[0], parts[1] and f"no longer {parts[1]}"]))
 
 
 def _in_words(spec: PassSpec) -> str:

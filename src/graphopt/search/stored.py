@@ -37,7 +37,7 @@ from graphopt.pipelines.plans import least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import Caveat
-from graphopt.search.applying import applied_to_copy
+from graphopt.search.applying import Applier
 from graphopt.search.drafts import Draft, Drafts
 from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.memory import Memory
@@ -67,7 +67,7 @@ class StoredEvaluator(Evaluator[Model]):
         self._request, self._goal, self.arena = request, goal, arena
         self._original = replace(original, session="session" if goal.targets[0].session else None)
         self._signature = original.signature(request.signature)
-        self.drafts = Drafts(original.model, partial(applied_to_copy, request))
+        self.drafts = Drafts(original.model, Applier(request))
         self.stock = Candidate(self.drafts.original, self._home_of_original())
         self.entrants = {}
         self.subjects: dict[Candidate[Model], Subject] = {}

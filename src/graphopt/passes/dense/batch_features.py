@@ -16,11 +16,12 @@ from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import post_order
 from graphopt.limits import MAX_FOLDED_BYTES
-from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting import Op, PassContext, Rewriter, apply_rules, cleanup, register_pass, rule
 from graphopt.rewriting.place import Place, Try
 
 _BATCHABLE = op_kinds.ELEMENTWISE | op_kinds.RESHAPES | op_kinds.GATHERS
 _BATCHABLE |= {"Identity", "MatMul", "BiasAdd"}
+_JOIN = Op(["ConcatV2", "Pack", "AddN"], name="join")
 _FEWEST_TOWERS = 3
 _MAX_OPS = 32
 _MAX_ROW = 4096
@@ -38,11 +39,25 @@ class _Tower(NamedTuple):
 def batch_features(context: PassContext) -> None:
     """Run the lookups and small layers that each feature has in front of a concatenation as
     single ops. Run simplify first."""
-    apply_rules(context, [batch_towers])
+    if apply_rules(context, [batch_towers, batch_variable_lookups]):
+        with context.editing():
+            cleanup.drop_unread(
+                context, (n for g in context.graphs for n in g.find("ResourceGather"))
+            )
 
 
-@rule(Op(["ConcatV2", "Pack", "AddN"], name="join"), checked=False)
+@rule(_JOIN)
 def batch_towers(rw: Rewriter, join: Node) -> Value | None:
+    return _batched(rw, join, reads_variables=False)
+
+
+@rule(_JOIN, checked=False)
+def batch_variable_lookups(rw: Rewriter, join: Node) -> Value | None:
+    """A region cannot hold a ResourceGather."""
+    return _batched(rw, join, reads_variables=True)
+
+
+def _batched(rw: Rewriter, join: Node, reads_variables: bool) -> Value | None:
     # The join must demand equal batches, as stacking the sources does.
     if join.op == "ConcatV2":
         axis, shape = rw.fact(join.inputs[-1]).integer, rw.shape(join.output())
@@ -50,11 +65,13 @@ def batch_towers(rw: Rewriter, join: Node) -> Value | None:
             return None
     alike: dict[Hashable, list[_Tower]] = defaultdict(list)
     for value in dict.fromkeys(join.inputs):
-        if (tower := _tower_of(rw, value, join)) is not None:
+        tower = _tower_of(rw, value, join)
+        if tower and reads_variables == any(node.op == "ResourceGather" for node in tower.nodes):
             alike[_plan_of(rw, tower)].append(tower)
     batched: dict[Value, Value] = {}
     for towers in (group for group in alike.values() if len(group) >= _FEWEST_TOWERS):
-        rw.absorb(*(node for tower in towers for node in tower.nodes))
+        # Tracing ties a read of a variable to the function's end, so it goes only afterwards.
+        rw.absorb(*(node for tower in towers for node in tower.nodes), shared=reads_variables)
         ends = rw.node("Unpack", _stacked(rw, towers), num=len(towers)).outputs
         batched.update(zip((tower.nodes[-1].output() for tower in towers), ends, strict=True))
     return rw.like(join, [batched.get(v, v) for v in join.inputs]).output() if batched else None
@@ -64,7 +81,7 @@ def _tower_of(rw: Rewriter, end: Value, join: Node) -> _Tower | None:
     """The longest one."""
     found, members, edge = None, {join: None}, [end]
     while edge and len(members) <= _MAX_OPS:
-        inner = (v.node for v in edge if members.keys() >= set(rw.graph.successors(v.node)))
+        inner = (v.node for v in edge if members.keys() >= set(v.readers))
         node = next((node for node in inner if _is_batchable(rw, node, end)), None)
         if node is None:
             break

@@ -47,11 +47,11 @@ def plain_einsum(rw: Rewriter, einsum: Node, a: Value, b: Value) -> Value | None
     left, right, _, batch, *_ = labels
     own, other = (rw.fact(value).sizes or () for value in (a, b))
     unsure = [x for x in batch if not same_size(own[left.index(x)], other[right.index(x)])]
-    rw.require(len(unsure) <= 1, "the operands' batch axes may differ")
-    if unsure:  # Einsum demands equal sizes, where the product would broadcast.
-        sizes = rw.sizes(b)
-        sizes[right.index(unsure[0])] = rw.sizes(a)[left.index(unsure[0])]
-        b = rw.reshape(b, sizes)
+    for label in unsure:
+        # Einsum demands equal sizes, where the product would broadcast. So does this split, and
+        # unlike a Reshape it survives Grappler.
+        parts = rw.vector([rw.size_of(a, left.index(label)), 0])
+        b = rw.op("SplitV", b, parts, right.index(label), num_split=2)
     return as_matrix_product(rw, a, b, labels, _PLAIN_PRODUCT)
 
 

@@ -16,7 +16,7 @@ _PLACE = Place(
     "layout",
     [
         Try(0.08, by_site=True),
-        Try(0.03, "layout=transposed", by_site=True, how="in place", onednn_gain=0.3),
+        Try(0.03, "layout=transposed", by_site=True, how="in place", onednn_gain=0.22),
     ],
     op_kinds.PRODUCTS,
     foreseen=False,
