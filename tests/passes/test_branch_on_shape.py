@@ -102,3 +102,24 @@ def test_a_write_happens_once(tmp_path):
 def test_shapes_must_be_whole(model, options):
     with pytest.raises(graphopt.InputError, match="whole shapes"):
         graphopt.rewrite(model, f"branch-on-shape{options}")
+
+
+def test_a_tf1_model_keeps_its_initialiser_and_its_other_signature(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, z, values = placeholder(None, 3), placeholder(None, 3, name="z"), tf.constant(weights(3))
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([0, 1, 2], values), 0)
+        describe = v1.saved_model.predict_signature_def
+        signatures = {
+            "serving_default": describe({"x": x}, {"y": tf.tanh(x * values)}),
+            "other": describe({"z": z}, {"y": tf.exp(z) + table.lookup(tf.range(3))}),
+        }
+        builder = v1.saved_model.Builder(str(tmp_path / "model"))
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], signatures, main_op=v1.tables_initializer()
+        )
+        builder.save()
+    passes = ["branch-on-shape:x=2,3", "jit-cluster:whole=true,timed_only=true"]
+    result = graphopt.rewrite(tmp_path / "model", passes, output=tmp_path / "out")
+    assert [report.applied for report in result.passes] == [1, 1]
+    assert graphopt.verify(tmp_path / "model", result.output, signature="other").ok

@@ -64,7 +64,23 @@ def test_a_masked_layer_stays(tmp_path):
     assert loops(graphopt.rewrite(model, PASSES, verify=False).model) == 1
 
 
-def by_hand(path, state_of):
+def test_both_loaders_get_the_fused_form(tmp_path):
+    fused = rewrite(saved(tmp_path, keras.layers.LSTM(4)), *PASSES).model.save(tmp_path / "out")
+    loaded = tf.saved_model.load(str(fused))
+    assert "BlockLSTMV2" in str(loaded.signatures["serving_default"].graph.as_graph_def())
+
+
+def test_a_limit_may_exceed_int32(tmp_path):
+    model = by_hand(
+        tmp_path, lambda x: x[0, :, :2], tf.int64, lambda t, count: (t < count) & (t < 4)
+    )
+    fused = graphopt.rewrite(model, PASSES, verify=False).model
+    feeds = {"x": weights(4, 3, 3), "count": np.array(2**63 - 1)}
+    assert loops(fused) == 0
+    np.testing.assert_allclose(run(fused, **feeds)["h"], run(model, **feeds)["h"], atol=1e-6)
+
+
+def by_hand(path, state_of, dtype=tf.int32, goes_on=lambda t, count: t < count):
     kernel, recurrent = weights(3, 8), weights(2, 8)
 
     def serve(x, count):
@@ -74,12 +90,12 @@ def by_hand(path, state_of):
             memory = tf.sigmoid(forget) * memory + tf.sigmoid(enter) * tf.tanh(candidate)
             return t + 1, tf.sigmoid(leave) * tf.tanh(memory), memory
 
-        start = (0, state_of(x), 2 * state_of(x))
+        start = (tf.zeros([], dtype), state_of(x), 2 * state_of(x))
         shapes = (tf.TensorShape([]), *[tf.TensorShape([None, 2])] * 2)
-        ends = tf.while_loop(lambda t, *_: t < count, step, start, shapes)
+        ends = tf.while_loop(lambda t, *_: goes_on(t, count), step, start, shapes)
         return dict(zip("thc", ends, strict=True))
 
-    return save_model(path / "model", serve, [4, None, 3], tf.TensorSpec([], tf.int32))
+    return save_model(path / "model", serve, [4, None, 3], tf.TensorSpec([], dtype))
 
 
 def test_any_count_of_steps_gives_the_same(tmp_path):

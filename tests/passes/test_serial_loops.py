@@ -54,6 +54,29 @@ def test_only_the_inner_loop_changes(tmp_path):
     assert "would wait for another thread" in decline_reasons(result).pop()
 
 
+@pytest.mark.parametrize("name", ["serial-loops", "hoist-slices"])
+@pytest.mark.parametrize("holder", [tf.constant, tf.Variable])
+def test_a_variable_that_nobody_reads_fails_only_if_it_did(tmp_path, name, holder):
+    """Tracing waits for a loop that reads a variable, and so for all of it."""
+    kernel = holder(weights(4, 4))
+
+    def serve(x):
+        def step(i, y, total):
+            return i + 1, tf.tanh(y @ (kernel * 2)), total + tf.gather(x, i)
+
+        return tf.while_loop(lambda i, *_: i < 5, step, (0, x, tf.zeros(4)))[1]
+
+    model, x = save_model(tmp_path / "model", serve, [None, 4], kernel=kernel), weights(2, 4)
+    result = graphopt.rewrite(model, ["simplify", name], verify=False)
+    assert result.passes[-1].applied
+    if holder is tf.constant:
+        want, got = (run(each, x=x)["output_0"] for each in (model, result.model))
+        np.testing.assert_allclose(got, want, atol=1e-5)
+    for each in (model, result.model) if holder is tf.Variable else ():
+        with pytest.raises(graphopt.InputError, match="is not in"):
+            run(each, x=x)
+
+
 def test_an_assertion_still_fails(tmp_path):
     def step(i, y):
         with tf.control_dependencies([tf.raw_ops.Assert(condition=i < 6, data=[i])]):

@@ -42,7 +42,7 @@ def test_the_usual_passes_run_in_their_declared_order():
     order = [spec.name for spec in passes_of({move.name: move.choice for move in moves[::-1]})]
     assert order[:3] == ["drop-training", "depthwise", "simplify"]
     assert order[-5:] == [
-        "merge-groups", "fold-affine", "fold-pad", "flatten-dense", "drop-unread-weights"
+        "fold-affine", "fold-pad", "flatten-dense", "store-weights", "drop-unread-weights"
     ]  # fmt: skip
 
 

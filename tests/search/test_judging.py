@@ -36,10 +36,9 @@ def test_each_part_of_the_footprint_breaks_a_tie(heavy):
 
 def test_only_compiled_code_may_start_late():
     stock, late = candidate(), candidate(first_call_seconds=2)
-    assert why_too_late(stock, stock, late) == "its first call is too slow"
-    assert why_too_late(stock, stock, candidate(True, first_call_seconds=9)) == ""
-    assert why_too_late(stock, stock, candidate(first_call_seconds=1.5)) == ""
-    assert why_too_late(stock, late, late) == ""
+    assert why_too_late(stock, late) == "its first call is too slow"
+    assert why_too_late(stock, candidate(True, first_call_seconds=9)) == ""
+    assert why_too_late(stock, candidate(first_call_seconds=1.5)) == ""
 
 
 def test_a_folder_counts_what_it_links_to(tmp_path):

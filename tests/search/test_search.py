@@ -186,6 +186,14 @@ def test_a_change_that_loses_at_another_batch_is_rejected(
     assert "fold-affine" not in [spec.name for spec in result.recipe.passes]
 
 
+def test_even_the_usual_rewrites_must_not_lose_at_another_batch(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify fold-affine")
+    monkeypatch.setattr(Arena, "glance", lambda *_: SpeedUp(0.8, 0.8, 0.8))
+    assert not graphopt.optimize(model).recipe.passes
+
+
 def test_compiled_code_is_kept_for_the_timed_shape(model, offering, every_change_wins):
     offering("simplify", "jit-cluster")
     result = graphopt.optimize(model, shapes={"x": (2, 8, 8, 4)})

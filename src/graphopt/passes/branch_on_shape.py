@@ -30,9 +30,10 @@ def branch_on_shape(context: PassContext, **shapes: str) -> None:
     if shape_branches.timed_shapes(program, signature):
         return
     graph, inputs = _entry(context, [*timed[0]])
-    run = [n for n in topological_order(graph) if graph.is_function or n in context.served_nodes]
+    own, shared = context.facts.calls.signature_nodes(signature), _needed_elsewhere(context)
+    run = [node for node in topological_order(graph) if graph.is_function or node in own]
     # No path may leave the branch and come back, so all that leads to a node that stays, stays.
-    outside = ancestors(node for node in run if _stays(context, node))
+    outside = ancestors(node for node in run if node in shared or _stays(context, node))
     nodes = [node for node in run if node not in outside and node.op not in INTERFACE_OPS]
     if not nodes:
         return
@@ -89,6 +90,18 @@ def _entry(context: PassContext, names: list[str]) -> tuple[Graph, dict[str, Val
         graph, inputs = function, {k: v and passed.get(v) for k, v in inputs.items()}
         sites = graph.find(*op_kinds.CALLS) if calls.only_forwards(graph) else []
     return graph, inputs
+
+
+def _needed_elsewhere(context: PassContext) -> set[Node]:
+    """What runs in the main graph without this signature's inputs, or without all of its work."""
+    program, signature, saver = context.program, context.signature, context.program.meta.saver_def
+    storing = program.main_nodes(saver.save_tensor_name, saver.restore_op_name)
+    found = set(ancestors([*program.init_nodes, *storing]))
+    own = context.facts.calls.signature_nodes(signature).keys()
+    for other in context.signatures:
+        nodes = context.facts.calls.signature_nodes(other).keys()
+        found |= nodes if nodes != own else set()
+    return found
 
 
 def _stays(context: PassContext, node: Node) -> bool:

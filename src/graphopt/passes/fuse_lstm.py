@@ -47,11 +47,12 @@ def block_lstm(rw: Rewriter, node: Node) -> list[Value] | None:
     rows = [(rw.fact(v).sizes or (None, None))[-2] for v in (sequence, state, memory)]
     rw.require(rows[0] is not None and len(set(rows)) == 1, "the state may be broadcast")
 
-    limits = [rw.cast(loop.limit_outside(bound), "int32") for bound in loop.bounds]
+    limits = [rw.cast(loop.limit_outside(bound), "int64") for bound in loop.bounds]
     trips = rw.op("Maximum", reduce(lambda a, b: rw.op("Minimum", a, b), limits), 0)
     # Like the loop, a Slice fails if the sequence is too short.
-    steps = rw.op("Slice", sequence, rw.vector([0, 0, 0]), rw.vector([trips, -1, -1]))
-    operands = rw.cast(trips, "int64"), steps, memory, state, *_weights(rw, layer.cell)
+    sizes = rw.op("Pack", [trips, *[rw.const(-1, "int64")] * 2])
+    steps = rw.op("Slice", sequence, rw.const([0, 0, 0], "int64"), sizes)
+    operands = trips, steps, memory, state, *_weights(rw, layer.cell)
     _, memories, *_, states = rw.node("BlockLSTMV2", *operands, cell_clip=0.0).outputs
 
     for index, later in zip(layer.cell.states, (states, memories), strict=True):

@@ -1,8 +1,8 @@
 """Runs the ops of a loop's step one after another, without handing them from thread to thread."""
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.loops import LOWERING
 from graphopt.rewriting import PassContext, Place, Try, register_pass, serial
+from graphopt.rewriting.loop_variables import own_functions, stop_lowering
 
 _PLACE = Place("finish", [Try(0.24)], foreseen=False, does="run each loop's ops in turn")
 
@@ -17,8 +17,9 @@ def serial_loops(context: PassContext) -> None:
             if reason := serial.why_not_serial(context.facts, loop):
                 context.declined(loop, reason)
                 continue
-            context.applied(loop, "run loop serially")
-            loop.drop_attrs(LOWERING)
+            with own_functions(context, loop):
+                context.applied(loop, "run loop serially")
+                stop_lowering(context, loop)
             serial.make_serial(loop)
             context.caveat(
                 "cpu-executor",

@@ -5,7 +5,7 @@ This suits a frozen graph only: each function has one caller and no side effects
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.ir import Graph, Node, Program, interface
-from graphopt.ir.traversal import ancestors, reachable
+from graphopt.rewriting.loop_variables import arguments_behind, unneeded_variables
 
 
 def prune_interfaces(program: Program) -> bool:
@@ -24,20 +24,15 @@ def prune_interfaces(program: Program) -> bool:
 def _prune_loop(program: Program, node: Node, functions: list[Graph]) -> bool:
     condition, body = functions
     node.graph.hand_over_reads(node, {i: node.inputs[i] for i in calls.invariants(body)})
-    read = [port for port, _, _ in node.graph.data_edges(node)]
-    needed = reachable(
-        [*read, *_arguments_behind(condition, condition.results)],
-        lambda index: _arguments_behind(body, [body.results[index]]),
-    )
-    if len(needed) == len(node.inputs) or not read:
-        return False
-    interface.remove_loop_variables(program, node, set(range(len(node.inputs))) - needed.keys())
-    return True
+    gone = unneeded_variables(node, condition, body)
+    if gone:
+        interface.remove_loop_variables(program, node, gone)
+    return bool(gone)
 
 
 def _prune_branch(program: Program, node: Node, branches: list[Graph]) -> bool:
     read = {port for port, _, _ in node.graph.data_edges(node)}
-    needed = {i for b in branches for i in _arguments_behind(b, [b.results[p] for p in read])}
+    needed = {i for b in branches for i in arguments_behind(b, [b.results[p] for p in read])}
     gone, unread = set(range(len(node.inputs) - 1)) - needed, set(range(len(node.outputs))) - read
     if not read or not (gone or unread):
         return False
@@ -46,8 +41,3 @@ def _prune_branch(program: Program, node: Node, branches: list[Graph]) -> bool:
         interface.remove_arguments(program, branch, gone)
     interface.remove_operands(node, gone, unread)
     return True
-
-
-def _arguments_behind(function: Graph, results: list[Node]) -> list[int]:
-    live = ancestors(results)
-    return [index for index, argument in enumerate(function.arguments) if argument in live]

@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Iterator
 
 from graphopt.analysis import calls
-from graphopt.ir import Graph, Node, Program, Shape, Value, interface
+from graphopt.analysis.loops import LOWERING
+from graphopt.ir import CONTROL_RESULT, Graph, Node, Program, Shape, Value, interface
+from graphopt.ir.traversal import ancestors, reachable
+from graphopt.rewriting import cleanup
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.specialising import own_copy, retarget
 
@@ -38,6 +41,33 @@ def add_invariant(loop: Node, condition: Graph, body: Graph, value: Value, shape
     interface.add_result(body, f"hoisted_{index}", inside)
     interface.add_operand(loop, value, shape)
     return inside
+
+
+def arguments_behind(function: Graph, results: list[Node]) -> list[int]:
+    live = ancestors([*results, *function.find(CONTROL_RESULT)])
+    return [index for index, argument in enumerate(function.arguments) if argument in live]
+
+
+def unneeded_variables(loop: Node, condition: Graph, body: Graph) -> set[int]:
+    """Those on which neither the condition nor an output that is read depends."""
+    read = [port for port, _, _ in loop.graph.data_edges(loop)]
+    needed = reachable(
+        [*read, *arguments_behind(condition, condition.results)],
+        lambda index: arguments_behind(body, [body.results[index]]),
+    )
+    return set(range(len(loop.inputs))) - needed.keys() if read else set()
+
+
+def stop_lowering(context: PassContext, loop: Node) -> None:
+    """The plain While kernel would compute the variables that a lowered loop leaves out."""
+    functions = calls.bodies(context.program, loop)
+    gone = unneeded_variables(loop, *functions) - set(range(_RESERVED))
+    runs_whole = loop.graph.control_outputs(loop) or loop.name in loop.graph.pinned
+    if gone and loop.attr(LOWERING) and not runs_whole:
+        interface.remove_loop_variables(context.program, loop, gone)
+        for function in functions:
+            cleanup.drop_dead_nodes(context, function)
+    loop.drop_attrs(LOWERING)
 
 
 def drop_unused_invariants(program: Program, loop: Node) -> list[Value]:

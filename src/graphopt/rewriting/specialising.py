@@ -56,7 +56,11 @@ def specialise(context: PassContext, functions: Iterable[Graph]) -> bool:
             continue
         if calls.is_selected_by_attribute(function):
             continue
-        for site in sites[function][function not in graph.exposed :]:
+        # tf.saved_model.load runs the function itself, where a Session runs the main graph's call.
+        entries = [site for site in sites[function] if site.graph is program.main]
+        is_signature = len(entries) == 1 and function in graph.called_from_outside
+        keepers = entries if is_signature else sites[function][: function not in graph.exposed]
+        for site in [site for site in sites[function] if site not in keepers]:
             if budget < len(function) or function not in calls.bodies(program, site):
                 continue
             budget -= len(function)

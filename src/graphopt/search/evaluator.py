@@ -30,6 +30,8 @@ class Candidate(Generic[M]):
     footprint: Footprint | None = None
     """None for a live function."""
     compiles: bool = False
+    flaw: str = ""
+    """Why it is the result only if nothing else works, however fast it is."""
 
 
 class Evaluator(ABC, Generic[M]):

@@ -11,6 +11,7 @@ from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.plans import without
 from graphopt.search.drafts import FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
+from graphopt.search.judging import eligible
 from graphopt.search.outcome import Goal, Trial
 from graphopt.search.schedule import Schedule
 
@@ -35,7 +36,7 @@ def finish(
     """None when nothing works, and the original is of no target of the goal."""
     may_keep_original = evaluator.stock.target in goal.targets
     least = WORTHWHILE if may_keep_original else 0
-    left = [c for c in finalists if c.target in goal.targets and c.speed_up > least]
+    left = [c for c in eligible(finalists, goal) if c.speed_up > least]
     left.sort(key=lambda candidate: candidate.speed_up)
     repairs = 0
     while left:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Generic
 
 from graphopt.errors import CheckError, summarise
-from graphopt.measure.timing.paired import SpeedUp
+from graphopt.measure.timing.paired import WORTHWHILE, SpeedUp
 from graphopt.pipelines.plans import Choice, Move, Plan, least_plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
@@ -16,13 +16,12 @@ from graphopt.search.agenda import Agenda
 from graphopt.search.drafts import Draft, FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
 from graphopt.search.finishing import Finding, finish
-from graphopt.search.judging import why_no_better, why_too_late
+from graphopt.search.judging import eligible, why_behind, why_no_better, why_too_late
 from graphopt.search.memory import Memory
 from graphopt.search.outcome import Goal, Shortfall, Trial, Verdict
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target
 
-_LEAST_ELSEWHERE = 0.97
 # How far behind the best runtime another may be and still be worth tuning.
 _WITHIN_REACH = 0.7
 
@@ -81,13 +80,10 @@ class Search(Generic[M]):
             self._open(climb)
         while options := self._affordable_moves():
             self._try(*options[0])
-        for climb in self._climbs if evaluator.tries_yardsticks else ():
-            for move in climb.agenda.yardsticks if schedule.has_time_for_trial(True) else ():
-                with self._attempt(str(move), climb.target, schedule.trial_deadline()):
-                    yardstick = evaluator.candidate({move.name: move.choice}, climb.target)
-                    if not self._contest(str(move), self._best, yardstick):
-                        self._remember(climb, move)
         self.untried = len(self._open_moves())
+        for climb in self._climbs if evaluator.tries_yardsticks else ():
+            for move in climb.agenda.yardsticks:
+                self._measure_against(climb, move)
         lost, needed = max(self._unconfirmed, default=(0.0, schedule.reserve))
         unconfirmed = lost if lost > self._best.speed_up else None
         if self.untried or unconfirmed:
@@ -103,8 +99,8 @@ class Search(Generic[M]):
 
     @property
     def _best(self) -> Candidate[M]:
-        eligible = [c for c in self._finalists if c.target in self._goal.targets]
-        return max(reversed(eligible or self._finalists), key=lambda candidate: candidate.speed_up)
+        found = eligible(self._finalists, self._goal) or self._finalists
+        return max(reversed(found), key=lambda candidate: candidate.speed_up)
 
     def _record(self, trial: Trial) -> None:
         self.trials.append(replace(trial, elapsed_seconds=self._schedule.elapsed))
@@ -181,6 +177,17 @@ class Search(Generic[M]):
         held = [each.holder.draft for each in self._climbs]
         self._evaluator.drafts.keep_only([*self._prepared, *held])
 
+    def _measure_against(self, climb: _Climb[M], move: Move) -> None:
+        """A yardstick that wins belongs to no climb, so the next search must time it again."""
+        if not self._schedule.has_time_for_trial(move.compiles):
+            self.untried += 1
+            return
+        with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
+            yardstick = self._evaluator.candidate({move.name: move.choice}, climb.target)
+            self._contest(str(move), self._best, yardstick)
+            if yardstick.speed_up < self._best.speed_up:
+                self._remember(climb, move)
+
     def _narrowed(self, plan: Plan, move: Move) -> Choice:
         *needed, spec = move.choice
         before = self._evaluator.drafts.build([*passes_of(plan, before=move.name), *needed])
@@ -247,10 +254,7 @@ class Search(Generic[M]):
         try:
             evaluator.enter(challenger, (lambda: None) if opens else self._prepare_next)
             gain = self._duel(holder, challenger)
-            reason = "" if opens and gain.ratio > 1 else self._why_not(holder, challenger, gain)
-            reason = reason or self._why_not_elsewhere(holder, challenger)
-            if not reason:
-                challenger.speed_up = max(challenger.speed_up, holder.speed_up)  # It won a tie.
+            reason, advances = self._judged(holder, challenger, gain, opens)
             rival = self._best
             if (
                 not reason
@@ -265,10 +269,10 @@ class Search(Generic[M]):
             base = holder.draft if is_step else evaluator.stock.draft
             words = [draft.changes_since(base), target.route if opens else ""]
             self._record(replace(trial, passes=draft.key, summary=", ".join(filter(None, words))))
-            if opens or not reason:
+            if advances:
                 self._finalists.append(challenger)
                 self._schedule.reserve = evaluator.finishing_seconds(self._best)
-            return opens or not reason
+            return advances
         finally:
             self._schedule.record_trial(time.monotonic() - started, challenger.compiles)
             if challenger not in self._finalists:
@@ -283,16 +287,25 @@ class Search(Generic[M]):
         challenger.speed_up = holder.speed_up * gain.ratio
         return gain
 
-    def _why_not_elsewhere(self, holder: Candidate[M], challenger: Candidate[M]) -> str:
-        gain = self._evaluator.gain_elsewhere(holder, challenger)
-        challenger.elsewhere = holder.elsewhere * gain
-        is_behind = gain < 1 and challenger.elsewhere < _LEAST_ELSEWHERE
-        return "slower than the original at another batch size" if is_behind else ""
+    def _judged(
+        self, holder: Candidate[M], challenger: Candidate[M], gain: SpeedUp, opens: bool
+    ) -> tuple[str, bool]:
+        """Why the challenger cannot be the result, and whether the climb goes on from it."""
+        loss = "" if opens and gain.ratio > 1 else why_no_better(holder, challenger, gain)
+        may_rescue = holder.flaw and challenger.speed_up > WORTHWHILE * self._best.speed_up
+        if loss and not may_rescue:
+            return loss, opens
+        if not loss:
+            challenger.speed_up = max(challenger.speed_up, holder.speed_up)  # It may be a tie.
+        evaluator = self._evaluator
+        challenger.flaw = why_too_late(evaluator.stock, challenger) or why_behind(
+            evaluator, holder, challenger
+        )
+        reason = challenger.flaw or ("" if opens else self._why_unfinished(challenger))
+        is_no_worse = not loss and reason == holder.flaw
+        return reason, opens or not reason or is_no_worse
 
-    def _why_not(self, holder: Candidate[M], challenger: Candidate[M], gain: SpeedUp) -> str:
-        reason = why_no_better(holder, challenger, gain)
-        if reason := reason or why_too_late(self._evaluator.stock, holder, challenger):
-            return reason
+    def _why_unfinished(self, challenger: Candidate[M]) -> str:
         if not self._schedule.can_finish(needed := self._evaluator.finishing_seconds(challenger)):
             self._unconfirmed.append((challenger.speed_up, needed))
             return "the budget leaves no time to verify it"

@@ -101,7 +101,7 @@ class SiteSelector:
             try:
                 self.gains[kind] = self._call(time_site, trial).ratio
             except WorkerDiedError:
-                self.gains[kind] = 0.0
+                return False  # Not remembered: it may only have run out of time.
             except RunError:
                 return True
         return self.gains[kind] > _MARGIN

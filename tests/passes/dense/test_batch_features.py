@@ -42,6 +42,12 @@ def test_dense_towers_become_one(tmp_path, join):
     assert (counts["BatchMatMulV2"], counts["MatMul"], counts["Relu"]) == (2, 0, 1)
 
 
+def test_no_broadcast_gets_a_sixth_axis(tmp_path):
+    spec = tf.TensorSpec([None, 2, 3, 2, 3])
+    model = saved(tmp_path, lambda x, weight, _: tf.tanh(x * weight(2, 1, 2, 1)), spec)
+    assert rewrite(model, *PASSES).passes[-1].applied == 0
+
+
 def test_a_missing_value_stays_in_its_own_feature(tmp_path):
     model = saved(tmp_path, lambda x, weight, _: tf.tanh(x @ weight(2, 3)), NUMBERS)
     feeds = {f"x{i}": weights(2, 2, seed=i) for i in range(4)}

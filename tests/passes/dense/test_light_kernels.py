@@ -38,6 +38,12 @@ def test_an_einsum_still_refuses_to_broadcast(tmp_path, equation):
                 run(each, a=a, b=b)
 
 
+def test_a_softmax_in_front_of_a_log_stays(tmp_path):
+    log = tf.function(tf.math.log, autograph=False)
+    model = save_model(tmp_path / "m", lambda x: log(tf.nn.softmax(x)) * 2, [None, 3])
+    assert op_counts(graphopt.rewrite(model, "light-kernels", verify=False).model)["Softmax"] == 1
+
+
 def test_a_bias_that_is_an_input_stays(tmp_path):
     model = save_model(tmp_path / "m", lambda x, b: tf.nn.bias_add(x @ x, b), [3, 3], [3])
     assert op_counts(graphopt.rewrite(model, "light-kernels", verify=False).model)["BiasAdd"] == 1

@@ -24,6 +24,8 @@ _BATCHABLE |= {"Identity", "MatMul", "BiasAdd"}
 _JOIN = Op(["ConcatV2", "Pack", "AddN"], name="join")
 _FEWEST_TOWERS = 3
 _MAX_OPS = 32
+_MAX_RANK = 4
+"""TensorFlow broadcasts over at most five axes, and stacking adds one."""
 _MAX_ROW = 4096
 """The elements for each example, beyond which an op's work outweighs its dispatch."""
 _PLACE = Place("merge", [Try(0.1)], serves="any", foreseen=False, does="batch the features")
@@ -112,6 +114,8 @@ def _is_batchable(rw: Rewriter, node: Node, end: Value) -> bool:
     for value in (node.output(), *operands):
         sizes, row = rw.fact(value).sizes, types.element_count((rw.shape(value) or ())[1:])
         if not sizes or not same_size(sizes[0], batch) or not 0 < (row or 0) <= _MAX_ROW:
+            return False
+        if len(sizes) > _MAX_RANK:
             return False
     if node.op in op_kinds.RESHAPES:
         return rw.cannot_fail(node)

@@ -1,6 +1,7 @@
 """Forms that TensorFlow does not hand to oneDNN, whose setup outweighs a small op's work."""
 
 from graphopt.analysis.fact import same_size
+from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.products import as_matrix_product
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
@@ -57,4 +58,9 @@ def plain_einsum(rw: Rewriter, einsum: Node, a: Value, b: Value) -> Value | None
 
 @rule(Op("Softmax", Any("x")))
 def plain_softmax(rw: Rewriter, x: Value) -> Value | None:
-    return rw.op("Exp", rw.op("LogSoftmax", x)) if x.dtype == "float32" else None
+    if x.dtype != "float32":
+        return None
+    # Grappler joins a Softmax and its Log, which then cannot underflow.
+    reason = why_tail_matters(rw.context.facts, rw.root.output(), is_activation=True)
+    rw.require(reason is None, reason or "")
+    return rw.op("Exp", rw.op("LogSoftmax", x))

@@ -10,7 +10,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.effects import Effect
 from graphopt.analysis.facts import Scope, nodes_run
 from graphopt.analysis.frames import Frame, v1_nesting
-from graphopt.analysis.loops import LOWERING, Loop
+from graphopt.analysis.loops import Loop
 from graphopt.analysis.ordering import After
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import INTERFACE_OPS
@@ -19,7 +19,7 @@ from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.cleanup import drop_unread
 from graphopt.rewriting.commit import waitable
-from graphopt.rewriting.loop_variables import add_invariant, drop_unused_invariants
+from graphopt.rewriting.loop_variables import add_invariant, drop_unused_invariants, stop_lowering
 from graphopt.rewriting.replacing import add_waits
 
 _NOT_VARIABLES = ("Assert", "Print", "TensorArray", "Stack", "LookupTable", "CheckNumerics")
@@ -139,8 +139,7 @@ class WhileSite(LoopSite):
 
     def finish(self) -> None:
         loop, ordering = self.loop, self.context.ordering(self.outer)
-        if self._is_one_chain:
-            loop.node.drop_attrs(LOWERING)
+        is_one_chain = self._is_one_chain
         for result in loop.body.results:
             # Tracing hands an invariant on through an Identity, which would keep it in use.
             (last,) = result.inputs
@@ -152,6 +151,8 @@ class WhileSite(LoopSite):
             if ordering.must_wait(loop.node, value.node):
                 self.outer.add_control(waitable(value), loop.node)
             drop_unread(self.context, [value.node])
+        if is_one_chain:
+            stop_lowering(self.context, loop.node)
 
     @property
     def _is_one_chain(self) -> bool:

@@ -4,12 +4,14 @@ tf2onnx converts the ordinary ops. The graph is cut open around what tf2onnx doe
 (large weights, loops, branches, and layers that ONNX has one op for), and put together again here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.passes.erfc_to_erf import why_erfc_stays
+from graphopt.rewriting.results import Caveat
 from graphopt.targets import obstacles
 from graphopt.targets.job import Job
 from graphopt.targets.lowering import PLAIN_FORMS
@@ -24,6 +26,13 @@ class Onnx(Target):
     name, suffix, converter = "onnx", ".onnx", "tf2onnx"
     needs = (*Target.needs, *PLAIN_FORMS)
     lowering = ONNX_FORMS
+    fuses_attention = False
+
+    def routes(self, program: Program) -> Sequence[Target]:
+        """The plain file comes first, since every runtime reads it."""
+        ops = {node.op for node in program.nodes}
+        may_attend = "Softmax" in ops and not ops.isdisjoint(op_kinds.PRODUCTS - {"MatMul"})
+        return [self, _FOR_ONNX_RUNTIME] if may_attend and not self.route else [self]
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield from (obstacles.xla_op(node), obstacles.compiled_call(facts.program, node))
@@ -41,7 +50,7 @@ class Onnx(Target):
         from graphopt.targets.onnx import assembly
         from graphopt.targets.onnx.pieces import cut_into_pieces
 
-        pieces = cut_into_pieces(program)
+        pieces = cut_into_pieces(program, self.fuses_attention)
         converted = job.call(converter.convert_graphs, [piece.task for piece in pieces.values()])
         assembly.save(program, pieces, dict(zip(pieces, converted, strict=True)), path)
 
@@ -54,3 +63,17 @@ class Onnx(Target):
 
     def load(self, loader: Loader) -> Runner:
         return runner.OnnxRunner(loader)
+
+
+class _ForOnnxRuntime(Onnx):
+    route, fuses_attention = "with ONNX Runtime's attention op", True
+    caveats = (
+        Caveat(
+            "runtime-ops",
+            "Attention is an op of ONNX Runtime's own, which other runtimes may lack. "
+            "`graphopt export --to onnx` writes standard ops only.",
+        ),
+    )
+
+
+_FOR_ONNX_RUNTIME = _ForOnnxRuntime()

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from graphopt.analysis.entry_points import select_signature
 from graphopt.ir import Graph, Program
 from graphopt.limits import MIB
+from graphopt.targets.onnx.attention import RUNTIME_OPSET
 from graphopt.targets.onnx.converter import OPSET
 from graphopt.targets.onnx.pieces import Part
 from graphopt.targets.onnx.writer import Writer, declared, names_read, subgraphs
@@ -89,7 +90,7 @@ def _rename(node: Any, writer: Writer, renamed: Callable[[str], str]) -> None:
 
 
 def _write(graph: Any, writer: Writer, path: Path) -> None:
-    opsets = [("", OPSET), *([_ML_OPSET] if _uses_domain(graph, _ML_OPSET[0]) else [])]
+    opsets = [("", OPSET), *(s for s in (_ML_OPSET, RUNTIME_OPSET) if _uses_domain(graph, s[0]))]
     model = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid(*opset) for opset in opsets],

@@ -1,6 +1,8 @@
 """Each graph and function as one flat GraphDef, with placeholders where it is cut open."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.entry_points import select_signature
@@ -10,6 +12,7 @@ from graphopt.ir.protos import write_program
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting.replacing import add_waits
 from graphopt.targets.onnx import cuts, norms
+from graphopt.targets.onnx.attention import attention_cut
 from graphopt.targets.onnx.converter import Task
 from graphopt.targets.onnx.cuts import Cut
 from graphopt.targets.onnx.recurrent import recurrent_cut
@@ -28,29 +31,36 @@ class Part:
     """The task's input or output for each of the values above."""
 
 
-def cut_into_pieces(program: Program) -> dict[Graph, Part]:
+def cut_into_pieces(program: Program, fuses_attention: bool) -> dict[Graph, Part]:
+    piece = partial(_piece, (*_FINDERS, attention_cut) if fuses_attention else _FINDERS)
     facts, signature, main = Facts(program), select_signature(program), program.main
     inputs, outputs = (
         [main.value(ref.tensor) for ref in refs.values()]
         for refs in (signature.inputs, signature.outputs)
     )
-    pieces = {main: _piece(facts, main, inputs, outputs)}
+    pieces = {main: piece(facts, main, inputs, outputs)}
     pending = [main]
     while pending:
         for body in (body for cut in pieces[pending.pop()].cuts for body in cut.bodies):
             arguments = [argument.output() for argument in body.arguments]
-            pieces[body] = _piece(facts, body, arguments, [r.inputs[0] for r in body.results])
+            pieces[body] = piece(facts, body, arguments, [r.inputs[0] for r in body.results])
             pending.append(body)
     return pieces
 
 
-def _piece(facts: Facts, graph: Graph, arguments: list[Value], results: list[Value]) -> Part:
+def _piece(
+    finders: Sequence[Callable[[Facts, Node], Cut | None]],
+    facts: Facts,
+    graph: Graph,
+    arguments: list[Value],
+    results: list[Value],
+) -> Part:
     # tf2onnx has to see a graph with v1 loops and branches whole, to find their frames.
     may_cut = not graph.find(*op_kinds.V1_CONTROL_FLOW)
     found: dict[Node, Cut] = {}
 
     def sources(node: Node) -> list[Node]:
-        for finder in _FINDERS if may_cut else ():
+        for finder in finders if may_cut else ():
             if (cut := finder(facts, node)) is not None:
                 found[node] = cut
                 return [value.node for value in cut.inputs]
