@@ -62,7 +62,7 @@ def test_a_variable_that_nobody_reads_fails_only_if_it_did(tmp_path, name, holde
 
     def serve(x):
         def step(i, y, total):
-            return i + 1, tf.tanh(y @ (kernel * 2)), total + tf.gather(x, i)
+            return i + 1, tf.tanh(y @ (kernel * tf.reduce_sum(x))), total + tf.gather(x, i)
 
         return tf.while_loop(lambda i, *_: i < 5, step, (0, x, tf.zeros(4)))[1]
 

@@ -55,7 +55,8 @@ _CALLS_FOR_SEVERAL_SHAPES = 1000
 # Rounding may tip a few integers over. The final verification tells whether that is the cause.
 _TIPPED_SHARE = 0.01
 _CONVERTER_BYTES = 3072 * MIB
-_FIXED_FINISHING_SECONDS = 11.0
+_RACE_SECONDS = 4.0
+_REGION_SECONDS = 0.2
 
 
 class StoredEvaluator(Evaluator[Model]):
@@ -91,6 +92,9 @@ class StoredEvaluator(Evaluator[Model]):
         arena.workload = replace(arena.workload, calls=self._goal.calls or several)
         feeds, host = arena.workload.feeds[0], self.entrants[self.stock].host
         example = {signature.inputs[name].tensor: Fact(a.shape) for name, a in feeds.items()}
+        stock = self.entrants[self.stock]
+        working = stock.load_seconds + stock.compile_seconds(1) + 6 * stock.latency_seconds
+        self._import_seconds = max(host.call(time.process_time) - working, 1.0)
         self.stock.footprint = self._footprint(self.stock, self._original.path)
         self._sites = SiteSelector(
             lambda *call: host.call(*call, timeout=arena.timeout()), self._request, example
@@ -179,7 +183,7 @@ class StoredEvaluator(Evaluator[Model]):
     def finishing_seconds(self, winner: Candidate[Model]) -> float:
         """Verifying starts the original once and the winner in two loaders, at two sizes.
 
-        Confirming starts both again, but mostly alongside.
+        Confirming starts both again, but mostly alongside. Three workers import TensorFlow first.
         """
         entrants = [self.entrants[each] for each in (self.stock, winner)]
         sizes = 2 if batched_inputs(self._signature) and self.arena.workload.generated else 1
@@ -188,7 +192,8 @@ class StoredEvaluator(Evaluator[Model]):
             for e in entrants
         )
         calls = 12 * sum(entrant.latency_seconds for entrant in entrants)
-        return 1.3 * old + 2.5 * new + calls + _FIXED_FINISHING_SECONDS
+        regions = _REGION_SECONDS * sum(len(report.regions) for report in winner.draft.reports)
+        return 2.6 * self._import_seconds + 1.3 * old + 2.5 * new + calls + regions + _RACE_SECONDS
 
     def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
         workload = self.arena.workload
