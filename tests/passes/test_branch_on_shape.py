@@ -98,7 +98,12 @@ def test_a_write_happens_once(tmp_path):
     assert op_counts(rewrite(model, "simplify", "branch-on-shape:x=1").model)["If"] == 1
 
 
-@pytest.mark.parametrize("options", ["", ":x=?,200"])
+def test_without_a_shape_it_only_says_so(model):
+    (report,) = graphopt.rewrite(model, "branch-on-shape", verify=False).passes
+    assert (report.applied, "Add --shape" in report.notes[0]) == (0, True)
+
+
+@pytest.mark.parametrize("options", [":x=?,200"])
 def test_shapes_must_be_whole(model, options):
     with pytest.raises(graphopt.InputError, match="whole shapes"):
         graphopt.rewrite(model, f"branch-on-shape{options}")

@@ -26,6 +26,9 @@ _COPIED_BYTES = 65536
 def branch_on_shape(context: PassContext, **shapes: str) -> None:
     """Run a copy of the signature for the shapes from --shape, or from options such as
     tokens=1,32+8,32. A later pass with timed_only=true changes that copy alone."""
+    if not shapes and not context.settings.shapes:
+        context.note("No shape is given, so there is nothing to branch on. Add --shape.")
+        return
     program, signature, timed = context.program, context.signature, _timed(context, shapes)
     if shape_branches.timed_shapes(program, signature):
         return
