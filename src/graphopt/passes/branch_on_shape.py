@@ -33,7 +33,8 @@ def branch_on_shape(context: PassContext, **shapes: str) -> None:
     if shape_branches.timed_shapes(program, signature):
         return
     graph, inputs = _entry(context, [*timed[0]])
-    own, shared = context.facts.calls.signature_nodes(signature), _needed_elsewhere(context)
+    own = context.facts.calls.signature_nodes(signature)
+    shared = _needed_elsewhere(context, own)
     run = [node for node in topological_order(graph) if graph.is_function or node in own]
     # No path may leave the branch and come back, so all that leads to a node that stays, stays.
     outside = ancestors(node for node in run if node in shared or _stays(context, node))
@@ -95,15 +96,14 @@ def _entry(context: PassContext, names: list[str]) -> tuple[Graph, dict[str, Val
     return graph, inputs
 
 
-def _needed_elsewhere(context: PassContext) -> set[Node]:
+def _needed_elsewhere(context: PassContext, own: dict[Node, None]) -> set[Node]:
     """What runs in the main graph without this signature's inputs, or without all of its work."""
-    program, signature, saver = context.program, context.signature, context.program.meta.saver_def
+    program, saver = context.program, context.program.meta.saver_def
     storing = program.main_nodes(saver.save_tensor_name, saver.restore_op_name)
     found = set(ancestors([*program.init_nodes, *storing]))
-    own = context.facts.calls.signature_nodes(signature).keys()
-    for other in context.signatures:
-        nodes = context.facts.calls.signature_nodes(other).keys()
-        found |= nodes if nodes != own else set()
+    for nodes in map(context.facts.calls.signature_nodes, context.signatures):
+        if nodes != own:
+            found.update(nodes)
     return found
 
 

@@ -30,13 +30,12 @@ from graphopt.ir.recorded import record_shapes
 from graphopt.ir.traversal import ancestors
 from graphopt.passes.weights.freeze import freeze_reads
 from graphopt.porting.pruning import prune_interfaces
-from graphopt.rewriting import Rewriter
+from graphopt.rewriting import Rewriter, serial
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.inlining import inline_all_calls
 from graphopt.rewriting.results import Caveat
-from graphopt.rewriting.serial import release_loops
 from graphopt.rewriting.specialising import specialise
 
 _KEPT_ATTRIBUTES = ("_output_shapes",)
@@ -51,7 +50,8 @@ def frozen_model(
     """The caveats say what was left out. `shapes` narrow the inputs, by key."""
     program = model.program.copy()
     _keep_only(program, signature, shapes)
-    release_loops(program, every=True)
+    for loop in serial.serial_loops_of(program):
+        serial.release(loop)
     context = PassContext(program)
     written = context.weights.written
     if dropped := _drop_side_effects(program):

@@ -23,7 +23,9 @@ def defuse(context: PassContext) -> None:
         rules = [pad_depthwise_apart, add_to_groups, normalise_groups, merge_scalings]
         apply_rules(context, rules, graphs)
     _hide_compiled_norms(context.program)
-    serial.release_loops(context.program)
+    for loop in serial.serial_loops_of(context.program):
+        if serial.why_not_serial(context.facts, loop):
+            serial.release(loop)
 
 
 def _hide_compiled_norms(program: Program) -> None:

@@ -30,10 +30,11 @@ def why_not_serial(facts: Facts, loop: Node) -> str | None:
     return None
 
 
-def release_loops(program: Program, every: bool = False) -> None:
-    """Give the default executor back to the loops that need it by now, or to `every` one."""
-    loops = [n for graph in program.graphs for n in graph.find(*op_kinds.LOOPS) if is_serial(n)]
-    facts = Facts(program) if loops else None
-    for loop in [loop for loop in loops if every or (facts and why_not_serial(facts, loop))]:
-        for name in _FUNCTIONS:
-            loop.set_attr(name, loop.attr(name), "func")
+def serial_loops_of(program: Program) -> list[Node]:
+    return [n for graph in program.graphs for n in graph.find(*op_kinds.LOOPS) if is_serial(n)]
+
+
+def release(loop: Node) -> None:
+    """Give it the default executor back."""
+    for name in _FUNCTIONS:
+        loop.set_attr(name, loop.attr(name), "func")

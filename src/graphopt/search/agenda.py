@@ -64,10 +64,11 @@ class Agenda:
 
     def close_named(self, names: Container[str]) -> int:
         """Returns how many it has closed."""
-        before = len(self.yardsticks) + len(self._moves)
-        self.yardsticks = [move for move in self.yardsticks if str(move) not in names]
-        self._moves = [move for move in self._moves if str(move) not in names]
-        return before - len(self.yardsticks) - len(self._moves)
+        named = [move for move in (*self._moves, *self.yardsticks) if str(move) in names]
+        for move in named:
+            self.close(move)
+        self.yardsticks = [move for move in self.yardsticks if move not in named]
+        return len(named)
 
     def close(self, move: Move) -> None:
         self._retry_from[move] = math.inf

@@ -67,8 +67,9 @@ def applied_to_copy(
 class Applier:
     """As `applied_to_copy`, but a series of passes shares one working copy, and so its facts."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, records_regions: bool = True) -> None:
         self._request, self._latest = replace(request, progress=silent), LatestFacts()
+        self._records_regions = records_regions
         self._twins: tuple[Model, Model] | None = None
         """The model that it last returned, and the working copy that equals it."""
 
@@ -76,7 +77,9 @@ class Applier:
         twins, self._twins = self._twins, None
         work = twins[1] if twins and twins[0] is model else model.copy()
         edits = [program.edits.count for program in work.programs]
-        (report,) = apply_steps(work, resolve(spec), self._request, latest=self._latest)
+        (report,) = apply_steps(
+            work, resolve(spec), self._request, self._records_regions, latest=self._latest
+        )
         result = work.copy() if report.applied_sites else model
         if report.applied_sites or edits == [program.edits.count for program in work.programs]:
             self._twins = result, work

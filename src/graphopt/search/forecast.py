@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import Move, moves_for
 from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.options import PassSpec
-from graphopt.search.applying import applied_to_copy
+from graphopt.search.applying import Applier
 from graphopt.search.drafts import Drafts
 from graphopt.targets.tensorflow import TENSORFLOW
 
@@ -104,7 +103,7 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
     others = _other_advice(question, estimate)
-    apply = partial(applied_to_copy, question.request, records_regions=False)
+    apply = Applier(question.request, records_regions=False)
     drafts = Drafts(_served_part(question), apply)
     best, advice, untried = drafts.original, [], []
     for spec in _candidates(estimate):

@@ -146,7 +146,6 @@ class _Bench:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.program = graph, Program.around(graph)
         self._setup: list[str] = []
-        self._contents: set[Node] = set()
 
     def input(self, dtype: str, shape: Shape, known: np.ndarray | None) -> Value | None:
         if known is not None:
@@ -157,7 +156,8 @@ class _Bench:
         return self._variable(random_array(np.random.default_rng(0), dtype, sizes, tame=True))
 
     def trial(self, before: list[Value], after: list[Value]) -> SiteTrial:
-        for node in set(large_constants([self.graph], STORED_BYTES)) - self._contents:
+        contents = {self.graph[fill].inputs[1].node for fill in self._setup}
+        for node in set(large_constants([self.graph], STORED_BYTES)) - contents:
             # As in the result. oneDNN packs a constant once, and a variable on every call.
             self.graph.redirect(node.output(), self._variable(node.attr("value")))
             self.graph.remove(node)
@@ -173,9 +173,7 @@ class _Bench:
         dtype, name = {"dtype": types.dtype_of(array)}, self.graph.unique_name("activation")
         attrs = {**dtype, "shape": array.shape, "shared_name": name}
         handle = self.graph.add("VarHandleOp", name, attrs=attrs).output()
-        content = self._constant(array)
-        self._contents.add(content.node)
-        fill = self.graph.add("AssignVariableOp", "fill", [handle, content], dtype)
+        fill = self.graph.add("AssignVariableOp", "fill", [handle, self._constant(array)], dtype)
         self._setup.append(fill.name)
         return self.graph.add("ReadVariableOp", "read", [handle], dtype).output()
 

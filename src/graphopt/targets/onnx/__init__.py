@@ -71,7 +71,7 @@ class _ForOnnxRuntime(Onnx):
         Caveat(
             "runtime-ops",
             "Attention is an op of ONNX Runtime's own, which other runtimes may lack. "
-            "`graphopt export --to onnx` writes standard ops only.",
+            "`graphopt export --to onnx` tries standard ops first.",
         ),
     )
 
