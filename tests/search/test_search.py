@@ -146,7 +146,7 @@ def every_change_wins(monkeypatch):
     monkeypatch.setattr(Arena, "duel", lambda *_: SpeedUp(2, 2, 2))
     monkeypatch.setattr(Arena, "glance", lambda *_: SAME)
     monkeypatch.setattr(Arena, "race", lambda *_: [[2.0], [1.0]])
-    monkeypatch.setattr("graphopt.search.search.why_too_late", lambda *_: "")
+    monkeypatch.setattr("graphopt.search.referee.why_too_late", lambda *_: "")
     monkeypatch.setattr("graphopt.search.agenda._TAKING_BACK", 0)
     monkeypatch.setattr("graphopt.search.stored.StoredEvaluator.tries_yardsticks", False)
 

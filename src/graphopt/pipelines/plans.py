@@ -1,7 +1,7 @@
 """Which passes a search or an export considers, and their order, from what each declares."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias, get_args
 
 import networkx as nx
@@ -10,7 +10,7 @@ from graphopt.errors import PassError
 from graphopt.pipelines.catalogue import catalogue, find_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.place import Stage, Try
-from graphopt.rewriting.registry import Pass
+from graphopt.rewriting.registry import TIMED_ONLY, Pass
 from graphopt.targets import Target
 from graphopt.tfapi import onednn
 
@@ -48,16 +48,21 @@ class Move:
 
     def __str__(self) -> str:
         passes = " ".join(map(str, self.choice)) or f"without {self.name}"
-        return (
-            self.title or self.way.alone or passes + (" where it wins" if self.way.by_site else "")
+        passes += " where it wins" * self.way.by_site + f",{self.way.room}=..." * bool(
+            self.way.room
         )
+        return self.title or self.way.alone or passes
+
+    @property
+    def typical_gain(self) -> float:
+        is_special = self.way.onednn_gain is not None and onednn.is_enabled()
+        return (self.way.onednn_gain or 0.0) if is_special else self.way.gain
 
     def stake(self, shares: Mapping[str, float]) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""
-        ops = self.definition.place.ops
-        is_special = self.way.onednn_gain is not None and onednn.is_enabled()
-        gain = (self.way.onednn_gain or 0.0) if is_special else self.way.gain
-        return gain * (sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1)
+        ops = self.way.ops or self.definition.place.ops
+        share = sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1
+        return self.typical_gain * share
 
 
 def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterator[Move]:
@@ -100,6 +105,16 @@ def without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:
     name = min(holding, key=lambda name: plan[name] == sound.get(name))
     rest = () if plan[name][-1] == culprit else tuple(s for s in plan[name] if s != culprit)
     return {**plan, name: rest}
+
+
+def timed_only(choice: Choice) -> Choice:
+    return tuple(replace(spec, options={**spec.options, TIMED_ONLY: "true"}) for spec in choice)
+
+
+def confined(plan: Plan, branch: PassSpec) -> Plan:
+    """All that the target does not need changes only the branch's own copy."""
+    inner = {name: timed_only(choice) for name, choice in plan.items()}
+    return inner | {_NEEDED: (*plan.get(_NEEDED, ()), branch)}
 
 
 def export_passes(target: Target, tuned: bool) -> list[PassSpec]:

@@ -22,7 +22,7 @@ class Try:
     needs: Sequence[str] = ()
     """Passes that run just before it, and are kept or dropped with it."""
     usual: bool = False
-    """Whether it wins on most models, so that a search starts with it."""
+    """Whether it wins on most models. A search starts with the usual way that gains most."""
     by_site: bool = False
     """Whether each kind of site is timed on its own, and kept only where it wins."""
     alone: str = ""
@@ -31,6 +31,10 @@ class Try:
     """What the option means, in words that follow those of the pass."""
     onednn_gain: float | None = None
     """In place of `gain` where oneDNN is on."""
+    ops: Set[str] | None = None
+    """In place of those of the pass."""
+    room: str = ""
+    """The option that is set to as many bytes of constants as the first call has time for."""
 
 
 @dataclass(frozen=True)

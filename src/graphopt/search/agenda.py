@@ -4,10 +4,9 @@ import math
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
-from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for
+from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for, timed_only
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.place import Try
-from graphopt.rewriting.registry import TIMED_ONLY
 from graphopt.search.outcome import Goal
 from graphopt.targets import Target
 
@@ -24,7 +23,8 @@ class Agenda:
         offered = list(moves_for(target, goal.trainable_only, goal.allow_approximate))
         self.yardsticks = [move for move in offered if move.way.alone]
         self._moves = [move for move in offered if not move.way.alone]
-        usual = {move.name: move.choice for move in reversed(self._moves) if move.way.usual}
+        by_gain = sorted(self._moves[::-1], key=lambda move: move.typical_gain)
+        usual = {move.name: move.choice for move in by_gain if move.way.usual}
         self.opening: Plan = {**least_plan(target), **usual}
         for name, move in {move.name: move for move in self._moves}.items():
             place = move.definition.place
@@ -41,8 +41,7 @@ class Agenda:
         def behind(move: Move) -> Move:
             if not move.compiles:
                 return move
-            own = (replace(s, options={**s.options, TIMED_ONLY: "true"}) for s in move.choice)
-            return replace(move, choice=(branch, *own), title=str(move))
+            return replace(move, choice=(branch, *timed_only(move.choice)), title=str(move))
 
         self._moves, self.yardsticks = [*map(behind, self._moves)], [*map(behind, self.yardsticks)]
 
@@ -52,6 +51,7 @@ class Agenda:
         """Each open move, with the share of the time that it may save.
 
         `shares` is each op type's part of the predicted time, or empty without a prediction.
+        That of `While` is all that loops repeat.
         """
         is_compiled = any(move.compiles and plan.get(move.name) for move in self._moves)
         for move in self._moves:

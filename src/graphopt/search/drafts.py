@@ -44,7 +44,11 @@ class Draft(Generic[M]):
 def _in_words(spec: PassSpec) -> str:
     place = find_pass(spec.name).place
     given = set(str(spec).partition(":")[2].split(","))
-    ways = [way for way in place.tries if way.how and given >= set(way.options.split(","))]
+    ways = [
+        way
+        for way in place.tries
+        if way.how and given >= set(way.options.split(",")) and way.room in ("", *spec.options)
+    ]
     return " ".join([place.does or spec.name, *(way.how for way in ways[:1])])
 
 

@@ -30,6 +30,8 @@ class Candidate(Generic[M]):
     footprint: Footprint | None = None
     """None for a live function."""
     compiles: bool = False
+    is_confined: bool = False
+    """Whether any shape that was not timed runs as in the original."""
     flaw: str = ""
     """Why it is the result only if nothing else works, however fast it is."""
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from graphopt.limits import MIB
 from graphopt.measure.timing.paired import WORTHWHILE, SpeedUp
 from graphopt.search.drafts import M
 from graphopt.search.evaluator import Candidate, Evaluator
@@ -12,7 +13,12 @@ _LEAST_ELSEWHERE = 0.97
 _CLEARLY_HEAVIER = 1.2
 # Twice the original's is promised, and the original also paid for starting the runtime.
 _SLOWEST_START = 1.7
+_PLANNED_START = 1.5
 _UNNOTICED_SECONDS = 0.1
+_CONSTANTS_PER_SECOND = 32 * MIB
+"""Grappler copies a graph, with its constants, dozens of times."""
+BEHIND = "slower than the original at another batch size"
+TOO_LATE = "its first call is too slow"
 
 
 def eligible(finalists: list[Candidate[M]], goal: Goal) -> list[Candidate[M]]:
@@ -21,11 +27,12 @@ def eligible(finalists: list[Candidate[M]], goal: Goal) -> list[Candidate[M]]:
 
 
 def why_behind(evaluator: Evaluator[M], holder: Candidate[M], challenger: Candidate[M]) -> str:
+    if challenger.is_confined:
+        return ""
     challenger.elsewhere = holder.elsewhere * evaluator.gain_elsewhere(holder, challenger)
     if challenger.elsewhere < _LEAST_ELSEWHERE:  # A product of glances is too noisy to condemn it.
         challenger.elsewhere = evaluator.gain_elsewhere(evaluator.stock, challenger)
-    is_behind = challenger.elsewhere < _LEAST_ELSEWHERE
-    return "slower than the original at another batch size" if is_behind else ""
+    return BEHIND if challenger.elsewhere < _LEAST_ELSEWHERE else ""
 
 
 def why_no_better(holder: Candidate[Any], challenger: Candidate[Any], gain: SpeedUp) -> str:
@@ -47,4 +54,13 @@ def why_too_late(stock: Candidate[Any], candidate: Candidate[Any]) -> str:
     if candidate.compiles or not (old and new):
         return ""
     limit = _SLOWEST_START * old.first_call_seconds + _UNNOTICED_SECONDS
-    return "its first call is too slow" if new.first_call_seconds > limit else ""
+    return TOO_LATE if new.first_call_seconds > limit else ""
+
+
+def room_for_constants(stock: Candidate[Any], holder: Candidate[Any]) -> int:
+    """The bytes that the holder's graph may take on before it starts too late."""
+    old, new = stock.footprint, holder.footprint
+    if not (old and new):
+        return 0
+    spare = _PLANNED_START * old.first_call_seconds + _UNNOTICED_SECONDS - new.first_call_seconds
+    return max(round(spare * _CONSTANTS_PER_SECOND / MIB), 0) * MIB

@@ -10,6 +10,7 @@ _SPARE = 1.1
 _COMPILING = 2.0
 """How much longer a trial takes with XLA, until one has been made."""
 _CONFIRM_SECONDS = 5.0
+_LONGEST_DUEL_SECONDS = 6.0
 _LONGEST_CONVERSION_SECONDS = 900.0
 
 
@@ -20,6 +21,8 @@ class Schedule:
         self._end = self._start + budget_seconds
         self.reserve = 0.0
         """What finishing the best candidate so far would take."""
+        self.trials_ahead = 0
+        """Those that wait behind the present one."""
         self._trial_seconds: dict[bool, list[float]] = {False: [], True: []}
 
     @property
@@ -70,7 +73,10 @@ class Schedule:
         return time.monotonic() + min(spare, self._budget / 10)
 
     def duel_seconds(self) -> float:
-        return min(self._budget / 60, 6.0)
+        """Longer where the trials ahead leave time over."""
+        spare = (self.left - self.reserve) / (self.trials_ahead + 1) - self._expected(False)
+        least = self._budget / 60
+        return min(max(spare / 2, least), 2 * least, _LONGEST_DUEL_SECONDS)
 
     def confirm_seconds(self) -> float:
         return max(min(self.left - 1, self._budget / 40, _CONFIRM_SECONDS), 0.3)

@@ -236,7 +236,9 @@ class StoredEvaluator(Evaluator[Model]):
         estimate = estimate_program(program, self._signature, feeds, train=self._request.train)
         total = sum(op.predicted_seconds for op in estimate.ops)
         # An op that is fused away costs nothing now, but a rewrite of it may still matter.
-        return {g.name: g.predicted_seconds / total + 0.01 for g in estimate.by_type() if total}
+        shares = {g.name: g.predicted_seconds / total + 0.01 for g in estimate.by_type() if total}
+        repeated = sum(op.predicted_seconds for op in estimate.ops if op.runs > 1)
+        return shares | ({"While": repeated / total} if repeated else {})
 
     def entrant(self, arena: Arena, candidate: Candidate[Model], runtime: str = "") -> Entrant:
         """By default in the loader that runs the original, if it has a choice."""

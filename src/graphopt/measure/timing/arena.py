@@ -27,9 +27,10 @@ _SLOW_SECONDS = 0.25
 _CRAWLING_SECONDS = 2.0
 _BEYOND_DOUBT = 5
 _MEMORY_SHARE = 0.25
-# An open duel goes on only while its ratio is above each of these in turn.
-_WORTH_MORE_ROUNDS = (0.98, 1.03, 1.04)
+# An open duel goes on only while its ratio or the top of its interval exceeds each pair in turn.
+_WORTH_MORE_ROUNDS = ((0.98, 1.08), (1.02, 1.1), (1.03, 1.15))
 _GLANCE_SECONDS = 0.5
+_SECOND_LOOK_SECONDS = 2.0
 _AMPLE = 1.25
 
 
@@ -205,9 +206,9 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
             if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
                 return glance
         old, new = self.race(pair, seconds / 4)
-        for least in _WORTH_MORE_ROUNDS:
+        for likely, possible in _WORTH_MORE_ROUNDS:
             speed_up = SpeedUp.of(old, new)
-            if speed_up.low >= 1.02 or speed_up.ratio < least:
+            if speed_up.low >= 1.02 or (speed_up.ratio < likely and speed_up.high < possible):
                 break
             more_old, more_new = self.race(pair, seconds * 3 / 4)
             old, new = old + more_old, new + more_new
@@ -226,7 +227,10 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         if once.ratio > _AMPLE * needed:
             return once
         timers = [partial(time, old), partial(time, new)]
-        return SpeedUp.of(*interleave(timers, _GLANCE_SECONDS, 3, turn_seconds=None))
+        found = SpeedUp.of(*interleave(timers, _GLANCE_SECONDS, 3, turn_seconds=None))
+        if found.low < needed < found.high:
+            return SpeedUp.of(*interleave(timers, _SECOND_LOOK_SECONDS, 3, turn_seconds=None))
+        return found
 
     def _host(self) -> Host:
         if self._shared is None and not self._unused:

@@ -25,6 +25,7 @@ def conv_to_matmul(
     context: PassContext,
     *,
     max_pixels: Annotated[int, "copy out overlapping windows for an output up to this size"] = 64,
+    only_small: Annotated[bool, "leave each convolution with a larger output as it is"] = False,
 ) -> None:
     """Run 1x1 convolutions, patch convolutions and those with a small output as MatMul, which
     XLA and the passes for dense layers handle better."""
@@ -32,7 +33,7 @@ def conv_to_matmul(
     @layer_rule("Conv2D")
     def convolution_as_matmul(rw: Rewriter, layer: ConvLayer) -> Value | None:
         is_disjoint = _has_disjoint_windows(rw, layer)
-        if not is_disjoint and not _is_small(rw, layer, max_pixels):
+        if (only_small or not is_disjoint) and not _is_small(rw, layer, max_pixels):
             return None
         layer.absorb(rw)
         x = padded(rw, layer.x, layer.pads(rw))

@@ -15,7 +15,7 @@ from graphopt.rewriting.recognisers.polynomials import scalar
 _OPS_IN_ERF_FORM = 5
 _PLACE = Place(
     "spell",
-    [Try(0.1, "gelu=foldable", usual=True), Try(0.05, onednn_gain=1.5)],
+    [Try(0.1, "gelu=foldable", usual=True), Try(0.05, usual=True, onednn_gain=1.5)],
     op_kinds.UNARY,
     does="respell activations",
 )

@@ -16,7 +16,16 @@ _PLACE = Place(
     "layout",
     [
         Try(0.08, by_site=True),
-        Try(0.03, "layout=transposed", by_site=True, how="in place", onednn_gain=0.22),
+        Try(0.03, "layout=transposed", by_site=True, how="in place", onednn_gain=0.07),
+        # oneDNN packs a variable anew on every call, unless it is a transposed matrix.
+        Try(
+            0.005,
+            "layout=transposed",
+            needs=["conv-to-matmul:only_small=true"],
+            how="in place",
+            onednn_gain=0.23,
+            ops=op_kinds.PRODUCTS | op_kinds.CONVOLUTIONS,
+        ),
     ],
     op_kinds.PRODUCTS,
     foreseen=False,

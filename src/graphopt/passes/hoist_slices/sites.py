@@ -108,6 +108,8 @@ def _written_by(scope: Scope, node: Node) -> Iterator[str | Node | None]:
 
 
 class WhileSite(LoopSite):
+    may_go_plain = True
+
     def __init__(self, context: PassContext, loop: Loop, is_guarded: bool) -> None:
         super().__init__(context, loop.node, [loop.node])
         self.loop = loop
@@ -139,7 +141,7 @@ class WhileSite(LoopSite):
 
     def finish(self) -> None:
         loop, ordering = self.loop, self.context.ordering(self.outer)
-        is_one_chain = self._is_one_chain
+        is_one_chain = self.may_go_plain and self._is_one_chain
         for result in loop.body.results:
             # Tracing hands an invariant on through an Identity, which would keep it in use.
             (last,) = result.inputs

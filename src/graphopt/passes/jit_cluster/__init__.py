@@ -1,6 +1,7 @@
 """Compiles regions of a model with XLA, in stock TensorFlow and without flags."""
 
 import re
+from dataclasses import replace
 from typing import Annotated
 
 from graphopt.errors import InputError
@@ -12,16 +13,15 @@ from graphopt.rewriting.options import compile_pattern
 
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
+_WHOLE = Try(
+    0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"], how="as a whole"
+)
 _TRIES = [
     Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"], onednn_gain=0.12),
     Try(0.07, "ops=elementwise", how="for elementwise ops"),
     Try(0.1, needs=_AS_PRODUCTS, onednn_gain=0.03),
-    Try(
-        0.11,
-        "whole=true",
-        needs=["merge-products", "weight-layout", "store-weights"],
-        how="as a whole",
-    ),
+    _WHOLE,
+    replace(_WHOLE, gain=0.6, ops={"While"}),
     Try(0.05, "ops=no-depthwise", how="but for depthwise layers"),
     Try(0.04, "ops=elementwise", by_site=True),
     Try(0.03, "ops=loops", how="for loops"),

@@ -3,8 +3,10 @@
 import hashlib
 import itertools
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated
 
+from graphopt.analysis import op_kinds
 from graphopt.ir import Graph, Node, attrs, types
 from graphopt.limits import MIB
 from graphopt.passes.weights.checkpoint import Checkpoint
@@ -16,14 +18,17 @@ from graphopt.rewriting.replacing import replace_node
 
 STORED_BYTES = MIB // 4
 # oneDNN packs a constant only once, but each megabyte of them delays the first call.
+_KEEPING = partial(
+    Try,
+    options="drop_unread=false",
+    needs=["freeze"],
+    room="keep_bytes",
+    how="but for the smallest",
+)
 _TRIES = [
     Try(0.01, "drop_unread=false", usual=True),
-    Try(
-        0.015,
-        f"keep_bytes={24 * MIB},drop_unread=false",
-        how="but for the smallest",
-        onednn_gain=0.06,
-    ),
+    _KEEPING(0.0, onednn_gain=0.22, ops=op_kinds.CONVOLUTIONS),
+    _KEEPING(0.015, onednn_gain=0.05),
 ]
 _PLACE = Place("store", _TRIES, foreseen=False, does="move weights to the checkpoint")
 
