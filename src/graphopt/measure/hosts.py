@@ -7,7 +7,7 @@ import resource
 import sys
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,14 +32,34 @@ class Host:
 
     onednn: bool | None = None
     """None when the setting is not graphopt's choice."""
+    _kept: "dict[Loader, Loaded | None] | None" = None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         return function(*arguments)
 
-    def opened(self, loader: Loader) -> contextlib.AbstractContextManager[Runner]:
+    @contextlib.contextmanager
+    def opened(self, loader: Loader) -> Iterator[Runner]:
         loaded = Loaded(self, loader)
         loaded.load()
-        return contextlib.closing(loaded)
+        spent: Loaded | None = loaded
+        try:
+            yield loaded
+        finally:
+            if self._kept is not None and loaded.loader in self._kept:
+                spent, self._kept[loaded.loader] = self._kept[loaded.loader], loaded
+            if spent is not None:
+                spent.close()
+
+    @contextlib.contextmanager
+    def keeping(self, loaders: Iterable[Loader]) -> Iterator[Mapping[Loader, "Loaded | None"]]:
+        """For each of the loaders, the model that was opened last stays loaded until the end."""
+        self._kept = kept = dict.fromkeys(loaders)
+        try:
+            yield kept
+        finally:
+            self._kept = None
+            for loaded in filter(None, kept.values()):
+                loaded.close()
 
     @property
     def process(self) -> object:
@@ -104,6 +124,9 @@ class Loaded:
     def __init__(self, host: Host, loader: Loader) -> None:
         self.host, self.loader = host, replace(loader, path=loader.path.absolute())
         self.load_seconds = 0.0
+        self.memory_bytes = 0
+        """What its process grew by while it loaded and made its first calls."""
+        self._resident_before = 0
         self._key = uuid.uuid4().int  # A worker also loads models of its own accord.
         self._process: object = None
         self._first_seconds: dict[str, float] = {}
@@ -114,6 +137,7 @@ class Loaded:
 
     def load(self, timeout: float | None = None) -> None:
         if not self.is_loaded:
+            self._resident_before = self.host.call(resident_bytes, timeout=timeout)
             arguments = self._key, self.loader, os.getcwd()
             self.load_seconds = self.host.call(_load, *arguments, timeout=timeout)
             self._process = self.host.process
@@ -122,8 +146,21 @@ class Loaded:
         self.load()
         first = self._first_seconds.get(signature.name)
         ran = self.ran(signature, dict(feeds), None if first is None else _PATIENCE * (1 + first))
+        if not self._first_seconds:
+            self.measure_memory()
         self._first_seconds.setdefault(signature.name, ran.seconds)
         return ran.outputs
+
+    def measure_memory(self) -> None:
+        self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
+
+    def move_to(self, host: Host, twin: "Loaded | None") -> None:
+        """From now on it runs there: as the twin, if the host has loaded one already."""
+        self.close()
+        self.host, self._process = host, None
+        if twin is not None:
+            self._key, self._process, twin._process = twin._key, twin._process, None
+            self.memory_bytes = twin.memory_bytes
 
     def ran(
         self, signature: Signature, feeds: Arrays, timeout: float | None, profiled: bool = False

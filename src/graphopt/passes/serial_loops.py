@@ -4,7 +4,9 @@ from graphopt.analysis import op_kinds
 from graphopt.rewriting import PassContext, Place, Try, register_pass, serial
 from graphopt.rewriting.loop_variables import own_functions, stop_lowering
 
-_PLACE = Place("finish", [Try(0.24)], foreseen=False, does="run each loop's ops in turn")
+_PLACE = Place(
+    "finish", [Try(0.24)], foreseen=False, does="run each loop's ops in turn", hinders_xla=True
+)
 
 
 @register_pass("serial-loops", use="inference", place=_PLACE)

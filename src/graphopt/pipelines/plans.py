@@ -53,16 +53,16 @@ class Move:
         )
         return self.title or self.way.alone or passes
 
-    @property
-    def typical_gain(self) -> float:
-        is_special = self.way.onednn_gain is not None and onednn.is_enabled()
+    def typical_gain(self, is_compiled: bool = False) -> float:
+        """Compiled code does not use oneDNN's ops."""
+        is_special = self.way.onednn_gain is not None and onednn.is_enabled() and not is_compiled
         return (self.way.onednn_gain or 0.0) if is_special else self.way.gain
 
-    def stake(self, shares: Mapping[str, float]) -> float:
+    def stake(self, shares: Mapping[str, float], is_compiled: bool = False) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""
         ops = self.way.ops or self.definition.place.ops
         share = sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1
-        return self.typical_gain * share
+        return self.typical_gain(is_compiled) * share
 
 
 def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterator[Move]:

@@ -23,7 +23,7 @@ class Agenda:
         offered = list(moves_for(target, goal.trainable_only, goal.allow_approximate))
         self.yardsticks = [move for move in offered if move.way.alone]
         self._moves = [move for move in offered if not move.way.alone]
-        by_gain = sorted(self._moves[::-1], key=lambda move: move.typical_gain)
+        by_gain = sorted(self._moves, key=Move.typical_gain)
         usual = {move.name: move.choice for move in by_gain if move.way.usual}
         self.opening: Plan = {**least_plan(target), **usual}
         for name, move in {move.name: move for move in self._moves}.items():
@@ -60,7 +60,7 @@ class Agenda:
             is_made = move.choice == plan.get(move.name, ()) and not move.way.by_site
             if not is_made and speed_up >= self._retry_from.get(move, 0):
                 discount = _RETRY_DISCOUNT if move in self._retry_from else 1
-                yield move.stake(shares) * discount, move
+                yield move.stake(shares, is_compiled) * discount, move
 
     def close_named(self, names: Container[str]) -> int:
         """Returns how many it has closed."""

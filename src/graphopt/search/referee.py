@@ -1,6 +1,5 @@
 """Times a challenger against the holder, gives the verdict, and keeps the standings."""
 
-import time
 from collections.abc import Callable, Set
 from dataclasses import replace
 from typing import Generic
@@ -47,7 +46,7 @@ class Referee(Generic[M]):
         if (target, draft.key) in self._seen:
             return False
         self._seen.add((target, draft.key))
-        evaluator, started = self._evaluator, time.monotonic()
+        evaluator = self._evaluator
         try:
             evaluator.enter(challenger, meanwhile)
             gain = self._duel(holder, challenger)
@@ -68,7 +67,7 @@ class Referee(Generic[M]):
                 self._schedule.reserve = evaluator.finishing_seconds(self.best)
             return advances
         finally:
-            self._schedule.record_trial(time.monotonic() - started, challenger.compiles)
+            self._schedule.end_trial(challenger.compiles)
             if challenger not in self.finalists:
                 evaluator.discard(challenger)
 

@@ -9,6 +9,8 @@ _OVERRUN = 0.04
 _SPARE = 1.1
 _COMPILING = 2.0
 """How much longer a trial takes with XLA, until one has been made."""
+_COMPILED_AGAIN = 1.3
+"""Verification compiles a winner once more."""
 _CONFIRM_SECONDS = 5.0
 _LONGEST_DUEL_SECONDS = 6.0
 _LONGEST_CONVERSION_SECONDS = 900.0
@@ -17,11 +19,11 @@ _LONGEST_CONVERSION_SECONDS = 900.0
 class Schedule:
     def __init__(self, budget_seconds: float) -> None:
         self._budget = budget_seconds
-        self._start = time.monotonic()
+        self._start = self._trial_start = time.monotonic()
         self._end = self._start + budget_seconds
         self.reserve = 0.0
         """What finishing the best candidate so far would take."""
-        self.trials_ahead = 0
+        self.trials_ahead = math.inf
         """Those that wait behind the present one."""
         self._trial_seconds: dict[bool, list[float]] = {False: [], True: []}
 
@@ -36,11 +38,16 @@ class Schedule:
     def can_finish(self, needed: float) -> bool:
         return needed <= max(self.left + _OVERRUN * self._budget, self.reserve)
 
-    def record_trial(self, seconds: float, compiles: bool) -> None:
-        self._trial_seconds[compiles].append(seconds)
+    def begin_trial(self) -> None:
+        self._trial_start = time.monotonic()
+
+    def end_trial(self, compiles: bool) -> None:
+        self._trial_seconds[compiles].append(time.monotonic() - self._trial_start)
+        self.begin_trial()
 
     def has_time_for_trial(self, compiles: bool, count: int = 1) -> bool:
-        return self.left - self.reserve > count * self._expected(compiles)
+        needed = count * self._expected(compiles) * (_COMPILED_AGAIN if compiles else 1)
+        return self.left - self.reserve > needed
 
     def _expected(self, compiles: bool) -> float:
         guess = _COMPILING * self._expected(False) if compiles else 0

@@ -74,7 +74,7 @@ class Search(Generic[M]):
             self._open(climb)
             self._confine(climb)
         while options := self._affordable_moves():
-            schedule.trials_ahead = len(options) - 1
+            schedule.trials_ahead = len(self._open_moves()) - 1
             self._try(*options[0])
             self._confine(options[0][0])
         self.untried = len(self._open_moves())
@@ -209,14 +209,17 @@ class Search(Generic[M]):
     def _prepare_next(self) -> None:
         affordable = self._affordable_moves(2)
         options = [(c, move) for c, move in affordable if not (move.way.by_site or move.way.room)]
-        for climb, move in options[:1]:
+        for climb, move in options:
             self.prepare(move.made_on(climb.plan, move.choice))
+            if self._prepared != [climb.holder.draft]:
+                return
 
     @contextlib.contextmanager
     def _attempt(self, change: str, target: Target, deadline: float) -> Iterator[None]:
         """Whatever goes wrong with a candidate costs only that candidate."""
         self._progress(f"Best {self._referee.best.speed_up:.2f}x. Trying {change} ({target.name})")
         self._deadline = deadline
+        self._schedule.begin_trial()
         try:
             yield
         except Exception as error:

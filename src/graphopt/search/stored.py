@@ -36,6 +36,7 @@ from graphopt.pipelines.catalogue import catalogue
 from graphopt.pipelines.plans import least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
+from graphopt.rewriting.registry import TIMED_ONLY
 from graphopt.rewriting.results import Caveat
 from graphopt.search.applying import Applier
 from graphopt.search.drafts import Draft, Drafts
@@ -56,7 +57,11 @@ _CALLS_FOR_SEVERAL_SHAPES = 1000
 _TIPPED_SHARE = 0.01
 _CONVERTER_BYTES = 3072 * MIB
 _RACE_SECONDS = 4.0
-_REGION_SECONDS = 0.2
+_REGION_SECONDS = 0.06
+_CALLS = 12
+"""About as many as a verification makes, counted in calls of the timed size."""
+_BATCH_SECONDS = 0.8
+"""A slow model's second batch is so small that it takes no longer."""
 
 
 class StoredEvaluator(Evaluator[Model]):
@@ -139,25 +144,24 @@ class StoredEvaluator(Evaluator[Model]):
 
     def confirm(self, winner: Candidate[Model], seconds: float) -> tuple[Verification, SpeedUp]:
         self.arena.close()
-        host_pairs.warm_up()
         if winner is self.stock:
             return self.verify(winner), SAME
-        stock = self.entrants[self.stock]
-        with ThreadPoolExecutor(1) as pool, Arena(WorkerHost()) as fresh:
-            fresh.workload = self.arena.workload
-            old = fresh.entrant(stock.loader, stock.signature)
-            # Loading and compiling use one core, so they overlap well with the verification.
-            if not winner.target.converts:  # A conversion's file may yet change.
-                new = self.entrant(fresh, winner)
-                pool.submit(new.enter)  # If it fails, it does so again in the race.
-            loading = pool.submit(old.enter)
-            verification = self.verify(winner)
-            self._request.progress("Confirming the gain in a fresh process")
-            loading.result()
-            if winner.target.converts:
-                new = self.entrant(fresh, winner)
-            speed_up = SpeedUp.of(*fresh.race([old, new], seconds))
-        self.entrants |= {self.stock: old, winner: new}
+        self.arena.timeout = lambda: None
+        old, new = self.entrants[self.stock], self.entrants.get(winner)
+        with host_pairs.borrowed() as hosts:
+            # Loading and compiling take longest, so the race uses what the verification loaded.
+            host = hosts.pair[0]
+            with host.keeping(each.loader for each in (old, new) if each) as kept:
+                verification = self.verify(winner)
+                self._request.progress("Confirming the gain in a fresh process")
+                if new is None or winner.target.converts:  # Its file may have changed.
+                    new = self.entrants[winner] = self.entrant(self.arena, winner)
+                for entrant in (old, new):
+                    entrant.move_to(host, kept.get(entrant.loader) if entrant.starts else None)
+                try:
+                    speed_up = SpeedUp.of(*self.arena.race([old, new], seconds))
+                finally:
+                    self.arena.close()
         # In the search's worker it could reuse what earlier candidates had freed.
         winner.footprint = winner.footprint and replace(
             winner.footprint, memory_bytes=new.memory_bytes
@@ -181,24 +185,22 @@ class StoredEvaluator(Evaluator[Model]):
         return self._conversions[candidate].prepared.notes if candidate.target.converts else []
 
     def finishing_seconds(self, winner: Candidate[Model]) -> float:
-        """Verifying starts the original once and the winner in two loaders, at two sizes.
-
-        Confirming starts both again, but mostly alongside. Three workers import TensorFlow first.
-        """
-        entrants = [self.entrants[each] for each in (self.stock, winner)]
+        """Two workers import TensorFlow. One runs the original, and then both run the winner."""
         sizes = 2 if batched_inputs(self._signature) and self.arena.workload.generated else 1
         old, new = (
-            e.load_seconds + sizes * (e.compile_seconds(1) + 2 * e.latency_seconds)
-            for e in entrants
+            each.load_seconds + sizes * each.compile_seconds(1) + _CALLS * each.latency_seconds
+            for each in (self.entrants[self.stock], self.entrants[winner])
         )
-        calls = 12 * sum(entrant.latency_seconds for entrant in entrants)
         regions = _REGION_SECONDS * sum(len(report.regions) for report in winner.draft.reports)
-        return 2.6 * self._import_seconds + 1.3 * old + 2.5 * new + calls + regions + _RACE_SECONDS
+        return 1.3 * self._import_seconds + old + 2 * new + regions + _RACE_SECONDS
 
     def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
         workload = self.arena.workload
-        feeds = with_other_batch(self._signature, workload.feeds[0])
+        most = int(_BATCH_SECONDS / self.entrants[self.stock].latency_seconds)
+        feeds = with_other_batch(self._signature, workload.feeds[0], max(most, 2))
         if feeds is None or len(workload.feeds) > 1 or self._goal.compiles_every_shape:
+            return 1.0
+        if _outside_branch(challenger.draft) == _outside_branch(holder.draft):
             return 1.0
         try:
             pair = self.entrants[holder], self.entrants[challenger]
@@ -319,3 +321,8 @@ class StoredEvaluator(Evaluator[Model]):
     def _under_noise(self, feeds: Arrays) -> Iterator[Arrays]:
         for turn in range(noise.TURNS):
             yield self.entrants[self.stock].run(self._signature, noise.shaken_feeds(feeds, turn))
+
+
+def _outside_branch(draft: Draft[Model]) -> list[PassSpec]:
+    """The passes that the shapes which are not timed get."""
+    return [s for s in draft.passes if s.name != BRANCH_ON_SHAPE and TIMED_ONLY not in s.options]

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphopt.errors import RunError, first_working
 from graphopt.ir import Signature
-from graphopt.measure.hosts import Host, Loaded, Ran, WorkerHost, peak_memory_bytes, resident_bytes
+from graphopt.measure.hosts import Host, Loaded, Ran, WorkerHost, peak_memory_bytes
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject
@@ -20,8 +20,8 @@ from graphopt.measure.timing.paired import ROUNDS_FOR_INTERVAL, SpeedUp, interle
 from graphopt.measure.timing.workload import Workload, find_workload, samplers_of
 from graphopt.targets.runner import Arrays, Loader
 
-# Between slow models, two calls each settle a difference this large.
-_OBVIOUS = 1.7
+# Between slow models, two calls each settle the first difference, and four the second.
+_OBVIOUS = (1.7, 1.12)
 _SLOW_SECONDS = 0.25
 # More calls of a model this slow would eat the budget, and could not overturn such a ratio.
 _CRAWLING_SECONDS = 2.0
@@ -54,17 +54,9 @@ class Entrant(Loaded):
         """For each shape that it has met, in order."""
         self.latency_seconds = 0.0
         """A steady call of the workload, as last measured."""
-        self.memory_bytes = 0
-        """What its process grew by while it loaded and met the timed shapes."""
-        self._resident_before = 0
         self._arena = arena
         arena.entrants.add(self)
         self._first_calls: dict[object, Ran] = {}
-
-    def load(self, timeout: float | None = None) -> None:
-        if not self.is_loaded:
-            self._resident_before = self.host.call(resident_bytes, timeout=timeout)
-        super().load(timeout)
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         is_new = _shape_of(feeds) not in self._first_calls
@@ -93,7 +85,7 @@ class Entrant(Loaded):
         """Load, and meet each timed shape. Returns the outputs for each."""
         met = [self.meet(feeds) for feeds in self._arena.workload.timed]
         self.latency_seconds = statistics.fmean(start.steady_seconds for start, _ in met)
-        self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
+        self.measure_memory()
         return [outputs for _, outputs in met]
 
     def leave(self) -> None:
@@ -187,9 +179,9 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         """Each entrant's cost per call in each round, its share of the compile time included."""
         while unloaded := [entrant for entrant in entrants if not entrant.is_loaded]:
             unloaded[0].enter()
-        timed = interleave(
-            [partial(self._time, e) for e in entrants], seconds, rounds, turn_seconds
-        )
+        fills_a_turn = all(entrant.latency_seconds > turn_seconds for entrant in entrants)
+        timers = [partial(self._time, entrant) for entrant in entrants]
+        timed = interleave(timers, seconds, rounds, None if fills_a_turn else turn_seconds)
         for entrant, times in zip(entrants, timed, strict=True):
             entrant.latency_seconds = statistics.median(times)
         return [[self._cost(e, t) for t in times] for e, times in zip(entrants, timed, strict=True)]
@@ -201,18 +193,24 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         is_crawling = max(each.latency_seconds for each in pair) > _CRAWLING_SECONDS
         if is_crawling and max(first.ratio, 1 / first.ratio) > _BEYOND_DOUBT:
             return first
-        if holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS:
-            glance = SpeedUp.of(*self.race(pair, 0, rounds=2))
-            if glance.low > _OBVIOUS or glance.high < 1 / _OBVIOUS:
-                return glance
-        old, new = self.race(pair, seconds / 4)
+        old, new = list[float](), list[float]()
+
+        def go_on(seconds: float, rounds: int = 2) -> SpeedUp:
+            for times, more in zip((old, new), self.race(pair, seconds, rounds), strict=True):
+                times += more
+            return SpeedUp.of(old, new)
+
+        is_slow = holder.latency_seconds + challenger.latency_seconds > _SLOW_SECONDS
+        for obvious in _OBVIOUS if is_slow else ():
+            speed_up = go_on(0)
+            if speed_up.low > obvious or speed_up.high < 1 / obvious:
+                return speed_up
+        speed_up = go_on(seconds / 4, ROUNDS_FOR_INTERVAL - len(old))
         for likely, possible in _WORTH_MORE_ROUNDS:
-            speed_up = SpeedUp.of(old, new)
             if speed_up.low >= 1.02 or (speed_up.ratio < likely and speed_up.high < possible):
                 break
-            more_old, more_new = self.race(pair, seconds * 3 / 4)
-            old, new = old + more_old, new + more_new
-        return SpeedUp.of(old, new)
+            speed_up = go_on(seconds * 3 / 4)
+        return speed_up
 
     def glance(self, old: Entrant, new: Entrant, feeds: Arrays, needed: float) -> SpeedUp:
         """A short race on a call that is not the workload's, to tell if `needed` is reached."""

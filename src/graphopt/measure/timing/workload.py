@@ -102,10 +102,11 @@ def with_batch(signature: Signature, feeds: Mapping[str, np.ndarray], size: int)
     return {name: _resized(a, 0, size) if name in batched else a for name, a in feeds.items()}
 
 
-def with_other_batch(signature: Signature, feeds: Arrays) -> Arrays | None:
+def with_other_batch(signature: Signature, feeds: Arrays, most: int = _BATCH) -> Arrays | None:
     """A batch for a single row, and a single row for a batch. None if the size is fixed."""
     rows = [len(feeds[name]) for name in batched_inputs(signature) if name in feeds]
-    return with_batch(signature, feeds, _BATCH if max(rows) < _BATCH / 2 else 1) if rows else None
+    size = min(most, _BATCH)
+    return with_batch(signature, feeds, size if max(rows) <= size // 2 else 1) if rows else None
 
 
 def with_new_shape(signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays | None:

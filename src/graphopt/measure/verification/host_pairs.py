@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 from graphopt.limits import MIB
@@ -58,6 +59,7 @@ class Hosts:
 
 _idle: dict[Hosts, threading.Timer] = {}
 _idle_lock = threading.Lock()
+_borrowed: ContextVar[Hosts | None] = ContextVar("borrowed", default=None)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -65,17 +67,23 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def borrowed() -> Iterator[Hosts]:
+    """The same pair, within another such block."""
+    if (hosts := _borrowed.get()) is not None:
+        yield hosts
+        return
     with _idle_lock:
         hosts = next((each for each in _idle if each.surroundings == _surroundings()), None)
         if hosts is not None:
             _idle.pop(hosts).cancel()
     hosts = hosts or Hosts()
+    token = _borrowed.set(hosts)
     try:
         yield hosts
     except (KeyboardInterrupt, SystemExit):
         hosts.close()
         raise
     finally:
+        _borrowed.reset(token)
         _give_back(hosts)
 
 

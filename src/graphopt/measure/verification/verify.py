@@ -16,7 +16,7 @@ from graphopt.measure.request import Request
 from graphopt.measure.safety import acts_outside, check_runnable, nodes_run
 from graphopt.measure.samples import Sampler
 from graphopt.measure.subject import Subject, outline, stored
-from graphopt.measure.verification import entries, host_pairs, randomness
+from graphopt.measure.verification import entries, randomness
 from graphopt.measure.verification.compare import TOLERANCE
 from graphopt.measure.verification.host_pairs import Hosts, borrowed
 from graphopt.measure.verification.informative import uninformative_outputs
@@ -348,10 +348,10 @@ def verify_rewrite(
     `caveats` are those beside the passes' own.
     """
     terms = Terms.after(reports, tolerance, caveats)
-    result = verify_subjects(reference, candidate, request, terms)
-    request.progress("Comparing the rewritten regions")
-    with host_pairs.borrowed() as workers:
-        result.regions, result.unchecked_sites = check_regions(reports, tolerance, workers)
+    with borrowed() as hosts:
+        result = verify_subjects(reference, candidate, request, terms)
+        request.progress("Comparing the rewritten regions")
+        result.regions, result.unchecked_sites = check_regions(reports, tolerance, hosts)
     if not result.ok:
         raise VerificationError(result, reports)
     return result
