@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from graphopt.errors import PassError, summarise
+from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.rewriting.options import PassSpec
@@ -63,6 +64,7 @@ class Drafts(Generic[M]):
         """`apply` leaves its model as it is."""
         self.original, self._apply = Draft(model), apply
 
+    @collected_rarely()
     def build(self, passes: Iterable[PassSpec]) -> Draft[M]:
         draft = self.original
         for spec in passes:

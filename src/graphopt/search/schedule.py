@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 
-_OVERRUN = 0.04
+_OVERRUN = 0.05
 """The share of the budget that finishing a better candidate may add."""
 _SPARE = 1.1
 _COMPILING = 2.0

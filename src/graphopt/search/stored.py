@@ -1,5 +1,6 @@
 """Evaluates the candidates of a stored model: as files in scratch space, loaded in a worker."""
 
+import contextlib
 import shutil
 import tempfile
 import time
@@ -26,6 +27,7 @@ from graphopt.measure.timing.footprint import Footprint, bytes_at
 from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.measure.timing.workload import batched_inputs, with_other_batch
 from graphopt.measure.verification import host_pairs, noise
+from graphopt.measure.verification.host_pairs import Hosts
 from graphopt.measure.verification.judging import Judge
 from graphopt.measure.verification.randomness import random_source
 from graphopt.measure.verification.results import Verification
@@ -33,7 +35,7 @@ from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
 from graphopt.pipelines.catalogue import catalogue
-from graphopt.pipelines.plans import least_plan, passes_of
+from graphopt.pipelines.plans import Plan, least_plan, passes_of
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import TIMED_ONLY
@@ -80,11 +82,14 @@ class StoredEvaluator(Evaluator[Model]):
         self._conversions: dict[Candidate[Model], Conversion] = {}
         self._converter: WorkerHost | None = None
         self._failures: dict[Target, list[CheckError]] = {}
+        self._checkers: Hosts | None = None
+        self._held = contextlib.ExitStack()
         self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
 
     def close(self) -> None:
         if self._converter is not None:
             self._converter.close()
+        self._held.close()
         self._scratch.cleanup()
 
     def start(self, meanwhile: Callable[[], None]) -> None:
@@ -107,7 +112,15 @@ class StoredEvaluator(Evaluator[Model]):
         self._is_random = random_source(program, signature) is not None
         self._yardsticks = Yardsticks(program, signature, self._goal.tolerance)
 
+    def candidate(self, plan: Plan, target: Target) -> Candidate[Model]:
+        """Passes use one core, so the verification's workers start beside the first ones."""
+        if self._checkers is None and len(self.entrants) > 1:
+            self._checkers = self._held.enter_context(host_pairs.borrowed())
+        return super().candidate(plan, target)
+
     def enter(self, candidate: Candidate[Model], meanwhile: Callable[[], None]) -> None:
+        if self._checkers is not None:
+            self._checkers.wait()
         started = time.monotonic()
         candidate.target.check_installed()
         candidate.compiles = needs_xla(candidate.draft.model.program)
@@ -192,7 +205,8 @@ class StoredEvaluator(Evaluator[Model]):
             for each in (self.entrants[self.stock], self.entrants[winner])
         )
         regions = _REGION_SECONDS * sum(len(report.regions) for report in winner.draft.reports)
-        return 1.3 * self._import_seconds + old + 2 * new + regions + _RACE_SECONDS
+        imports = 0 if self._checkers else 1.3 * self._import_seconds
+        return imports + old + 2 * new + regions + _RACE_SECONDS
 
     def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
         workload = self.arena.workload

@@ -205,9 +205,16 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
             speed_up = go_on(0)
             if speed_up.low > obvious or speed_up.high < 1 / obvious:
                 return speed_up
+        if is_slow and sum(old + new) > 2 * seconds:
+            return speed_up
         speed_up = go_on(seconds / 4, ROUNDS_FOR_INTERVAL - len(old))
         for likely, possible in _WORTH_MORE_ROUNDS:
-            if speed_up.low >= 1.02 or (speed_up.ratio < likely and speed_up.high < possible):
+            is_over = sum(old + new) > 2.5 * seconds
+            if (
+                is_over
+                or speed_up.low >= 1.02
+                or (speed_up.ratio < likely and speed_up.high < possible)
+            ):
                 break
             speed_up = go_on(seconds * 3 / 4)
         return speed_up

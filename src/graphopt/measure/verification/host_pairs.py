@@ -35,6 +35,11 @@ class Hosts:
         """The one with this process's own setting comes first."""
         return (self._on, self._off) if onednn.is_enabled() else (self._off, self._on)
 
+    def wait(self) -> None:
+        """Until both have imported TensorFlow."""
+        for host in self.pair:
+            host.call(os.getpid)
+
     def lack(self, ops: Iterable[str]) -> list[str]:
         """The ops that this process has registered by itself, and a worker has not."""
         return self._off.call(_unregistered, [op for op in ops if registered_op(op)])
