@@ -7,7 +7,7 @@ import resource
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ class Host:
 
     onednn: bool | None = None
     """None when the setting is not graphopt's choice."""
-    _kept: "dict[Loader, Loaded | None] | None" = None
+    _residents: Sequence["Loaded"] = ()
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         return function(*arguments)
@@ -40,26 +40,30 @@ class Host:
     @contextlib.contextmanager
     def opened(self, loader: Loader) -> Iterator[Runner]:
         loaded = Loaded(self, loader)
+        resident = next((each for each in self._residents if each.loader == loaded.loader), None)
+        if resident is not None:
+            self._residents = [each for each in self._residents if each is not resident]
+            loaded.take_over(resident)
         loaded.load()
-        spent: Loaded | None = loaded
         try:
             yield loaded
         finally:
-            if self._kept is not None and loaded.loader in self._kept:
-                spent, self._kept[loaded.loader] = self._kept[loaded.loader], loaded
-            if spent is not None:
-                spent.close()
+            if resident is not None:
+                resident.take_over(loaded)
+            loaded.close()
 
     @contextlib.contextmanager
-    def keeping(self, loaders: Iterable[Loader]) -> Iterator[Mapping[Loader, "Loaded | None"]]:
-        """For each of the loaders, the model that was opened last stays loaded until the end."""
-        self._kept = kept = dict.fromkeys(loaders)
+    def housing(self, residents: Sequence["Loaded"]) -> Iterator[None]:
+        """They move here. The first to open one's loader uses that load, and leaves it loaded."""
+        for resident in residents:
+            if resident.host is not self:
+                resident.close()
+                resident.host = self
+        self._residents = residents
         try:
-            yield kept
+            yield
         finally:
-            self._kept = None
-            for loaded in filter(None, kept.values()):
-                loaded.close()
+            self._residents = ()
 
     @property
     def process(self) -> object:
@@ -107,9 +111,8 @@ class WorkerHost(Host):
 
     def _started(self) -> Worker:
         setting = {"TF_ENABLE_ONEDNN_OPTS": "1" if self.onednn else "0"}
-        return Worker(
-            {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} | setting if self.onednn is not None else {}
-        )
+        sharing = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+        return Worker(sharing if self.onednn is None else sharing | setting)
 
 
 class Ran(NamedTuple):
@@ -154,13 +157,10 @@ class Loaded:
     def measure_memory(self) -> None:
         self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
 
-    def move_to(self, host: Host, twin: "Loaded | None") -> None:
-        """From now on it runs there: as the twin, if the host has loaded one already."""
-        self.close()
-        self.host, self._process = host, None
-        if twin is not None:
-            self._key, self._process, twin._process = twin._key, twin._process, None
-            self.memory_bytes = twin.memory_bytes
+    def take_over(self, other: "Loaded") -> None:
+        """The model that the other has loaded in the same host, if any, is now this one's."""
+        self._key, self._process, other._process = other._key, other._process, None
+        self.memory_bytes, self._resident_before = other.memory_bytes, other._resident_before
 
     def ran(
         self, signature: Signature, feeds: Arrays, timeout: float | None, profiled: bool = False

@@ -71,7 +71,10 @@ class Agenda:
         return len(named)
 
     def close(self, move: Move) -> None:
-        self._retry_from[move] = math.inf
+        """And any other that differs only in what ranks it."""
+        for twin in self._moves:
+            if (twin.choice, twin.name, str(twin)) == (move.choice, move.name, str(move)):
+                self._retry_from[twin] = math.inf
 
     def reconsider(self, move: Move, speed_up: float, gain: float) -> None:
         """`gain` is what the move measured, and `speed_up` the lane's afterwards."""

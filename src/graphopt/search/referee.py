@@ -77,7 +77,7 @@ class Referee(Generic[M]):
         return is_plain and self._evaluator.shape_branch() is not None
 
     def unload_all_but(self, held: Set[Candidate[M]]) -> None:
-        for candidate in set(self.finalists) - held - {self.best}:
+        for candidate in set(self.finalists) - held - {self.best, self._evaluator.stock}:
             self._evaluator.entrants[candidate].leave()
 
     def _duel(self, holder: Candidate[M], challenger: Candidate[M]) -> SpeedUp:

@@ -19,8 +19,9 @@ from graphopt.ir import types
 from graphopt.ir.protos import write_program
 from graphopt.limits import MIB
 from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
-from graphopt.measure.hosts import WorkerHost
+from graphopt.measure.hosts import Loaded, WorkerHost
 from graphopt.measure.request import Request
+from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.footprint import Footprint, bytes_at
@@ -60,6 +61,8 @@ _TIPPED_SHARE = 0.01
 _CONVERTER_BYTES = 3072 * MIB
 _RACE_SECONDS = 4.0
 _REGION_SECONDS = 0.06
+_BEYOND_LUCK = 1.25
+"""A smaller gain may be owed to one process's memory layout, so a fresh process confirms it."""
 _CALLS = 12
 """About as many as a verification makes, counted in calls of the timed size."""
 _BATCH_SECONDS = 0.8
@@ -156,30 +159,46 @@ class StoredEvaluator(Evaluator[Model]):
         return verification
 
     def confirm(self, winner: Candidate[Model], seconds: float) -> tuple[Verification, SpeedUp]:
-        self.arena.close()
+        """Loading and compiling take longest, so verification and race share the loaded models."""
+        self.arena.timeout = lambda: None
+        if not (stays := self._stays_loaded(winner)):
+            self.arena.close()
         if winner is self.stock:
             return self.verify(winner), SAME
-        self.arena.timeout = lambda: None
         old, new = self.entrants[self.stock], self.entrants.get(winner)
-        with host_pairs.borrowed() as hosts:
-            # Loading and compiling take longest, so the race uses what the verification loaded.
-            host = hosts.pair[0]
-            with host.keeping(each.loader for each in (old, new) if each) as kept:
+        if new is None and not winner.target.converts:
+            new = self.entrant(self.arena, winner)
+        with (
+            contextlib.closing(self.arena),
+            host_pairs.borrowed() as hosts,
+            hosts.standing_in(old.host if stays else None),
+        ):
+            own, other = hosts.pair
+            # In a process that has freed no earlier candidate, it shows the memory that it takes.
+            gauges = [] if new is None else [Loaded(other, self.subjects[winner].loaders()[-1])]
+            sharers = [old] if new is None or winner.target.converts else [old, new]
+            with own.housing(sharers), other.housing(gauges), contextlib.ExitStack() as stack:
+                for gauge in gauges:
+                    stack.callback(gauge.close)
                 verification = self.verify(winner)
-                self._request.progress("Confirming the gain in a fresh process")
-                if new is None or winner.target.converts:  # Its file may have changed.
-                    new = self.entrants[winner] = self.entrant(self.arena, winner)
-                for entrant in (old, new):
-                    entrant.move_to(host, kept.get(entrant.loader) if entrant.starts else None)
-                try:
-                    speed_up = SpeedUp.of(*self.arena.race([old, new], seconds))
-                finally:
-                    self.arena.close()
-        # In the search's worker it could reuse what earlier candidates had freed.
-        winner.footprint = winner.footprint and replace(
-            winner.footprint, memory_bytes=new.memory_bytes
-        )
+            self._request.progress("Confirming the gain")
+            if new is None or winner.target.converts:  # Its file may have changed.
+                new = self.entrant(self.arena, winner)
+            with own.housing([new]):
+                speed_up = SpeedUp.of(*self.arena.race([old, new], seconds))
+        self.entrants[winner] = new
+        memory = max(each.memory_bytes for each in (new, *gauges))
+        winner.footprint = winner.footprint and replace(winner.footprint, memory_bytes=memory)
         return verification, speed_up
+
+    def _stays_loaded(self, winner: Candidate[Model]) -> bool:
+        """Whether the search's own worker may verify and confirm it, in place of a fresh one."""
+        program, entrant = self._original.model.program, self.entrants.get(winner)
+        is_clear = winner.speed_up > _BEYOND_LUCK and entrant is not None and entrant.is_loaded
+        return is_clear and not any(
+            keeps_state(program, signature) or random_source(program, signature)
+            for signature in (self._signature, *program.signatures.values())
+        )
 
     def discard(self, candidate: Candidate[Model]) -> None:
         super().discard(candidate)
@@ -198,15 +217,15 @@ class StoredEvaluator(Evaluator[Model]):
         return self._conversions[candidate].prepared.notes if candidate.target.converts else []
 
     def finishing_seconds(self, winner: Candidate[Model]) -> float:
-        """Two workers import TensorFlow. One runs the original, and then both run the winner."""
+        """One worker runs the original, and then two run the winner."""
         sizes = 2 if batched_inputs(self._signature) and self.arena.workload.generated else 1
-        old, new = (
-            each.load_seconds + sizes * each.compile_seconds(1) + _CALLS * each.latency_seconds
-            for each in (self.entrants[self.stock], self.entrants[winner])
-        )
-        regions = _REGION_SECONDS * sum(len(report.regions) for report in winner.draft.reports)
+        entrants = [self.entrants[each] for each in (self.stock, winner)]
+        old, new = (each.load_seconds + sizes * each.compile_seconds(1) for each in entrants)
+        starts = 1.3 * new if self._stays_loaded(winner) else old + 2 * new
+        calls = _CALLS * (entrants[0].latency_seconds + 2 * entrants[1].latency_seconds)
         imports = 0 if self._checkers else 1.3 * self._import_seconds
-        return imports + old + 2 * new + regions + _RACE_SECONDS
+        regions = _REGION_SECONDS * sum(len(report.regions) for report in winner.draft.reports)
+        return imports + starts + calls + regions + _RACE_SECONDS
 
     def gain_elsewhere(self, holder: Candidate[Model], challenger: Candidate[Model]) -> float:
         workload = self.arena.workload

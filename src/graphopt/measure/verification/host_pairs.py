@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from graphopt.limits import MIB
-from graphopt.measure.hosts import WorkerHost
+from graphopt.measure.hosts import Host, WorkerHost
 from graphopt.tfapi import onednn
 from graphopt.tfapi.registries import registered_op
 from graphopt.workers import extensions
@@ -29,11 +29,22 @@ class Hosts:
     def __init__(self) -> None:
         self.surroundings = _surroundings()
         self._off, self._on = WorkerHost(onednn=False), WorkerHost(onednn=True)
+        self._stand_in: Host | None = None
 
     @property
-    def pair(self) -> tuple[WorkerHost, WorkerHost]:
+    def pair(self) -> tuple[Host, Host]:
         """The one with this process's own setting comes first."""
-        return (self._on, self._off) if onednn.is_enabled() else (self._off, self._on)
+        own, other = (self._on, self._off) if onednn.is_enabled() else (self._off, self._on)
+        return self._stand_in or own, other
+
+    @contextlib.contextmanager
+    def standing_in(self, host: Host | None) -> Iterator[None]:
+        """A worker that has this process's own setting takes the first one's place."""
+        self._stand_in = host
+        try:
+            yield
+        finally:
+            self._stand_in = None
 
     def wait(self) -> None:
         """Until both have imported TensorFlow."""

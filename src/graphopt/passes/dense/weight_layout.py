@@ -24,7 +24,7 @@ _PLACE = Place(
             needs=["conv-to-matmul:only_small=true"],
             how="in place",
             onednn_gain=0.23,
-            ops=op_kinds.PRODUCTS | op_kinds.CONVOLUTIONS,
+            ops=op_kinds.PRODUCTS | {"Conv2D"},
         ),
     ],
     op_kinds.PRODUCTS,

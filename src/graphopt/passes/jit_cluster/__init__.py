@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Annotated
 
+from graphopt.analysis import op_kinds
 from graphopt.errors import InputError
 from graphopt.passes.jit_cluster.compiling import compile_clusters, compile_signatures
 from graphopt.passes.jit_cluster.planning import Planner
@@ -13,11 +14,17 @@ from graphopt.rewriting.options import compile_pattern
 
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
+_IN_XLA_FORMS = Try(
+    0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"], onednn_gain=0.1
+)
+# XLA's products are no faster than oneDNN's, so there it gains by what it fuses.
+_FUSED = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | {op_kinds.DEPTHWISE}
 _WHOLE = Try(
     0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"], how="as a whole"
 )
 _TRIES = [
-    Try(0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"], onednn_gain=0.12),
+    _IN_XLA_FORMS,
+    replace(_IN_XLA_FORMS, onednn_gain=0.5, ops=_FUSED),
     Try(0.07, "ops=elementwise", how="for elementwise ops"),
     Try(0.1, needs=_AS_PRODUCTS, onednn_gain=0.03),
     _WHOLE,
