@@ -1,8 +1,29 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 from graphopt.measure.hosts import Host, Loaded
+from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.workers.worker import Worker
+
+
+def test_only_the_first_opening_uses_a_resident_and_it_stays_loaded():
+    runners = []
+
+    def load(_):
+        runners.append(Mock())
+        return runners[-1]
+
+    host = Host()
+    resident = Loaded(host, Loader(Path(), "session", load))
+    resident.load()
+    with host.housing([resident]):
+        for count in (1, 2):
+            with host.opened(resident.loader):
+                assert len(runners) == count
+    assert resident.is_loaded
+    assert [runner.close.called for runner in runners] == [False, True]
+    resident.close()
 
 
 def test_models_that_two_processes_load_into_one_host_stay_apart():

@@ -9,6 +9,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import graphopt
 from graphopt.analysis.frames import frames_in
+from graphopt.analysis.loops import LOWERING
 from tests.loops import COUNT, assert_same_gradients, loop_ops, repeat
 from tests.support import (
     decline_reasons,
@@ -185,6 +186,17 @@ def test_recurrent_layers_keep_only_their_recurrent_products(tmp_path, library):
     result = hoist(path, x=weights(2, 6, 3))
     assert (loop_ops(graphopt.load(path))["MatMul"], loop_ops(result.model)["MatMul"]) == (6, 3)
     assert_same_gradients(path, result.save(tmp_path / "out"), x=weights(3, 4, 3))
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_chain_of_products_runs_in_the_plain_kernel_if_allowed(tmp_path, w, plain):
+    def chain(x):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, h @ w[:, 4:8]), (0, x))[1]
+
+    path = save_model(tmp_path / "m", chain, [2, 4], w=w)
+    program = rewrite(path, f"hoist-slices:plain_while={plain}").model.program
+    loops = [loop for body in program.functions.values() for loop in body.find("While")]
+    assert {bool(loop.attr(LOWERING)) for loop in loops} == {not plain}
 
 
 def test_convolution_of_each_frame_is_done_once(tmp_path):

@@ -14,6 +14,14 @@ def test_training_still_starts_from_the_depthwise_kernel():
 
 
 @pytest.mark.parametrize(
+    ("has_onednn", "first"), [(False, "hoist-slices"), (True, "hoist-slices:plain_while=false")]
+)
+def test_the_opening_suits_the_kernels(has_onednn, first, monkeypatch):
+    monkeypatch.setattr("graphopt.tfapi.onednn.is_enabled", lambda: has_onednn)
+    assert [*map(str, Agenda(Goal(), TENSORFLOW).opening["hoist-slices"])] == [first]
+
+
+@pytest.mark.parametrize(
     ("op", "first"),
     [("Conv2D", "conv-to-matmul"), ("MatMul", "weight-layout"), ("Mean", "fuse-layer-norm")],
 )

@@ -6,7 +6,7 @@ from graphopt.limits import MIB
 from graphopt.measure.timing.footprint import Footprint, bytes_at
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.search.evaluator import Candidate
-from graphopt.search.judging import why_no_better, why_too_late
+from graphopt.search.judging import room_for_constants, why_no_better, why_too_late
 
 USUAL = Footprint(1.0, 1.0, 100 * MIB, 300 * MIB)
 
@@ -39,6 +39,11 @@ def test_only_compiled_code_may_start_late():
     assert why_too_late(stock, late) == "its first call is too slow"
     assert why_too_late(stock, candidate(True, first_call_seconds=9)) == ""
     assert why_too_late(stock, candidate(first_call_seconds=1.5)) == ""
+
+
+def test_constants_get_only_the_time_that_the_first_call_has_to_spare():
+    rooms = [room_for_constants(candidate(), candidate(first_call_seconds=s)) for s in (0.3, 1, 2)]
+    assert rooms[0] > rooms[1] > rooms[2] == 0
 
 
 def test_a_folder_counts_what_it_links_to(tmp_path):

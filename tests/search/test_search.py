@@ -10,8 +10,10 @@ import graphopt
 from graphopt import InputError, Recipe
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SAME, SpeedUp
-from graphopt.rewriting import Any, Op, apply_rules, rule
+from graphopt.rewriting import Any, Op, Place, Try, apply_rules, rule
+from graphopt.search.judging import TOO_LATE
 from graphopt.search.schedule import Schedule
+from graphopt.search.stored import StoredEvaluator
 from tests.support import op_counts, run, save_model, weights
 
 
@@ -148,7 +150,7 @@ def every_change_wins(monkeypatch):
     monkeypatch.setattr(Arena, "race", lambda *_: [[2.0], [1.0]])
     monkeypatch.setattr("graphopt.search.referee.why_too_late", lambda *_: "")
     monkeypatch.setattr("graphopt.search.agenda._TAKING_BACK", 0)
-    monkeypatch.setattr("graphopt.search.stored.StoredEvaluator.tries_yardsticks", False)
+    monkeypatch.setattr(StoredEvaluator, "tries_yardsticks", False)
 
 
 def test_a_second_search_goes_on_where_the_first_stopped(
@@ -175,23 +177,56 @@ def test_a_second_search_goes_on_where_the_first_stopped(
     assert not graphopt.optimize(model, shapes={"x": (2, 8, 8, 4)}).remembered
 
 
-def test_a_change_that_loses_at_another_batch_is_rejected(
-    model, offering, every_change_wins, monkeypatch
+@pytest.mark.parametrize("bundles", [["simplify", "fold-affine"], ["simplify fold-affine"]])
+def test_what_loses_at_another_batch_serves_the_timed_shape_only(
+    model, offering, every_change_wins, monkeypatch, bundles
 ):
-    offering("simplify", "fold-affine")
-    gains = iter([SAME])
+    offering(*bundles)
+    gains = iter([SAME] * (len(bundles) - 1))
     monkeypatch.setattr(Arena, "glance", lambda *_: next(gains, SpeedUp(0.8, 0.8, 0.8)))
     result = graphopt.optimize(model)
-    assert result.trials[1].reason == "slower than the original at another batch size"
-    assert "fold-affine" not in [spec.name for spec in result.recipe.passes]
+    assert result.trials[-2].reason == "slower than the original at another batch size"
+    assert [*map(str, result.recipe.passes)] == [
+        "branch-on-shape:x=1,8,8,4",
+        "simplify:timed_only=true",
+        "fold-affine:timed_only=true",
+    ]
+    assert_same_outputs(model, result.model)
 
 
-def test_even_the_usual_rewrites_must_not_lose_at_another_batch(
+def test_without_a_branch_what_loses_at_another_batch_is_rejected(
     model, offering, every_change_wins, monkeypatch
 ):
     offering("simplify fold-affine")
     monkeypatch.setattr(Arena, "glance", lambda *_: SpeedUp(0.8, 0.8, 0.8))
+    monkeypatch.setattr(StoredEvaluator, "shape_branch", lambda _: None)
     assert not graphopt.optimize(model).recipe.passes
+
+
+def test_constants_that_delay_the_first_call_are_halved(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify")
+
+    def why_too_late(_, candidate):
+        return TOO_LATE if "keep_bytes=400" in " ".join(map(str, candidate.draft.passes)) else ""
+
+    @graphopt.register_pass("keeping", place=Place("store", [Try(1, room="keep_bytes")]))
+    def keeping(context, *, keep_bytes: int = 0):
+        context.applied(context.program.main.add("NoOp", f"kept_{keep_bytes}"), "keep")
+
+    monkeypatch.setattr("graphopt.search.referee.why_too_late", why_too_late)
+    monkeypatch.setattr("graphopt.search.search.room_for_constants", lambda *_: 400)
+    assert [*map(str, graphopt.optimize(model).recipe.passes)][-1] == "keeping:keep_bytes=200"
+
+
+def test_a_winner_that_stays_loaded_is_still_verified(model, offering, every_change_wins):
+    graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
+    offering("simplify mixing fold-affine")
+    result = graphopt.optimize(model)
+    assert [t.change for t in result.trials if t.verdict == "dropped"] == ["mixing"]
+    assert {comparison.onednn for comparison in result.verification.comparisons} == {True, False}
+    assert_same_outputs(model, result.model)
 
 
 def test_compiled_code_is_kept_for_the_timed_shape(model, offering, every_change_wins):

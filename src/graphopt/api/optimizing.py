@@ -44,7 +44,7 @@ class OptimizeResult(Displayed):
     """After the recipe's passes. For another target, it is what the converter was given."""
     recipe: Recipe
     speed_up: SpeedUp
-    """Over the original, measured in a fresh process."""
+    """Over the original, measured anew once the search has chosen it."""
     original_seconds: float
     optimized_seconds: float
     verification: Verification

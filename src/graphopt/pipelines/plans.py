@@ -48,10 +48,9 @@ class Move:
 
     def __str__(self) -> str:
         passes = " ".join(map(str, self.choice)) or f"without {self.name}"
-        passes += " where it wins" * self.way.by_site + f",{self.way.room}=..." * bool(
-            self.way.room
-        )
-        return self.title or self.way.alone or passes
+        room = f",{self.way.room}=..." if self.way.room else ""
+        where = " where it wins" if self.way.by_site else ""
+        return self.title or self.way.alone or passes + room + where
 
     def typical_gain(self, is_compiled: bool = False) -> float:
         """Compiled code does not use oneDNN's ops."""

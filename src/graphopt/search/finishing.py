@@ -61,7 +61,7 @@ def finish(
         is_real = not may_keep_original or not speed_up.within_noise
         if is_real and speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):
             return Finding(candidate, verification, speed_up)
-        reason = "a fresh run did not confirm the gain"
+        reason = "a second run did not confirm the gain"
         record(Trial(passes, "rejected", target.name, speed_up, None, reason))
         if not is_repaired:
             break  # The others were slower than this one.

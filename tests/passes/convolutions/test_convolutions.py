@@ -117,6 +117,13 @@ def test_overlapping_windows_are_copied_out_for_a_small_output(tmp_path, max_pix
     assert len(convolutions(result)) == left
 
 
+@pytest.mark.parametrize(("max_pixels", "left"), [(64, 0), (2, 1)])
+def test_only_small_leaves_a_large_pointwise_convolution(tmp_path, max_pixels, left):
+    name = f"conv-to-matmul:only_small=true,max_pixels={max_pixels}"
+    result = rewritten(tmp_path, name, lambda x: finished(conv(x, (1, 1), 3, filters=16)))
+    assert len(convolutions(result)) == left
+
+
 def test_a_stride_moves_up_to_the_first_wide_convolution(tmp_path):
     result = rewritten(tmp_path, "hoist-strides", bottleneck)
     strided = [node for node in convolutions(result) if node.attr("strides") != [1] * 4]
