@@ -34,6 +34,13 @@ def test_each_part_of_the_footprint_breaks_a_tie(heavy):
     assert why_no_better(candidate(**heavy), candidate(), SpeedUp(0.9, 0.8, 0.95)) == "slower"
 
 
+def test_a_slight_gain_is_not_worth_needing_xla():
+    slight, clear = SpeedUp(1.02, 1.01, 1.03), SpeedUp(1.2, 1.1, 1.3)
+    assert "needs XLA" in why_no_better(candidate(), candidate(True), slight)
+    assert why_no_better(candidate(True), candidate(True), slight) == ""
+    assert why_no_better(candidate(), candidate(True), clear) == ""
+
+
 def test_only_compiled_code_may_start_late():
     stock, late = candidate(), candidate(first_call_seconds=2)
     assert why_too_late(stock, late) == "its first call is too slow"

@@ -127,7 +127,7 @@ def optimize(
                 result.model.save(result.output, force=force)
             elif result.output is not None:
                 with converting.staged(winner.target, result.output, sources, force) as draft:
-                    for file in evaluator.subjects[winner].path.parent.iterdir():
+                    for file in evaluator.files.subjects[winner].path.parent.iterdir():
                         shutil.move(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed
     return result
@@ -185,7 +185,7 @@ def _result(
     finding: Finding[Model], search: Search[Model], evaluator: StoredEvaluator, goal: Goal
 ) -> OptimizeResult:
     winner, workload = finding.winner, evaluator.arena.workload
-    shapes, caveats = workload.shapes[: len(workload.timed)], evaluator.caveats(winner)
+    shapes, caveats = workload.shapes[: len(workload.timed)], evaluator.files.caveats(winner)
     measured = {
         "speed_up": round(finding.speed_up.ratio, 3),
         "shapes": shapes,
@@ -205,7 +205,7 @@ def _result(
         workload.generated,
         workload.calls,
         elapsed_seconds=0.0,
-        warnings=[*evaluator.notes(winner), *(caveat.text for caveat in caveats)],
+        warnings=[*evaluator.files.notes(winner), *(caveat.text for caveat in caveats)],
         caveats=caveats,
         shortfall=search.shortfall,
         remembered=search.remembered,

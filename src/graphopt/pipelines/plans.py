@@ -53,9 +53,11 @@ class Move:
         return self.title or self.way.alone or passes + room + where
 
     def typical_gain(self, is_compiled: bool = False) -> float:
-        """Compiled code does not use oneDNN's ops."""
-        is_special = self.way.onednn_gain is not None and onednn.is_enabled() and not is_compiled
-        return (self.way.onednn_gain or 0.0) if is_special else self.way.gain
+        """Compiled code does not use oneDNN's ops, so nothing gains more there for its sake."""
+        gain, special = self.way.gain, self.way.onednn_gain
+        if special is None or not onednn.is_enabled():
+            return gain
+        return min(gain, special) if is_compiled else special
 
     def stake(self, shares: Mapping[str, float], is_compiled: bool = False) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic
@@ -39,6 +39,16 @@ class _Climb(Generic[M]):
         return f"{self.target.name} {self.target.route}".strip()
 
 
+def _by_promise(targets: Sequence[Target]) -> list[Target]:
+    """Every runtime's first route comes before any second one."""
+
+    def rank(target: Target) -> tuple[int, int]:
+        routes = [each for each in targets if each.name == target.name]
+        return routes.index(target), -target.promise
+
+    return sorted(targets, key=rank)
+
+
 class Search(Generic[M]):
     def __init__(
         self, evaluator: Evaluator[M], goal: Goal, schedule: Schedule, progress: Progress = silent
@@ -53,7 +63,7 @@ class Search(Generic[M]):
         self._memory = Memory()
         self.shortfall: Shortfall | None = None
         stock = evaluator.stock
-        self._climbs = [_Climb(target, Agenda(goal, target), stock) for target in goal.targets]
+        self._climbs = [_Climb(t, Agenda(goal, t), stock) for t in _by_promise(goal.targets)]
         self._prepared: list[Draft[M]] = []
         self._deadline = 0.0
 
@@ -71,13 +81,16 @@ class Search(Generic[M]):
         for climb in self._climbs:
             if (branch := evaluator.shape_branch()) is not None:
                 climb.agenda.compile_behind(branch)
+            if referee.best is not evaluator.stock and not schedule.has_time_for_trial(False):
+                self.untried += 1
+                continue
             self._open(climb)
             self._confine(climb)
         while options := self._affordable_moves():
             schedule.trials_ahead = len(self._open_moves()) - 1
             self._try(*options[0])
             self._confine(options[0][0])
-        self.untried = len(self._open_moves())
+        self.untried += len(self._open_moves())
         for climb in self._climbs if evaluator.tries_yardsticks else ():
             for move in climb.agenda.yardsticks:
                 self._measure_against(climb, move)
@@ -143,7 +156,11 @@ class Search(Generic[M]):
 
     def _affordable_moves(self, count: int = 1) -> list[tuple[_Climb[M], Move]]:
         fits = self._schedule.has_time_for_trial
-        return [(climb, move) for climb, move in self._open_moves() if fits(move.compiles, count)]
+        return [
+            (climb, move)
+            for climb, move in self._open_moves()
+            if fits(move.compiles or climb.holder.compiles, count)
+        ]
 
     def _shares(self, climb: _Climb[M]) -> Mapping[str, float]:
         if climb.shares is None:

@@ -1,8 +1,6 @@
 """Evaluates the candidates of a stored model: as files in scratch space, loaded in a worker."""
 
 import contextlib
-import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +12,11 @@ from typing import TypeVar
 from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
 from graphopt.errors import CheckError, RunError
-from graphopt.formats.model import Model, write_model
+from graphopt.formats.model import Model
 from graphopt.ir import types
 from graphopt.ir.protos import write_program
-from graphopt.limits import MIB
-from graphopt.measure.caveats import caveats_of, needs_xla, recorded_caveats
-from graphopt.measure.hosts import Loaded, WorkerHost
+from graphopt.measure.caveats import needs_xla
+from graphopt.measure.hosts import Loaded
 from graphopt.measure.request import Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject
@@ -37,13 +34,12 @@ from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.passes.branch_on_shape import BRANCH_ON_SHAPE
 from graphopt.pipelines.catalogue import catalogue
 from graphopt.pipelines.plans import Plan, least_plan, passes_of
-from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import TIMED_ONLY
-from graphopt.rewriting.results import Caveat
 from graphopt.search.applying import Applier
 from graphopt.search.drafts import Draft, Drafts
 from graphopt.search.evaluator import Candidate, Evaluator
+from graphopt.search.files import CandidateFiles
 from graphopt.search.memory import Memory
 from graphopt.search.outcome import Goal
 from graphopt.search.sites import SiteSelector
@@ -58,7 +54,6 @@ T = TypeVar("T")
 _CALLS_FOR_SEVERAL_SHAPES = 1000
 # Rounding may tip a few integers over. The final verification tells whether that is the cause.
 _TIPPED_SHARE = 0.01
-_CONVERTER_BYTES = 3072 * MIB
 _RACE_SECONDS = 4.0
 _REGION_SECONDS = 0.06
 _BEYOND_LUCK = 1.25
@@ -70,8 +65,6 @@ _BATCH_SECONDS = 0.8
 
 
 class StoredEvaluator(Evaluator[Model]):
-    """It owns the candidates' files."""
-
     tries_yardsticks = True
 
     def __init__(self, original: Subject, request: Request, goal: Goal, arena: Arena) -> None:
@@ -81,19 +74,13 @@ class StoredEvaluator(Evaluator[Model]):
         self.drafts = Drafts(original.model, Applier(request))
         self.stock = Candidate(self.drafts.original, self._home_of_original())
         self.entrants = {}
-        self.subjects: dict[Candidate[Model], Subject] = {}
-        self._conversions: dict[Candidate[Model], Conversion] = {}
-        self._converter: WorkerHost | None = None
-        self._failures: dict[Target, list[CheckError]] = {}
+        self.files = CandidateFiles(request, goal)
         self._checkers: Hosts | None = None
         self._held = contextlib.ExitStack()
-        self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
 
     def close(self) -> None:
-        if self._converter is not None:
-            self._converter.close()
         self._held.close()
-        self._scratch.cleanup()
+        self.files.close()
 
     def start(self, meanwhile: Callable[[], None]) -> None:
         """Time the original, which sets the workload and the outputs to expect."""
@@ -132,7 +119,7 @@ class StoredEvaluator(Evaluator[Model]):
             raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
 
         def load_and_check(subject: Subject) -> None:
-            self.subjects[candidate] = subject
+            self.files.subjects[candidate] = subject
             Evaluator.discard(self, candidate)  # An earlier attempt's entrant.
             entrant = self.entrants[candidate] = self.entrant(self.arena, candidate)
             try:
@@ -142,20 +129,20 @@ class StoredEvaluator(Evaluator[Model]):
             candidate.footprint = self._footprint(candidate, subject.path.parent)
 
         if candidate.target.converts:
-            conversion, timeout = self._conversion(candidate), self.arena.timeout()
+            conversion, timeout = self.files.conversion(candidate), self.arena.timeout()
             conversion.passing(load_and_check, None if timeout is None else started + timeout)
-            self._failures.setdefault(candidate.target, list(conversion.failures))
+            self.files.failures.setdefault(candidate.target, list(conversion.failures))
         else:
-            load_and_check(self._written(candidate))
+            load_and_check(self.files.written(candidate))
 
     def verify(self, candidate: Candidate[Model]) -> Verification:
         reports, tolerance = candidate.draft.reports, self._goal.tolerance
         if not candidate.target.converts:
-            subject = self._written(candidate)
+            subject = self.files.written(candidate)
             return verify_rewrite(self._original, subject, reports, self._request, tolerance)
-        conversion = self._conversion(candidate)
+        conversion = self.files.conversion(candidate)
         verification = conversion.verified(self._original, reports, tolerance)
-        self.subjects[candidate] = conversion.passing(lambda subject: subject)
+        self.files.subjects[candidate] = conversion.passing(lambda subject: subject)
         return verification
 
     def confirm(self, winner: Candidate[Model], seconds: float) -> tuple[Verification, SpeedUp]:
@@ -175,7 +162,9 @@ class StoredEvaluator(Evaluator[Model]):
         ):
             own, other = hosts.pair
             # In a process that has freed no earlier candidate, it shows the memory that it takes.
-            gauges = [] if new is None else [Loaded(other, self.subjects[winner].loaders()[-1])]
+            gauges = (
+                [] if new is None else [Loaded(other, self.files.subjects[winner].loaders()[-1])]
+            )
             sharers = [old] if new is None or winner.target.converts else [old, new]
             with own.housing(sharers), other.housing(gauges), contextlib.ExitStack() as stack:
                 for gauge in gauges:
@@ -202,19 +191,7 @@ class StoredEvaluator(Evaluator[Model]):
 
     def discard(self, candidate: Candidate[Model]) -> None:
         super().discard(candidate)
-        self._conversions.pop(candidate, None)
-        if (subject := self.subjects.pop(candidate, None)) is not None:
-            shutil.rmtree(subject.path.parent, ignore_errors=True)
-
-    def caveats(self, candidate: Candidate[Model]) -> list[Caveat]:
-        draft = candidate.draft
-        if candidate not in self._conversions:
-            return caveats_of(draft.model, draft.reports)
-        converting = self._conversions[candidate].prepared.caveats
-        return list(dict.fromkeys([*recorded_caveats(draft.reports), *converting]))
-
-    def notes(self, candidate: Candidate[Model]) -> list[str]:
-        return self._conversions[candidate].prepared.notes if candidate.target.converts else []
+        self.files.discard(candidate)
 
     def finishing_seconds(self, winner: Candidate[Model]) -> float:
         """One worker runs the original, and then two run the winner."""
@@ -277,7 +254,7 @@ class StoredEvaluator(Evaluator[Model]):
 
     def entrant(self, arena: Arena, candidate: Candidate[Model], runtime: str = "") -> Entrant:
         """By default in the loader that runs the original, if it has a choice."""
-        subject, stock = self._written(candidate), self.entrants[self.stock].loader
+        subject, stock = self.files.written(candidate), self.entrants[self.stock].loader
         if not candidate.target.converts and not candidate.target.session:
             loader = tensorflow_loader(subject.path, runtime or stock.runtime, stock.tags)
         else:
@@ -296,38 +273,6 @@ class StoredEvaluator(Evaluator[Model]):
             return TENSORFLOW
         is_ready = self.drafts.build(passes_of(least_plan(target))) is original
         return target if is_ready else TENSORFLOW
-
-    def _path(self, target: Target) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
-        return folder / f"{self._goal.file_stem}{target.suffix}"
-
-    def _written(self, candidate: Candidate[Model]) -> Subject:
-        if candidate not in self.subjects:
-            path, model = self._path(candidate.target), candidate.draft.model
-            write_model(model, path, link_side_files=True)
-            self.subjects[candidate] = Subject(
-                path, "the candidate", model, self._request.train, session=candidate.target.session
-            )
-        return self.subjects[candidate]
-
-    def _conversion(self, candidate: Candidate[Model]) -> Conversion:
-        """Later ones start where the first that worked did. Only that one may decide to pin."""
-        target = candidate.target
-        is_demanded = all(each.name == target.name for each in self._goal.targets)
-        if candidate not in self._conversions:
-            self._converter = self._converter or WorkerHost()
-            self._converter.renew_beyond(_CONVERTER_BYTES)
-            self._conversions[candidate] = Conversion(
-                candidate.draft.model,
-                target,
-                self._path(target),
-                self._request,
-                may_pin=is_demanded and target not in self._failures,
-                keeps_sizes_free=True,
-                failures=self._failures.get(target, ()),
-                worker=self._converter,
-            )
-        return self._conversions[candidate]
 
     def _beside(self, work: Callable[[], T], meanwhile: Callable[[], None]) -> T:
         """A worker loads and compiles on one core, which leaves another for the next candidate."""

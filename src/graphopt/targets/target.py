@@ -51,6 +51,8 @@ class Target:
     has_xla = True
     competes = True
     """Whether `optimize --target fastest` considers it."""
+    promise = 0
+    """`fastest` starts where this is highest, since a short budget may not reach the others."""
 
     @property
     def converts(self) -> bool:

@@ -18,7 +18,8 @@ _PLACE = Place(
     "loops",
     [
         Try(0.5, usual=True, onednn_gain=0.01),
-        Try(0.01, "plain_while=false", usual=True, how="for oneDNN", onednn_gain=0.5),
+        Try(0.0, onednn_gain=0.2, ops={"While"}),
+        Try(0.0, "plain_while=false", usual=True, how="for oneDNN", onednn_gain=0.5),
     ],
     op_kinds.PRODUCTS | {"StridedSlice", "Merge"},
     after=["loop-caches"],

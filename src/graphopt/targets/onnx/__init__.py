@@ -25,7 +25,7 @@ from graphopt.targets.target import Obstacle, Target, register_target
 class Onnx(Target):
     name, suffix, converter = "onnx", ".onnx", "tf2onnx"
     needs = (*Target.needs, *PLAIN_FORMS)
-    lowering = ONNX_FORMS
+    lowering, promise = ONNX_FORMS, 2
     fuses_attention = False
 
     def routes(self, program: Program) -> Sequence[Target]:

@@ -32,7 +32,7 @@ _NUMBERS = Caveat(
 @register_target
 class OpenVino(Target):
     name, suffix, converter = "openvino", ".xml", "OpenVINO's converter"
-    needs, lowering = Onnx.needs, OPENVINO_FORMS
+    needs, lowering, promise = Onnx.needs, OPENVINO_FORMS, 3
     caveats = (_PRECISION, _NUMBERS)
 
     def routes(self, program: Program) -> Sequence[Target]:

@@ -25,7 +25,7 @@ class Tflite(Target):
     name, suffix, converter = "tflite", ".tflite", "The TFLite converter"
     needs = ("portable-rnn", "simplify", "lower-xla", *_CONVOLUTIONS, *PLAIN_FORMS)
     prefers = ("hoist-slices",)
-    lowering = TFLITE_FORMS
+    lowering, promise = TFLITE_FORMS, 1
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield obstacles.channels_first(node)
