@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.errors import summarise
+from graphopt.measure.hosts import settle
 from graphopt.measure.timing.paired import interleave
 from graphopt.measure.verification.compare import compare
 from graphopt.targets.openvino import library
@@ -143,7 +144,7 @@ def enter(name: str, load: Callable[[Path], Run], path: Path, feeds: Arrays) -> 
 
 def race(feeds: Arrays, seconds: float, rounds: int) -> dict[str, list[float]]:
     def timer(run: Run, count: int) -> float:
-        time.sleep(0.005)  # Lets the previous runtime's threads go to sleep.
+        settle()
         start = time.perf_counter()
         for _ in range(count):
             run(feeds)

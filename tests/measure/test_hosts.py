@@ -1,7 +1,9 @@
 from pathlib import Path
 from unittest.mock import Mock
 
-from graphopt.measure.hosts import Host, Loaded
+import pytest
+
+from graphopt.measure.hosts import Host, Loaded, settle
 from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.workers.worker import Worker
@@ -33,3 +35,12 @@ def test_models_that_two_processes_load_into_one_host_stay_apart():
         with Worker(imports_tensorflow=False) as worker:
             keys.add(worker.call(Loaded, Host(), tensorflow_loader(Path(), "session"))._key)
     assert len(keys) == 2
+
+
+@pytest.mark.parametrize(("busy_naps", "naps"), [(0, 1), (3, 4), (1000, 25)])
+def test_settling_waits_for_spinning_threads_but_not_for_ever(monkeypatch, busy_naps, naps):
+    clock = Mock()
+    clock.process_time = lambda: min(clock.sleep.call_count, busy_naps)
+    monkeypatch.setattr("graphopt.measure.hosts.time", clock)
+    settle()
+    assert clock.sleep.call_count == naps

@@ -241,6 +241,16 @@ def test_compiled_code_is_kept_for_the_timed_shape(model, offering, every_change
     assert_same_outputs(model, result.model)
 
 
+def test_a_short_budget_goes_to_the_most_promising_runtime(
+    model, offering, every_change_wins, monkeypatch, tmp_path
+):
+    offering("simplify")
+    monkeypatch.setattr(Schedule, "has_time_for_trial", lambda *_: False)
+    result = graphopt.optimize(model, target="fastest", output=tmp_path / "out")
+    assert ([trial.target for trial in result.trials], result.untried) == (["openvino"], 4)
+    assert_same_outputs(model, result.output)
+
+
 @pytest.mark.parametrize("target", ["tflite", "fastest"])
 def test_the_declared_passes_drop_no_candidate(model, own_passes, tmp_path, target):
     @graphopt.register_pass("tanh-through-sigmoid")

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # A later call counts as hung after this many seconds, and that many times the first call.
 _PATIENCE = 30
+_NAP_SECONDS, _MAX_NAPS = 0.004, 25
 
 
 class Host:
@@ -172,7 +173,10 @@ class Loaded:
     def time(self, signature: Signature, calls: Sequence[Arrays], timeout: float | None) -> float:
         """Their mean seconds."""
         self.load(timeout)
-        return self.host.call(_time, self._key, signature, calls, timeout=timeout)
+        seconds = self.host.call(_time, self._key, signature, calls, timeout=timeout)
+        if not self.loader.uses_tensorflow:
+            self.host.call(settle)
+        return seconds
 
     def close(self) -> None:
         if self.is_loaded:
@@ -192,6 +196,15 @@ def peak_memory_bytes() -> int:
 
 def resident_bytes() -> int:
     return psutil.Process().memory_info().rss
+
+
+def settle() -> None:
+    """A runtime's threads spin on after a call, which would slow whatever is timed next."""
+    for _ in range(_MAX_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 4:
+            return
 
 
 # The rest runs in the host.
