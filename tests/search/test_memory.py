@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from graphopt import PassSpec
@@ -8,6 +12,7 @@ def remembered():
     memory = Memory.of(b"graph", "goal", afresh=False)
     memory.plans["onnx"] = {"a": (PassSpec.parse("a:x=1,2,b=3"),), "without": ()}
     memory.decided["onnx"], memory.sites["kind"] = ["a"], 1.5
+    memory.standings = {"slow": 1.2, "onnx": 2.0, "failed": 0.0}
     memory.save()
     return memory
 
@@ -19,6 +24,23 @@ def test_it_holds_for_one_model_goal_and_machine(monkeypatch):
     assert not Memory.of(b"graph", "other", afresh=False).plans
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "97")
     assert not Memory.of(b"graph", "goal", afresh=False).plans
+
+
+def test_the_winner_opens_and_then_what_was_not_reached():
+    lanes = sorted(["failed", "slow", "new", "onnx", "newer"], key=remembered().turn_of)
+    assert lanes == ["onnx", "new", "newer", "slow", "failed"]
+
+
+def test_every_process_describes_the_offered_moves_alike():
+    code = "from graphopt.pipelines.catalogue import catalogue as c\n"
+    code += "print([entry.place.tries for entry in c()])"
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": s}
+        )
+        for s in "12"
+    )
+    assert first == second
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ import graphopt
 from graphopt import InputError, Recipe
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SAME, SpeedUp
+from graphopt.pipelines.plans import Move
 from graphopt.rewriting import Any, Op, Place, Try, apply_rules, rule
 from graphopt.search.judging import TOO_LATE
+from graphopt.search.referee import Referee
 from graphopt.search.schedule import Schedule
 from graphopt.search.stored import StoredEvaluator
 from tests.support import op_counts, run, save_model, weights
@@ -194,6 +196,47 @@ def test_what_loses_at_another_batch_serves_the_timed_shape_only(
     assert_same_outputs(model, result.model)
 
 
+def test_compiled_code_on_top_of_such_a_loss_is_confined_too(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify", "jit-cluster")
+    monkeypatch.setattr(Arena, "glance", lambda *_: SpeedUp(0.8, 0.8, 0.8))
+    monkeypatch.setattr(Referee, "to_beat", 1.0)  # With every duel won alike, it would only tie.
+    result = graphopt.optimize(model)
+    assert [*map(str, result.recipe.passes)] == [
+        "branch-on-shape:x=1,8,8,4",
+        "simplify:timed_only=true",
+        "jit-cluster:timed_only=true",
+    ]
+    assert_same_outputs(model, result.model)
+
+
+@pytest.mark.parametrize(
+    ("gains", "elsewhere", "last"),
+    [([2, 1], 0.8, "fold-affine:timed_only=true"), ([0.8, 1.25], 1, "no-xla")],
+)
+def test_a_model_that_must_be_rewritten_to_serve_gets_no_slower(
+    offering, every_change_wins, monkeypatch, tmp_path, gains, elsewhere, last
+):
+    kernel = tf.Variable(weights(4, 4))
+    compiled = tf.function(tf.tanh, jit_compile=True)
+    path = save_model(tmp_path / "m", lambda x: compiled(x @ kernel * 0.3), [None, 4], k=kernel)
+    offering("fold-affine")
+    monkeypatch.setattr(Move, "stake", lambda *_: 0)
+    monkeypatch.setattr(Arena, "duel", lambda *_: SpeedUp(*[gains.pop(0)] * 3))
+    monkeypatch.setattr(Arena, "glance", lambda *_: SpeedUp(*[elsewhere] * 3))
+    assert str(graphopt.optimize(path, target="serving").recipe.passes[-1]) == last
+
+
+def test_each_runtime_is_timed_at_another_batch(
+    model, offering, every_change_wins, monkeypatch, tmp_path
+):
+    offering()
+    monkeypatch.setattr(Arena, "glance", lambda *_: SpeedUp(0.8, 0.8, 0.8))
+    result = graphopt.optimize(model, target="onnx", output=tmp_path / "out")
+    assert result.trials[0].reason == "slower than the original at another batch size"
+
+
 def test_without_a_branch_what_loses_at_another_batch_is_rejected(
     model, offering, every_change_wins, monkeypatch
 ):
@@ -220,10 +263,15 @@ def test_constants_that_delay_the_first_call_are_halved(
     assert [*map(str, graphopt.optimize(model).recipe.passes)][-1] == "keeping:keep_bytes=200"
 
 
-def test_a_winner_that_stays_loaded_is_still_verified(model, offering, every_change_wins):
+def test_a_winner_that_stays_loaded_is_still_verified(model, offering, monkeypatch):
+    monkeypatch.setattr(Arena, "duel", lambda *_: SpeedUp(2, 2, 2))
+    monkeypatch.setattr(Move, "stake", lambda *_: 0)
+    monkeypatch.setattr(StoredEvaluator, "tries_yardsticks", False)
+    monkeypatch.setattr("graphopt.search.referee.why_too_late", lambda *_: "")
+    monkeypatch.setattr(Arena, "glance", lambda *_: SAME)
     graphopt.register_pass("mixing")(lambda context: apply_rules(context, [mix_rows]))
     offering("simplify mixing fold-affine")
-    result = graphopt.optimize(model)
+    result = graphopt.optimize(model, calls=1000)
     assert [t.change for t in result.trials if t.verdict == "dropped"] == ["mixing"]
     assert {comparison.onednn for comparison in result.verification.comparisons} == {True, False}
     assert_same_outputs(model, result.model)

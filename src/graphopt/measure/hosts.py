@@ -130,7 +130,7 @@ class Loaded:
         self.load_seconds = 0.0
         self.memory_bytes = 0
         """What its process grew by while it loaded and made its first calls."""
-        self._resident_before = 0
+        self._resident_before: int | None = None
         self._key = uuid.uuid4().int  # A worker also loads models of its own accord.
         self._process: object = None
         self._first_seconds: dict[str, float] = {}
@@ -150,13 +150,15 @@ class Loaded:
         self.load()
         first = self._first_seconds.get(signature.name)
         ran = self.ran(signature, dict(feeds), None if first is None else _PATIENCE * (1 + first))
-        if not self._first_seconds:
-            self.measure_memory()
+        self.measure_memory()
         self._first_seconds.setdefault(signature.name, ran.seconds)
         return ran.outputs
 
     def measure_memory(self) -> None:
-        self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
+        """Once for each load, since other models may follow it into the process."""
+        if self._resident_before is not None:
+            self.memory_bytes = max(self.host.call(resident_bytes) - self._resident_before, 0)
+            self._resident_before = None
 
     def take_over(self, other: "Loaded") -> None:
         """The model that the other has loaded in the same host, if any, is now this one's."""

@@ -114,7 +114,10 @@ def timed_only(choice: Choice) -> Choice:
 
 def confined(plan: Plan, branch: PassSpec) -> Plan:
     """All that the target does not need changes only the branch's own copy."""
-    inner = {name: timed_only(choice) for name, choice in plan.items()}
+    inner = {
+        name: timed_only(tuple(spec for spec in choice if spec != branch))
+        for name, choice in plan.items()
+    }
     return inner | {_NEEDED: (*plan.get(_NEEDED, ()), branch)}
 
 

@@ -1,7 +1,7 @@
 """What a pass declares about its place among the others. Every pipeline follows from that."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Stage: TypeAlias = Literal[
@@ -31,7 +31,7 @@ class Try:
     """What the option means, in words that follow those of the pass."""
     onednn_gain: float | None = None
     """In place of `gain` where oneDNN is on."""
-    ops: Set[str] | None = None
+    ops: Set[str] | None = field(default=None, repr=False)  # A search's memory is keyed by repr.
     """In place of those of the pass."""
     room: str = ""
     """The option that is set to as many bytes of constants as the first call has time for."""

@@ -68,7 +68,7 @@ class Agenda:
         for move in named:
             self.close(move)
         self.yardsticks = [move for move in self.yardsticks if move not in named]
-        return len(named)
+        return len({*map(str, named)})
 
     def close(self, move: Move) -> None:
         """And any other that differs only in what ranks it."""

@@ -25,8 +25,8 @@ class Candidate(Generic[M]):
     plan: Plan = field(default_factory=dict)
     speed_up: float = 1.0
     """Over the original."""
-    elsewhere: float = 1.0
-    """The same at a second batch size, as far as that was timed."""
+    elsewhere: float | None = 1.0
+    """The same at a second batch size. None for one that has escaped that check."""
     footprint: Footprint | None = None
     """None for a live function."""
     compiles: bool = False

@@ -29,10 +29,11 @@ def eligible(finalists: list[Candidate[M]], goal: Goal) -> list[Candidate[M]]:
 def why_behind(evaluator: Evaluator[M], holder: Candidate[M], challenger: Candidate[M]) -> str:
     if challenger.is_confined:
         return ""
-    challenger.elsewhere = holder.elsewhere * evaluator.gain_elsewhere(holder, challenger)
-    if challenger.elsewhere < _LEAST_ELSEWHERE:  # A product of glances is too noisy to condemn it.
-        challenger.elsewhere = evaluator.gain_elsewhere(evaluator.stock, challenger)
-    return BEHIND if challenger.elsewhere < _LEAST_ELSEWHERE else ""
+    gain = holder.elsewhere and holder.elsewhere * evaluator.gain_elsewhere(holder, challenger)
+    if gain is None or gain < _LEAST_ELSEWHERE:  # A product of glances is too noisy to condemn it.
+        gain = evaluator.gain_elsewhere(evaluator.stock, challenger)
+    challenger.elsewhere = gain
+    return BEHIND if gain < _LEAST_ELSEWHERE else ""
 
 
 def why_no_better(holder: Candidate[Any], challenger: Candidate[Any], gain: SpeedUp) -> str:

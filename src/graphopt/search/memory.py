@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class Memory:
     """The moves that need no further trial, for each runtime."""
     sites: dict[str, float] = field(default_factory=dict)
     """The speed-up of each kind of site that was timed alone."""
+    standings: dict[str, float] = field(default_factory=dict)
+    """The speed-up of each runtime that has been tried."""
 
     @classmethod
     def of(cls, graph: bytes, circumstances: object, afresh: bool) -> "Memory":
@@ -50,10 +53,16 @@ class Memory:
             for lane, plan in stored["plans"].items()
         }
         decided = {lane: list(moves) for lane, moves in stored["decided"].items()}
-        return cls(path, plans, decided, {k: float(gain) for k, gain in stored["sites"].items()})
+        gains = ({k: float(v) for k, v in stored[part].items()} for part in ("sites", "standings"))
+        return cls(path, plans, decided, *gains)
+
+    def turn_of(self, lane: str) -> tuple[bool, float]:
+        """The winner comes first, then the runtimes that were not reached, then the rest."""
+        standing = self.standings.get(lane, math.inf)
+        return standing != max(self.standings.values(), default=None), -standing
 
     def forget(self) -> None:
-        self.plans, self.decided = {}, {}
+        self.plans, self.decided, self.standings = {}, {}, {}
         self.save()
 
     def save(self) -> None:
@@ -63,6 +72,7 @@ class Memory:
             for lane, plan in self.plans.items()
         }
         known = {"plans": plans, "decided": self.decided, "sites": self.sites}
+        known["standings"] = self.standings
         with contextlib.suppress(InputError):
             if self.path is not None:
                 text = json.dumps({"format": _FORMAT, "version": _VERSION, **known})

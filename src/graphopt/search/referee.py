@@ -13,6 +13,7 @@ from graphopt.search.schedule import Schedule
 
 WITHIN_REACH = 0.7
 """How far behind the best runtime another may be and still be worth tuning."""
+_NEAR_ORIGINAL = 0.93
 
 
 class Referee(Generic[M]):
@@ -29,6 +30,11 @@ class Referee(Generic[M]):
     def best(self) -> Candidate[M]:
         found = eligible(self.finalists, self._goal) or self.finalists
         return max(reversed(found), key=lambda candidate: candidate.speed_up)
+
+    @property
+    def to_beat(self) -> float:
+        """The speed-up from which a candidate without a flaw is of use."""
+        return _NEAR_ORIGINAL if self.best.flaw else WORTHWHILE * self.best.speed_up
 
     def record(self, trial: Trial) -> None:
         self.trials.append(replace(trial, elapsed_seconds=self._schedule.elapsed))
@@ -73,8 +79,10 @@ class Referee(Generic[M]):
 
     def may_confine(self, candidate: Candidate[M]) -> bool:
         """Whether a branch can keep its rewrites from the shapes that were not timed."""
-        is_plain = not (candidate.compiles or candidate.target.converts)
-        return is_plain and self._evaluator.shape_branch() is not None
+        drafts, branch = self._evaluator.drafts, self._evaluator.shape_branch()
+        if branch is None or candidate.target.converts:
+            return False
+        return drafts.build([branch]) is not drafts.original
 
     def unload_all_but(self, held: Set[Candidate[M]]) -> None:
         for candidate in set(self.finalists) - held - {self.best, self._evaluator.stock}:
@@ -91,8 +99,9 @@ class Referee(Generic[M]):
     ) -> tuple[str, bool]:
         """Why the challenger cannot be the result, and whether the climb goes on from it."""
         loss = "" if opens and gain.ratio > 1 else why_no_better(holder, challenger, gain)
-        may_rescue = holder.flaw and challenger.speed_up > WORTHWHILE * self.best.speed_up
+        may_rescue = holder.flaw and challenger.speed_up > self.to_beat
         if loss and not may_rescue:
+            challenger.elsewhere = None
             return loss, opens
         if not loss:
             challenger.speed_up = max(challenger.speed_up, holder.speed_up)  # It may be a tie.

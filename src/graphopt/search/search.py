@@ -8,7 +8,6 @@ from functools import partial
 from typing import Generic
 
 from graphopt.errors import CheckError, summarise
-from graphopt.measure.timing.paired import WORTHWHILE
 from graphopt.pipelines.plans import Choice, Move, Plan, confined, least_plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
@@ -22,6 +21,8 @@ from graphopt.search.outcome import Goal, Shortfall, Trial
 from graphopt.search.referee import WITHIN_REACH, Referee
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target
+
+_LEAST = "only what the target needs"
 
 
 @dataclass
@@ -78,6 +79,7 @@ class Search(Generic[M]):
         schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
         evaluator.arena.timeout = lambda: max(self._deadline - time.monotonic(), 0.5)
         self._memory = evaluator.memory()
+        self._climbs.sort(key=lambda climb: self._memory.turn_of(climb.name))
         for climb in self._climbs:
             if (branch := evaluator.shape_branch()) is not None:
                 climb.agenda.compile_behind(branch)
@@ -86,11 +88,13 @@ class Search(Generic[M]):
                 continue
             self._open(climb)
             self._confine(climb)
+            self._note_standing(climb)
         while options := self._affordable_moves():
             schedule.trials_ahead = len(self._open_moves()) - 1
             self._try(*options[0])
             self._confine(options[0][0])
-        self.untried += len(self._open_moves())
+        self.untried += len({(climb.name, str(move)) for climb, move in self._open_moves()})
+        self._fall_back(self._climbs[0])
         for climb in self._climbs if evaluator.tries_yardsticks else ():
             for move in climb.agenda.yardsticks:
                 self._measure_against(climb, move)
@@ -123,7 +127,7 @@ class Search(Generic[M]):
                 return
         self._memory.decided.pop(climb.name, None)
         least = least_plan(target)
-        fallback = "only what the target needs" if least else "no rewrites"
+        fallback = _LEAST if least else "no rewrites"
         for plan, words in ((climb.agenda.opening, "the usual rewrites"), (least, fallback)):
             change = f"{words}, {target.route}" if target.route else words
             with self._attempt(change, target, deadline()):
@@ -140,6 +144,11 @@ class Search(Generic[M]):
         self._memory.plans[climb.name] = climb.plan
         if move.definition.run.__module__.startswith("graphopt."):
             self._memory.decided.setdefault(climb.name, []).append(str(move))
+        self._note_standing(climb)
+
+    def _note_standing(self, climb: _Climb[M]) -> None:
+        has_opened = climb.holder.target is climb.target
+        self._memory.standings[climb.name] = climb.holder.speed_up if has_opened else 0.0
         self._memory.save()
 
     def _open_moves(self) -> list[tuple[_Climb[M], Move]]:
@@ -185,14 +194,22 @@ class Search(Generic[M]):
 
     def _confine(self, climb: _Climb[M]) -> None:
         """A holder that loses at another batch size may still serve the timed shapes."""
-        holder, best, branch = climb.holder, self._referee.best, self._evaluator.shape_branch()
-        is_due = holder.flaw == BEHIND and holder.speed_up > WORTHWHILE * best.speed_up
-        is_possible = self._referee.may_confine(holder) and self._schedule.has_time_for_trial(False)
-        if branch and is_due and is_possible:
-            change = "the same for the timed shapes only"
-            with self._attempt(change, climb.target, self._schedule.trial_deadline()):
+        holder, referee, branch = climb.holder, self._referee, self._evaluator.shape_branch()
+        is_due = holder.flaw == BEHIND and holder.speed_up > referee.to_beat
+        if not (branch and is_due and self._schedule.has_time_for_trial(holder.compiles)):
+            return
+        change = "the same for the timed shapes only"
+        with self._attempt(change, climb.target, self._schedule.trial_deadline()):
+            if referee.may_confine(holder):
                 candidate = self._evaluator.candidate(confined(holder.plan, branch), climb.target)
-                self._contest(change, best, replace(candidate, is_confined=True))
+                self._contest(change, referee.best, replace(candidate, is_confined=True))
+
+    def _fall_back(self, climb: _Climb[M]) -> None:
+        """Where the original cannot be the result, the least change to it stands in."""
+        best, target = self._referee.best, climb.target
+        if (least := least_plan(target)) and (best.flaw or best.speed_up < 1):
+            with self._attempt(_LEAST, target, self._schedule.required_deadline()):
+                self._contest(_LEAST, best, self._evaluator.candidate(least, target))
 
     def _measure_against(self, climb: _Climb[M], move: Move) -> None:
         """A yardstick that wins belongs to no climb, so the next search must time it again."""

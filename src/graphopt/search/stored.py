@@ -153,9 +153,8 @@ class StoredEvaluator(Evaluator[Model]):
         if winner is self.stock:
             return self.verify(winner), SAME
         old, new = self.entrants[self.stock], self.entrants.get(winner)
-        if new is None and not winner.target.converts:
-            new = self.entrant(self.arena, winner)
         with (
+            self._held,
             contextlib.closing(self.arena),
             host_pairs.borrowed() as hosts,
             hosts.standing_in(old.host if stays else None),
@@ -210,11 +209,11 @@ class StoredEvaluator(Evaluator[Model]):
         feeds = with_other_batch(self._signature, workload.feeds[0], max(most, 2))
         if feeds is None or len(workload.feeds) > 1 or self._goal.compiles_every_shape:
             return 1.0
-        if _outside_branch(challenger.draft) == _outside_branch(holder.draft):
+        if _outside_branch(challenger) == _outside_branch(holder):
             return 1.0
         try:
             pair = self.entrants[holder], self.entrants[challenger]
-            return self.arena.glance(*pair, feeds, 1 / holder.elsewhere).ratio
+            return self.arena.glance(*pair, feeds, 1 / (holder.elsewhere or 1)).ratio
         except WorkerDiedError:
             raise
         except RunError:
@@ -301,6 +300,7 @@ class StoredEvaluator(Evaluator[Model]):
             yield self.entrants[self.stock].run(self._signature, noise.shaken_feeds(feeds, turn))
 
 
-def _outside_branch(draft: Draft[Model]) -> list[PassSpec]:
-    """The passes that the shapes which are not timed get."""
-    return [s for s in draft.passes if s.name != BRANCH_ON_SHAPE and TIMED_ONLY not in s.options]
+def _outside_branch(candidate: Candidate[Model]) -> tuple[Target, list[PassSpec]]:
+    """What the shapes that are not timed get."""
+    passes = [spec for spec in candidate.draft.passes if TIMED_ONLY not in spec.options]
+    return candidate.target, [spec for spec in passes if spec.name != BRANCH_ON_SHAPE]
