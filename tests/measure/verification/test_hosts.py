@@ -1,5 +1,7 @@
 """Results run in workers, with oneDNN on and off."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import tensorflow as tf
 
@@ -54,7 +56,13 @@ def test_a_python_callback_runs_in_the_process_that_has_it(tmp_path):
 
 
 def test_workers_serve_the_next_check_too():
-    with host_pairs.borrowed() as first, host_pairs.borrowed() as second:
+    def borrow():
+        with host_pairs.borrowed() as hosts:
+            return hosts
+
+    with host_pairs.borrowed() as first, ThreadPoolExecutor(1) as pool:
+        assert borrow() is first
+        second = pool.submit(borrow).result()
         assert second is not first
     with host_pairs.borrowed() as third:
         assert third in (first, second)
