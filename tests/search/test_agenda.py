@@ -57,3 +57,11 @@ def test_only_a_narrow_loss_is_tried_again_after_a_gain(gain, returns):
     agenda.reconsider(move, 1.0, gain)
     assert move not in [m for _, m in agenda.ranked(plan, 1.0, {})]
     assert (move in [m for _, m in agenda.ranked(plan, 1.5, {})]) is returns
+
+
+def test_a_move_with_two_stakes_is_offered_once_at_the_larger():
+    agenda = Agenda(Goal(), TENSORFLOW)
+    ranked = list(agenda.ranked(agenda.opening, 1, {"While": 1.0}))
+    names = [str(move) for _, move in ranked]
+    assert len(names) == len(set(names))
+    assert str(best_move(ranked)).endswith("jit-cluster:whole=true")

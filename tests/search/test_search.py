@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import graphopt
 from graphopt import InputError, Recipe
+from graphopt.measure.hosts import Host, Loaded
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.pipelines.plans import Move
@@ -275,6 +276,34 @@ def test_a_winner_that_stays_loaded_is_still_verified(model, offering, monkeypat
     assert [t.change for t in result.trials if t.verdict == "dropped"] == ["mixing"]
     assert {comparison.onednn for comparison in result.verification.comparisons} == {True, False}
     assert_same_outputs(model, result.model)
+
+
+def test_a_gain_on_top_of_a_losing_opening_is_still_timed_against_the_original_elsewhere(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify", "fold-affine")
+    gains, opponents = iter([0.5, 4, 2]), []
+
+    def gain_elsewhere(evaluator, holder, _):
+        opponents.append(holder is evaluator.stock)
+        return 0.8
+
+    monkeypatch.setattr(Arena, "duel", lambda *_: SpeedUp(*[next(gains, 1)] * 3))
+    monkeypatch.setattr(StoredEvaluator, "gain_elsewhere", gain_elsewhere)
+    monkeypatch.setattr(StoredEvaluator, "shape_branch", lambda _: None)
+    assert not graphopt.optimize(model).recipe.passes
+    assert opponents == [True]
+
+
+def test_memory_is_read_in_a_process_that_has_freed_no_candidate(
+    model, offering, every_change_wins, monkeypatch
+):
+    def measure_memory(loaded):
+        loaded.memory_bytes = 0 if loaded.host.onednn == Host().onednn else 123
+
+    offering("simplify")
+    monkeypatch.setattr(Loaded, "measure_memory", measure_memory)
+    assert graphopt.optimize(model).optimized_footprint.memory_bytes == 123
 
 
 def test_compiled_code_is_kept_for_the_timed_shape(model, offering, every_change_wins):

@@ -19,6 +19,7 @@ import psutil
 from graphopt.ir import Signature
 from graphopt.targets.runner import Arrays, Loader, Runner
 from graphopt.tfapi import profiler
+from graphopt.tfapi.onednn import is_enabled as is_onednn_enabled
 from graphopt.workers.worker import Worker, WorkerDiedError
 
 T = TypeVar("T")
@@ -31,9 +32,11 @@ _NAP_SECONDS, _MAX_NAPS = 0.004, 25
 class Host:
     """This process, for the models that cannot run in another."""
 
-    onednn: bool | None = None
-    """None when the setting is not graphopt's choice."""
     _residents: Sequence["Loaded"] = ()
+
+    @property
+    def onednn(self) -> bool:
+        return is_onednn_enabled()
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         return function(*arguments)
@@ -82,9 +85,14 @@ class WorkerHost(Host):
     """A worker, and another one when that dies."""
 
     def __init__(self, onednn: bool | None = None) -> None:
-        self.onednn = onednn
+        """By default it has the setting of this process."""
+        self._onednn = onednn
         self._is_closed = self._is_used = False
         self._worker = self._started()
+
+    @property
+    def onednn(self) -> bool:
+        return super().onednn if self._onednn is None else self._onednn
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         if not self._worker.is_alive and not self._is_closed:
@@ -111,9 +119,9 @@ class WorkerHost(Host):
         self._worker.close()
 
     def _started(self) -> Worker:
-        setting = {"TF_ENABLE_ONEDNN_OPTS": "1" if self.onednn else "0"}
+        setting = {"TF_ENABLE_ONEDNN_OPTS": "1" if self._onednn else "0"}
         sharing = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-        return Worker(sharing if self.onednn is None else sharing | setting)
+        return Worker(sharing if self._onednn is None else sharing | setting)
 
 
 class Ran(NamedTuple):

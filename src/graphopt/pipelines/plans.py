@@ -9,7 +9,7 @@ import networkx as nx
 from graphopt.errors import PassError
 from graphopt.pipelines.catalogue import catalogue, find_pass
 from graphopt.rewriting.options import PassSpec
-from graphopt.rewriting.place import Stage, Try
+from graphopt.rewriting.place import Stage, Stake, Try
 from graphopt.rewriting.registry import TIMED_ONLY, Pass
 from graphopt.targets import Target
 from graphopt.tfapi import onednn
@@ -52,18 +52,22 @@ class Move:
         where = " where it wins" if self.way.by_site else ""
         return self.title or self.way.alone or passes + room + where
 
-    def typical_gain(self, is_compiled: bool = False) -> float:
-        """Compiled code does not use oneDNN's ops, so nothing gains more there for its sake."""
-        gain, special = self.way.gain, self.way.onednn_gain
-        if special is None or not onednn.is_enabled():
-            return gain
-        return min(gain, special) if is_compiled else special
-
     def stake(self, shares: Mapping[str, float], is_compiled: bool = False) -> float:
         """The share of a call that it may save, given that of each op type, if any is known."""
-        ops = self.way.ops or self.definition.place.ops
-        share = sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1
-        return self.typical_gain(is_compiled) * share
+
+        def saving(stake: Try | Stake) -> float:
+            ops = stake.ops or self.definition.place.ops
+            share = sum(shares.get(op, 0.0) for op in ops) if ops and shares else 1
+            return _typical_gain(stake, is_compiled) * share
+
+        return max(map(saving, [self.way, self.way.also or self.way]))
+
+
+def _typical_gain(stake: Try | Stake, is_compiled: bool) -> float:
+    """Compiled code does not use oneDNN's ops, so nothing gains more there for its sake."""
+    if stake.onednn_gain is None or not onednn.is_enabled():
+        return stake.gain
+    return min(stake.gain, stake.onednn_gain) if is_compiled else stake.onednn_gain
 
 
 def moves_for(target: Target, trainable_only: bool, approximate: bool) -> Iterator[Move]:

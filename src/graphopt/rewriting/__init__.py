@@ -3,7 +3,7 @@
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.driver import apply_rules
 from graphopt.rewriting.patterns import Any, Either, Op, rule
-from graphopt.rewriting.place import Place, Try
+from graphopt.rewriting.place import Place, Stake, Try
 from graphopt.rewriting.registry import register_pass
 from graphopt.rewriting.rewriter import Rewriter
 
@@ -14,6 +14,7 @@ __all__ = [
     "PassContext",
     "Place",
     "Rewriter",
+    "Stake",
     "Try",
     "apply_rules",
     "register_pass",

@@ -12,6 +12,15 @@ Stage: TypeAlias = Literal[
 
 
 @dataclass(frozen=True)
+class Stake:
+    """A further reason for a Try, with the meanings of its fields."""
+
+    gain: float
+    ops: Set[str] | None = field(repr=False)
+    onednn_gain: float | None = None
+
+
+@dataclass(frozen=True)
 class Try:
     """One way to run a pass that is worth timing."""
 
@@ -35,6 +44,8 @@ class Try:
     """In place of those of the pass."""
     room: str = ""
     """The option that is set to as many bytes of constants as the first call has time for."""
+    also: Stake | None = None
+    """What it gains on other ops, if that is more."""
 
 
 @dataclass(frozen=True)

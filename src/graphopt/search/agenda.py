@@ -23,7 +23,7 @@ class Agenda:
         offered = list(moves_for(target, goal.trainable_only, goal.allow_approximate))
         self.yardsticks = [move for move in offered if move.way.alone]
         self._moves = [move for move in offered if not move.way.alone]
-        by_gain = sorted(self._moves, key=Move.typical_gain)
+        by_gain = sorted(self._moves, key=lambda move: move.stake({}))
         usual = {move.name: move.choice for move in by_gain if move.way.usual}
         self.opening: Plan = {**least_plan(target), **usual}
         for name, move in {move.name: move for move in self._moves}.items():
@@ -68,13 +68,10 @@ class Agenda:
         for move in named:
             self.close(move)
         self.yardsticks = [move for move in self.yardsticks if move not in named]
-        return len({*map(str, named)})
+        return len(named)
 
     def close(self, move: Move) -> None:
-        """And any other that differs only in what ranks it."""
-        for twin in self._moves:
-            if (twin.choice, twin.name, str(twin)) == (move.choice, move.name, str(move)):
-                self._retry_from[twin] = math.inf
+        self._retry_from[move] = math.inf
 
     def reconsider(self, move: Move, speed_up: float, gain: float) -> None:
         """`gain` is what the move measured, and `speed_up` the lane's afterwards."""

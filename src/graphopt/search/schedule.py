@@ -26,6 +26,7 @@ class Schedule:
         self.trials_ahead = math.inf
         """Those that wait behind the present one."""
         self._trial_seconds: dict[bool, list[float]] = {False: [], True: []}
+        self._attempts = 0
 
     @property
     def elapsed(self) -> float:
@@ -38,12 +39,14 @@ class Schedule:
     def can_finish(self, needed: float) -> bool:
         return needed <= max(self.left + _OVERRUN * self._budget, self.reserve)
 
-    def begin_trial(self) -> None:
+    def begin_attempt(self) -> None:
+        """It leads to no trial if it changes nothing in the model."""
+        self._attempts += 1
         self._trial_start = time.monotonic()
 
     def end_trial(self, compiles: bool) -> None:
         self._trial_seconds[compiles].append(time.monotonic() - self._trial_start)
-        self.begin_trial()
+        self._trial_start = time.monotonic()
 
     def has_time_for_trial(self, compiles: bool, count: int = 1) -> bool:
         needed = count * self._expected(compiles) * (_COMPILED_AGAIN if compiles else 1)
@@ -53,11 +56,9 @@ class Schedule:
         guess = _COMPILING * self._expected(False) if compiles else 0
         return statistics.median(self._trial_seconds[compiles] or [guess])
 
-    def enough_for(self, trials: int, finishing_seconds: float) -> float:
-        """A budget for all that has been done and that many more trials, in whole half minutes."""
-        more = trials * statistics.fmean(
-            [*self._trial_seconds[False], *self._trial_seconds[True]] or [0]
-        )
+    def enough_for(self, attempts: int, finishing_seconds: float) -> float:
+        """A budget for all that is done and that many more attempts, in whole half minutes."""
+        more = attempts * sum(map(sum, self._trial_seconds.values())) / max(self._attempts, 1)
         seconds = max(self.elapsed + more + finishing_seconds, self._budget) * _SPARE
         return 30.0 * math.ceil(seconds / 30)
 

@@ -92,8 +92,7 @@ class Search(Generic[M]):
         while options := self._affordable_moves():
             schedule.trials_ahead = len(self._open_moves()) - 1
             self._try(*options[0])
-            self._confine(options[0][0])
-        self.untried += len({(climb.name, str(move)) for climb, move in self._open_moves()})
+        self.untried += len(self._open_moves())
         self._fall_back(self._climbs[0])
         for climb in self._climbs if evaluator.tries_yardsticks else ():
             for move in climb.agenda.yardsticks:
@@ -180,6 +179,7 @@ class Search(Generic[M]):
 
     def _try(self, climb: _Climb[M], move: Move) -> None:
         earlier, unconfirmed = len(self.trials), len(self._referee.unconfirmed)
+        holder = climb.holder
         climb.agenda.close(move)
         with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
             for choice in self._choices(climb, move):
@@ -189,6 +189,8 @@ class Search(Generic[M]):
                 climb.agenda.reconsider(move, climb.holder.speed_up, trial.gain.ratio)
         if len(self._referee.unconfirmed) == unconfirmed and time.monotonic() < self._deadline:
             self._remember(climb, move)
+        if climb.holder is not holder:
+            self._confine(climb)
         held = [each.holder.draft for each in self._climbs]
         self._evaluator.drafts.keep_only([*self._prepared, *held])
 
@@ -253,7 +255,7 @@ class Search(Generic[M]):
         """Whatever goes wrong with a candidate costs only that candidate."""
         self._progress(f"Best {self._referee.best.speed_up:.2f}x. Trying {change} ({target.name})")
         self._deadline = deadline
-        self._schedule.begin_trial()
+        self._schedule.begin_attempt()
         try:
             yield
         except Exception as error:

@@ -16,7 +16,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import types
 from graphopt.ir.protos import write_program
 from graphopt.measure.caveats import needs_xla
-from graphopt.measure.hosts import Loaded
+from graphopt.measure.hosts import Host, Loaded
 from graphopt.measure.request import Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject
@@ -100,6 +100,10 @@ class StoredEvaluator(Evaluator[Model]):
             lambda *call: host.call(*call, timeout=arena.timeout()), self._request, example
         )
         self._is_random = random_source(program, signature) is not None
+        self._is_repeatable = not self._is_random and not any(
+            keeps_state(program, each) or (each != signature and random_source(program, each))
+            for each in {signature.name: signature, **program.signatures}.values()
+        )
         self._yardsticks = Yardsticks(program, signature, self._goal.tolerance)
 
     def candidate(self, plan: Plan, target: Target) -> Candidate[Model]:
@@ -152,7 +156,8 @@ class StoredEvaluator(Evaluator[Model]):
             self.arena.close()
         if winner is self.stock:
             return self.verify(winner), SAME
-        old, new = self.entrants[self.stock], self.entrants.get(winner)
+        old = self.entrants[self.stock]
+        kept = None if winner.target.converts else self.entrants.get(winner)  # A file may change.
         with (
             self._held,
             contextlib.closing(self.arena),
@@ -160,33 +165,32 @@ class StoredEvaluator(Evaluator[Model]):
             hosts.standing_in(old.host if stays else None),
         ):
             own, other = hosts.pair
-            # In a process that has freed no earlier candidate, it shows the memory that it takes.
-            gauges = (
-                [] if new is None else [Loaded(other, self.files.subjects[winner].loaders()[-1])]
-            )
-            sharers = [old] if new is None or winner.target.converts else [old, new]
-            with own.housing(sharers), other.housing(gauges), contextlib.ExitStack() as stack:
-                for gauge in gauges:
-                    stack.callback(gauge.close)
-                verification = self.verify(winner)
+            with own.housing([old, kept] if kept else [old]):
+                verification, memory = self._verified_and_weighed(winner, other)
             self._request.progress("Confirming the gain")
-            if new is None or winner.target.converts:  # Its file may have changed.
-                new = self.entrant(self.arena, winner)
+            new = kept or self.entrant(self.arena, winner)
             with own.housing([new]):
                 speed_up = SpeedUp.of(*self.arena.race([old, new], seconds))
         self.entrants[winner] = new
-        memory = max(each.memory_bytes for each in (new, *gauges))
+        memory = max(new.memory_bytes, memory)
         winner.footprint = winner.footprint and replace(winner.footprint, memory_bytes=memory)
         return verification, speed_up
 
+    def _verified_and_weighed(
+        self, winner: Candidate[Model], fresh: Host
+    ) -> tuple[Verification, int]:
+        """Only a process that has freed no earlier candidate shows the memory that it takes."""
+        if winner not in self.entrants:
+            return self.verify(winner), 0
+        loader = self.files.subjects[winner].loaders()[-1]
+        with contextlib.closing(Loaded(fresh, loader)) as gauge, fresh.housing([gauge]):
+            return self.verify(winner), gauge.memory_bytes
+
     def _stays_loaded(self, winner: Candidate[Model]) -> bool:
         """Whether the search's own worker may verify and confirm it, in place of a fresh one."""
-        program, entrant = self._original.model.program, self.entrants.get(winner)
+        entrant = self.entrants.get(winner)
         is_clear = winner.speed_up > _BEYOND_LUCK and entrant is not None and entrant.is_loaded
-        return is_clear and not any(
-            keeps_state(program, signature) or random_source(program, signature)
-            for signature in (self._signature, *program.signatures.values())
-        )
+        return is_clear and self._is_repeatable
 
     def discard(self, candidate: Candidate[Model]) -> None:
         super().discard(candidate)

@@ -40,8 +40,6 @@ class Hosts:
     @contextlib.contextmanager
     def standing_in(self, host: Host | None) -> Iterator[None]:
         """A worker that has this process's own setting takes the first one's place."""
-        if host is not None:
-            host.onednn = onednn.is_enabled()
         self._stand_in = host
         try:
             yield

@@ -43,7 +43,6 @@ from graphopt.measure.verification.verdicts import Terms, Verdicts
 from graphopt.measure.verification.yardsticks import LOOSE
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets.runner import Loader, Runner
-from graphopt.tfapi import onednn
 
 # From about this many nodes, XLA takes seconds to compile each new shape.
 _SLOW_TO_COMPILE = 500
@@ -236,9 +235,7 @@ class _Verifier:
         if not usable:
             self.result.problems.append("No loader runs both models.")
         for host in {lane.host for lane in tried} - {lane.host for lane in usable}:
-            setting = (
-                "on" if (onednn.is_enabled() if host.onednn is None else host.onednn) else "off"
-            )
+            setting = "on" if host.onednn else "off"
             self.result.unchecked.append(f"oneDNN {setting}, where the original does not run")
 
     def _entries(self, first: Program, second: Program, chosen: Signature) -> Iterator[Entry]:

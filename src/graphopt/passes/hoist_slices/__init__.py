@@ -9,7 +9,7 @@ from graphopt.passes.hoist_slices import preparing, siblings
 from graphopt.passes.hoist_slices.invariants import Invariants
 from graphopt.passes.hoist_slices.sites import FrameSite, LoopSite, WhileSite
 from graphopt.passes.hoist_slices.steps import batch_products
-from graphopt.rewriting import PassContext, Place, Try, apply_rules, register_pass
+from graphopt.rewriting import PassContext, Place, Stake, Try, apply_rules, register_pass
 from graphopt.rewriting.loop_variables import own_functions
 
 _MAX_ROUNDS = 16
@@ -17,8 +17,7 @@ _MAX_ROUNDS = 16
 _PLACE = Place(
     "loops",
     [
-        Try(0.5, usual=True, onednn_gain=0.01),
-        Try(0.0, onednn_gain=0.2, ops={"While"}),
+        Try(0.5, usual=True, onednn_gain=0.01, also=Stake(0.0, {"While"}, onednn_gain=0.2)),
         Try(0.0, "plain_while=false", usual=True, how="for oneDNN", onednn_gain=0.5),
     ],
     op_kinds.PRODUCTS | {"StridedSlice", "Merge"},

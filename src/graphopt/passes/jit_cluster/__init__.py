@@ -1,7 +1,6 @@
 """Compiles regions of a model with XLA, in stock TensorFlow and without flags."""
 
 import re
-from dataclasses import replace
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
@@ -9,26 +8,20 @@ from graphopt.errors import InputError
 from graphopt.passes.jit_cluster.compiling import compile_clusters, compile_signatures
 from graphopt.passes.jit_cluster.planning import Planner
 from graphopt.passes.jit_cluster.selection import OpSet, Selection
-from graphopt.rewriting import PassContext, Place, Try, register_pass
+from graphopt.rewriting import PassContext, Place, Stake, Try, register_pass
 from graphopt.rewriting.options import compile_pattern
 
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
-_IN_XLA_FORMS = Try(
-    0.3, needs=["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"], onednn_gain=0.1
-)
+_XLA_FORMS = ["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"]
 # XLA's products are no faster than oneDNN's, so there it gains by what it fuses.
 _FUSED = op_kinds.ELEMENTWISE | op_kinds.REDUCTIONS | {op_kinds.DEPTHWISE}
-_WHOLE = Try(
-    0.11, "whole=true", needs=["merge-products", "weight-layout", "store-weights"], how="as a whole"
-)
+_MERGED = ["merge-products", "weight-layout", "store-weights"]
 _TRIES = [
-    _IN_XLA_FORMS,
-    replace(_IN_XLA_FORMS, onednn_gain=0.5, ops=_FUSED),
+    Try(0.3, needs=_XLA_FORMS, onednn_gain=0.1, also=Stake(0.3, _FUSED, onednn_gain=0.5)),
     Try(0.07, "ops=elementwise", how="for elementwise ops", onednn_gain=0.02),
     Try(0.1, needs=_AS_PRODUCTS, onednn_gain=0.06),
-    _WHOLE,
-    replace(_WHOLE, gain=0.6, ops={"While"}),
+    Try(0.11, "whole=true", needs=_MERGED, how="as a whole", also=Stake(0.6, {"While"})),
     Try(0.05, "ops=no-depthwise", how="but for depthwise layers", onednn_gain=0.015),
     Try(0.04, "ops=elementwise", by_site=True, onednn_gain=0.01),
     Try(0.03, "ops=loops", how="for loops", ops={"While"}),

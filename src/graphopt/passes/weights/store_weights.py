@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 from collections.abc import Iterable
-from functools import partial
 from typing import Annotated
 
 from graphopt.analysis import op_kinds
@@ -12,23 +11,23 @@ from graphopt.limits import MIB
 from graphopt.passes.weights.checkpoint import Checkpoint
 from graphopt.passes.weights.drop_unread_weights import drop_unread_weights
 from graphopt.passes.weights.handles import NewVariable, why_unreachable
-from graphopt.rewriting import PassContext, Place, Try, register_pass
+from graphopt.rewriting import PassContext, Place, Stake, Try, register_pass
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
 
 STORED_BYTES = MIB // 4
-# oneDNN packs a constant only once, but each megabyte of them delays the first call.
-_KEEPING = partial(
-    Try,
-    options="drop_unread=false",
-    needs=["freeze"],
-    room="keep_bytes",
-    how="but for the smallest",
-)
 _TRIES = [
     Try(0.01, "drop_unread=false", usual=True),
-    _KEEPING(0.0, onednn_gain=0.22, ops=op_kinds.CONVOLUTIONS),
-    _KEEPING(0.015, onednn_gain=0.05),
+    # oneDNN packs a constant only once, but each megabyte of them delays the first call.
+    Try(
+        0.015,
+        "drop_unread=false",
+        needs=["freeze"],
+        room="keep_bytes",
+        how="but for the smallest",
+        onednn_gain=0.05,
+        also=Stake(0.0, op_kinds.CONVOLUTIONS, onednn_gain=0.22),
+    ),
 ]
 _PLACE = Place("store", _TRIES, foreseen=False, does="move weights to the checkpoint")
 
