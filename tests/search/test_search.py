@@ -180,21 +180,32 @@ def test_a_second_search_goes_on_where_the_first_stopped(
     assert not graphopt.optimize(model, shapes={"x": (2, 8, 8, 4)}).remembered
 
 
-@pytest.mark.parametrize("bundles", [["simplify", "fold-affine"], ["simplify fold-affine"]])
+@pytest.mark.parametrize(
+    ("bundles", "first"),
+    [
+        (["simplify", "fold-affine"], ["simplify", "branch-on-shape:x=1,8,8,4"]),
+        (["simplify fold-affine"], ["branch-on-shape:x=1,8,8,4", "simplify:timed_only=true"]),
+    ],
+)
 def test_what_loses_at_another_batch_serves_the_timed_shape_only(
-    model, offering, every_change_wins, monkeypatch, bundles
+    model, offering, every_change_wins, monkeypatch, bundles, first
 ):
     offering(*bundles)
     gains = iter([SAME] * (len(bundles) - 1))
     monkeypatch.setattr(Arena, "glance", lambda *_: next(gains, SpeedUp(0.8, 0.8, 0.8)))
     result = graphopt.optimize(model)
     assert result.trials[-2].reason == "slower than the original at another batch size"
-    assert [*map(str, result.recipe.passes)] == [
-        "branch-on-shape:x=1,8,8,4",
-        "simplify:timed_only=true",
-        "fold-affine:timed_only=true",
-    ]
+    assert [*map(str, result.recipe.passes)] == [*first, "fold-affine:timed_only=true"]
     assert_same_outputs(model, result.model)
+
+
+def test_a_winner_that_turns_out_slower_gives_way_to_the_next_best(
+    model, offering, every_change_wins, monkeypatch
+):
+    offering("simplify", "fold-affine")
+    races = iter([[[1.0] * 8, [2.0] * 8], [[2.0] * 8, [1.0] * 8]])
+    monkeypatch.setattr(Arena, "race", lambda *_: next(races))
+    assert [*map(str, graphopt.optimize(model).recipe.passes)] == ["simplify"]
 
 
 def test_compiled_code_on_top_of_such_a_loss_is_confined_too(

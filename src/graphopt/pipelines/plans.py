@@ -112,17 +112,17 @@ def without(plan: Plan, culprit: PassSpec, sound: Plan) -> Plan:
     return {**plan, name: rest}
 
 
-def timed_only(choice: Choice) -> Choice:
-    return tuple(replace(spec, options={**spec.options, TIMED_ONLY: "true"}) for spec in choice)
+def behind_branch(choice: Choice, branch: PassSpec) -> Choice:
+    inner = [replace(s, options={**s.options, TIMED_ONLY: "true"}) for s in choice if s != branch]
+    return (branch, *inner) if inner else ()
 
 
-def confined(plan: Plan, branch: PassSpec) -> Plan:
-    """All that the target does not need changes only the branch's own copy."""
-    inner = {
-        name: timed_only(tuple(spec for spec in choice if spec != branch))
+def confined(plan: Plan, branch: PassSpec, sound: Plan) -> Plan:
+    """What it adds to `sound` changes only the branch's own copy."""
+    return {
+        name: choice if choice == sound.get(name) else behind_branch(choice, branch)
         for name, choice in plan.items()
     }
-    return inner | {_NEEDED: (*plan.get(_NEEDED, ()), branch)}
 
 
 def export_passes(target: Target, tuned: bool) -> list[PassSpec]:

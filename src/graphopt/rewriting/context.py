@@ -144,15 +144,20 @@ class PassContext:
 
     @property
     def graphs(self) -> list[Graph]:
+        """Those of `unconfined_graphs` that `timed_only` leaves to the pass."""
+        if not self.settings.timed_only:
+            return self.unconfined_graphs
+        timed = self.facts.calls.below(timed_arms(self.program))
+        return [graph for graph in self.facts.calls.bottom_up if graph in timed]
+
+    @property
+    def unconfined_graphs(self) -> list[Graph]:
         """The graphs that compute, callees first. Saving and restoring are left as they are.
 
         An `inference` pass gets only what the signatures run, so that a model's training
         functions keep reading their variables.
         """
         program, calls = self.program, self.facts.calls
-        if self.settings.timed_only:
-            timed = calls.below(timed_arms(program))
-            return [graph for graph in calls.bottom_up if graph in timed]
         if program.object_graph is None:
             return list(calls.bottom_up)
         if self.report.use == "inference" and program.signatures:

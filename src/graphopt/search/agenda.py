@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
-from graphopt.pipelines.plans import Move, Plan, least_plan, moves_for, timed_only
+from graphopt.pipelines.plans import Move, Plan, behind_branch, least_plan, moves_for
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.place import Try
 from graphopt.search.outcome import Goal
@@ -41,7 +41,7 @@ class Agenda:
         def behind(move: Move) -> Move:
             if not move.compiles:
                 return move
-            return replace(move, choice=(branch, *timed_only(move.choice)), title=str(move))
+            return replace(move, choice=behind_branch(move.choice, branch), title=str(move))
 
         self._moves, self.yardsticks = [*map(behind, self._moves)], [*map(behind, self.yardsticks)]
 

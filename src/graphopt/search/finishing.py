@@ -59,11 +59,13 @@ def finish(
             continue
         is_repaired = candidate not in finalists
         is_real = not may_keep_original or not speed_up.within_noise
-        if is_real and speed_up.ratio > (left[-1].speed_up if is_repaired and left else least):
+        is_belied = speed_up.high < 1 and bool(left)
+        rival = left[-1].speed_up if left and (is_repaired or is_belied) else least
+        if is_real and speed_up.ratio > rival:
             return Finding(candidate, verification, speed_up)
         reason = "a second run did not confirm the gain"
         record(Trial(passes, "rejected", target.name, speed_up, None, reason))
-        if not is_repaired:
+        if not is_repaired and not is_belied:
             break  # The others were slower than this one.
     stock = evaluator.stock
     return Finding(stock, *evaluator.confirm(stock, 0)) if may_keep_original else None

@@ -33,6 +33,8 @@ class _Climb(Generic[M]):
     agenda: Agenda
     holder: Candidate[M]
     plan: Plan = field(default_factory=dict)
+    sound: Plan | None = None
+    """The last plan that held at another batch size."""
     shares: Mapping[str, float] | None = None
 
     @property
@@ -203,8 +205,9 @@ class Search(Generic[M]):
         change = "the same for the timed shapes only"
         with self._attempt(change, climb.target, self._schedule.trial_deadline()):
             if referee.may_confine(holder):
-                candidate = self._evaluator.candidate(confined(holder.plan, branch), climb.target)
-                self._contest(change, referee.best, replace(candidate, is_confined=True))
+                plan = confined(holder.plan, branch, climb.sound or least_plan(climb.target))
+                candidate = self._evaluator.candidate(plan, climb.target)
+                self._contest(change, referee.best, replace(candidate, is_confined=not climb.sound))
 
     def _fall_back(self, climb: _Climb[M]) -> None:
         """Where the original cannot be the result, the least change to it stands in."""
@@ -283,6 +286,8 @@ class Search(Generic[M]):
                 if has_won or opens:
                     climb.holder = challenger if has_won else climb.holder
                     climb.plan, climb.shares = plan, None
+                if has_won and challenger.elsewhere and not challenger.flaw:
+                    climb.sound = plan
                 return
             self._referee.record(Trial(str(culprit), "dropped", climb.target.name, reason=reason))
             plan = without(plan, culprit, climb.plan)

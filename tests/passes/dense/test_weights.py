@@ -74,6 +74,13 @@ def test_only_the_tied_table_is_read_plainly(tmp_path, rewritten):
     assert (counts["ResourceGather"], counts["GatherV2"]) == (1, 1)
 
 
+def test_no_other_shape_can_make_the_timed_one_copy_the_table(tmp_path, rewritten):
+    passes = "branch-on-shape:ids=3", "tied-embedding:timed_only=true"
+    result = rewritten(language_model(tmp_path / "m"), *passes, ids=np.int32([7, 0, 3]))
+    counts = op_counts(result.model)
+    assert (counts["ResourceGather"], counts["GatherV2"]) == (2, 2)
+
+
 def test_a_table_that_is_written_keeps_its_lookup(tmp_path, untouched):
     path = language_model(tmp_path / "m", writes=True)
     assert untouched(path, "tied-embedding") == {"the model may write the table"}

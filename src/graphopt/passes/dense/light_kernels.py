@@ -5,13 +5,14 @@ from graphopt.analysis.tails import why_tail_matters
 from graphopt.ir import Node, Value
 from graphopt.passes.dense.products import as_matrix_product
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
-from graphopt.rewriting.place import Place, Try
+from graphopt.rewriting.place import Place, Stake, Try
 from graphopt.rewriting.recognisers.einsum import contraction_at
 
 _PLAIN_PRODUCT = "BatchMatMulV3"
 _PLACE = Place(
     "layout",
-    [Try(0.02, by_site=True, onednn_gain=0.06)],
+    # A loop's step is mostly small ops.
+    [Try(0.02, by_site=True, onednn_gain=0.06, also=Stake(0.0, {"While"}, onednn_gain=0.25))],
     after=["weight-layout"],
     foreseen=False,
     does="use lighter kernels",

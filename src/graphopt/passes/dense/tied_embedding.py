@@ -21,7 +21,7 @@ _PLACE = Place(
 @register_pass("tied-embedding", place=_PLACE)
 def tied_embedding(context: PassContext) -> None:
     """Look rows up in a plain read of a table that is also read whole, which spares a copy."""
-    graphs = context.graphs
+    graphs = context.unconfined_graphs  # A lookup in either arm of a branch would slow both.
     if not any(graph.find("ResourceGather") for graph in graphs):
         return
     served = context.served_nodes
