@@ -10,3 +10,12 @@ def test_the_suggested_budget_allows_for_attempts_that_change_nothing(monkeypatc
     now = 20
     schedule.end_trial(compiles=False)
     assert schedule.enough_for(attempts=10, finishing_seconds=10) == 90
+
+
+def test_a_trial_takes_time_even_if_every_earlier_one_compiled(monkeypatch):
+    now = 0
+    monkeypatch.setattr("graphopt.search.schedule.time.monotonic", lambda: now)
+    schedule = Schedule(30)
+    now = 24
+    schedule.end_trial(compiles=True)
+    assert not schedule.has_time_for_trial(compiles=False)

@@ -8,7 +8,7 @@ _OVERRUN = 0.05
 """The share of the budget that finishing a better candidate may add."""
 _SPARE = 1.1
 _COMPILING = 2.0
-"""How much longer a trial takes with XLA, until one has been made."""
+"""How much longer a trial takes with XLA, until one of each kind has been made."""
 _COMPILED_AGAIN = 1.3
 """Verification compiles a winner once more."""
 _CONFIRM_SECONDS = 5.0
@@ -53,8 +53,9 @@ class Schedule:
         return self.left - self.reserve > needed
 
     def _expected(self, compiles: bool) -> float:
-        guess = _COMPILING * self._expected(False) if compiles else 0
-        return statistics.median(self._trial_seconds[compiles] or [guess])
+        factor = _COMPILING if compiles else 1 / _COMPILING
+        guesses = [factor * seconds for seconds in self._trial_seconds[not compiles]]
+        return statistics.median(self._trial_seconds[compiles] or guesses or [0])
 
     def enough_for(self, attempts: int, finishing_seconds: float) -> float:
         """A budget for all that is done and that many more attempts, in whole half minutes."""

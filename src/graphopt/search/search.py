@@ -116,7 +116,7 @@ class Search(Generic[M]):
         """The opening holds its place even if it is slower, since later moves build on it."""
         schedule, target = self._schedule, climb.target
         deadline = schedule.trial_deadline if target.converts else schedule.required_deadline
-        if self._referee.best.target not in self._goal.targets:
+        if not (has_result := self._referee.best.target in self._goal.targets):
             deadline = schedule.last_resort_deadline
         if earlier := self._memory.plans.get(climb.name):
             change = ", ".join(filter(None, ["the best of an earlier search", target.route]))
@@ -134,8 +134,8 @@ class Search(Generic[M]):
             with self._attempt(change, target, deadline()):
                 self._challenge(change, climb, plan, self._opponent(climb), opens=True)
                 return
-            if target.converts and time.monotonic() < self._deadline:
-                return  # The search for a pass to blame has tried the original.
+            if target.converts and (has_result or time.monotonic() < self._deadline):
+                return  # Time is up, or the hunt for a pass to blame has tried the original.
 
     def _opponent(self, climb: _Climb[M]) -> Candidate[M]:
         return self._evaluator.stock if climb is self._climbs[0] else self._referee.best

@@ -117,7 +117,8 @@ class StoredEvaluator(Evaluator[Model]):
             self._checkers.wait()
         started = time.monotonic()
         candidate.target.check_installed()
-        candidate.compiles = needs_xla(candidate.draft.model.program)
+        program = candidate.draft.model.program
+        candidate.compiles = not candidate.target.converts and needs_xla(program)
         if candidate.compiles and not candidate.target.has_xla:
             command = f"graphopt inspect --target {candidate.target.name}"
             raise CheckError(f"It holds an op that only XLA runs. `{command}` names it.")
