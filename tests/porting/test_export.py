@@ -223,17 +223,6 @@ def test_an_op_that_the_target_lacks_is_a_failure(target, tmp_path, in_process, 
     assert os.listdir(tmp_path) == ["m"]
 
 
-def test_a_model_that_keeps_state_is_refused(tmp_path, in_process):
-    total = tf.Variable(0.0, name="total")
-
-    def serve(x):
-        total.assign_add(tf.reduce_sum(x))
-        return x + total
-
-    with pytest.raises(graphopt.CheckError, match="variable total"):
-        graphopt.export(save_model(tmp_path / "m", serve, [2], total=total), "onnx", tmp_path / "o")
-
-
 def test_a_result_that_disagrees_is_not_written(tmp_path, in_process, monkeypatch, cli):
     model, other = (save_model(tmp_path / str(n), lambda x, n=n: x * n, [2]) for n in (2, 3))
     freeze = frozen.frozen_model

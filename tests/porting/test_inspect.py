@@ -40,11 +40,11 @@ def test_signatures_sizes_and_ops(model, cli):
         ("cpu", {}),
         ("no-xla", {"XlaDynamicSlice": "no-xla"}),
         ("onnx", {"XlaDynamicSlice": "no-xla", "Erfc": "erfc-to-exp", "Digamma": None}),
-        ("tflite", {"XlaDynamicSlice": "no-xla", "Erfc": None, "Digamma": None}),
+        ("tflite", {"XlaDynamicSlice": "no-xla", "Digamma": None}),
         ("aot", {"Placeholder": "fix-shapes"}),
     ],
 )
-def test_blockers_and_their_passes(model, target, expected):
+def test_blockers_and_their_passes(model, target, expected, in_process):
     assert remedies(model, target) == expected
 
 
@@ -56,7 +56,7 @@ def test_the_text_says_where_an_op_hides(model, cli):
     outcome = cli("inspect", model, "--target", "no-xla")
     assert outcome.code == 0
     assert "Removed by --pass no-xla" in outcome.out
-    assert "layer while/decoder, in function while_body" in outcome.out
+    assert "of layer while/decoder, in function while_body" in " ".join(outcome.out.split())
 
 
 def test_a_training_machines_graph(tmp_path):
@@ -77,3 +77,11 @@ def test_a_pass_that_would_decline_is_not_offered(tmp_path):
     (blocker,) = graphopt.inspect(save_graph(tmp_path / "g.pb", build), "no-xla").blockers
     assert blocker.remedy is None
     assert "not a constant" in blocker.reason
+
+
+def test_ops_whose_kernels_go_by_other_attributes(tmp_path):
+    def build():
+        x = tf.nn.depth_to_space(placeholder(1, 2, 2, 4), 2)
+        tf.gather_nd(x, placeholder(3, 2, name="at", dtype=tf.int32))
+
+    assert graphopt.inspect(save_graph(tmp_path / "g.pb", build), "cpu").works

@@ -22,7 +22,9 @@ _AIMED_SHARE = 0.5
 
 
 def built_in_passes() -> list[Pass]:
-    return [p for p in graphopt.list_passes() if p.run.__module__.startswith("graphopt.")]
+    """Those after which the model is called as before."""
+    own = [p for p in graphopt.list_passes() if p.run.__module__.startswith("graphopt.")]
+    return [entry for entry in own if not entry.is_surgery]
 
 
 def draw_passes(

@@ -1,5 +1,6 @@
 """Who calls which function, and how often."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -22,8 +23,14 @@ COMPILE_MARKS = (MUST_COMPILE, "_noinline")
 """What `jit_compile=True` puts on a function."""
 SKIPS_GRAPPLER = "_tf_data_function"
 """The one mark for which a Session's Grappler leaves a function's body as it is."""
+_CALL_NAME = re.compile(r"(?<![^/])(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|$)")
 _FORWARDING = INTERFACE_OPS | op_kinds.CALLS | {"Identity", "NoOp"}
 _SELECTED_BY_ATTRIBUTE = ("api_implements", "_implements", "forward_function_name")
+
+
+def without_calls(name: str) -> str:
+    """The names of call nodes say nothing, and come and go with inlining."""
+    return _CALL_NAME.sub("", name)
 
 
 def callee(program: Program, node: Node) -> Graph | None:

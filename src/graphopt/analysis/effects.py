@@ -11,13 +11,20 @@ _ONLY_READ = (
     op_kinds.VARIABLES
     | op_kinds.VARIABLE_READS
     | op_kinds.RANDOM
-    | op_kinds.ops("HashTable HashTableV2 LookupTableFind LookupTableFindV2 LookupTableSizeV2")
+    | op_kinds.TABLE_READS
+    | op_kinds.ops("HashTable HashTableV2 CudnnRNN CudnnRNNV2 CudnnRNNV3 CudnnRNNParamsSize")
+    | op_kinds.ops("CudnnRNNCanonicalToParams CudnnRNNCanonicalToParamsV2")
 )
 # Declared stateless, but they exist for what they do to the rest of the world.
 _UNDECLARED_WRITES = op_kinds.ops("PyFuncStateless WriteFile ReadFile Abort DebugIdentity")
 # These write into an input's buffer, or make the buffer that one of them will write into.
 _IN_PLACE = op_kinds.ops(
     "InplaceUpdate InplaceAdd InplaceSub Empty DeepCopy _ParallelConcatStart _ParallelConcatUpdate"
+)
+# Their functions only combine or compare elements.
+_OVER_SCALARS = op_kinds.ops(
+    "XlaReduce XlaReduceWindow XlaScatter XlaSelectAndScatter XlaVariadicReduce "
+    "XlaVariadicReduceV2 XlaVariadicSort"
 )
 _MAKES_REFS = op_kinds.ops("Variable VariableV2 TemporaryVariable")
 
@@ -66,7 +73,7 @@ class Effects:
             return None
         if op in _ONLY_READ:
             return Effect.READS
-        if op in INTERFACE_OPS:
+        if op in INTERFACE_OPS or op in _OVER_SCALARS:
             return Effect.NONE
         op_def = registered_op(op)
         if op_def is None or op_def.is_stateful or op in _UNDECLARED_WRITES | _IN_PLACE:

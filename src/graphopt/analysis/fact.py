@@ -96,6 +96,8 @@ class Handle:
     length: int | None = None
     is_unwritten: bool = False
     """A list that holds nothing yet, so that its first item decides the shape."""
+    is_unsaved: bool = False
+    """A resource that is surely none of the checkpoint's variables, such as an asset's path."""
 
     def join(self, other: Handle) -> Handle:
         if self.is_unwritten != other.is_unwritten:
@@ -107,6 +109,7 @@ class Handle:
             self.variable if self.variable == other.variable else None,
             self.length if self.length == other.length else None,
             self.is_unwritten and other.is_unwritten,
+            self.is_unsaved and other.is_unsaved,
         )
 
 

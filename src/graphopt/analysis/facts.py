@@ -226,12 +226,15 @@ class Scope:
                 return [_declared_argument(self.graph, index)]
             return [fact]
         if node.op == "VarHandleOp":
-            key = self.facts.variables.keys.get(node)
-            return [Fact((), handle=Handle(node.attr("shape"), key))]
+            variables = self.facts.variables
+            key, is_unsaved = variables.keys.get(node), variables.is_unsaved(node)
+            return [Fact((), handle=Handle(node.attr("shape"), key, is_unsaved=is_unsaved))]
         if node.op in op_kinds.MERGES:
             return [self._merged(node), Fact(())]
-        if next(self.facts.program.referenced_functions(node), None) is not None:
+        if not node.op.startswith("Xla") and any(self.facts.program.referenced_functions(node)):
             return self._returned(node)
+        if node.output_dtypes == ["resource"] and all(v.dtype != "resource" for v in node.inputs):
+            return [Fact((), handle=Handle((), is_unsaved=True))]
         inputs = [self.of(value) for value in node.inputs]
         is_pure = self.facts.effects.of(node) is Effect.NONE
         return self.facts.inference.outputs(node, inputs, is_pure)

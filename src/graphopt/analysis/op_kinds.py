@@ -97,6 +97,8 @@ VARIABLE_READS = ops(
     "ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp "
     "IsVariableInitialized"
 )
+TABLE_FINDS = ops("LookupTableFind LookupTableFindV2")
+TABLE_READS = TABLE_FINDS | ops("LookupTableSize LookupTableSizeV2")
 NEVER_FOLDED = ("FakeQuant", "Quantize", "Dequantize", "Xla")
 """Prefixes. Converters read the ranges in quantisation ops, and to run an XLA op is to compile."""
 

@@ -254,6 +254,13 @@ def _updated_in_place(_: Node, inputs: list[Fact]) -> list[Fact]:
     return [inputs[0].without_value()]
 
 
+@_rule(op_kinds.TABLE_FINDS)
+def _looked_up(node: Node, inputs: list[Fact]) -> list[Fact] | None:
+    """Such a table has one value for each key. Others may have vectors on either side."""
+    is_plain = node.inputs[0].node.op in ("HashTable", "HashTableV2")
+    return [Fact.of_dims(inputs[1].sizes)] if is_plain else None
+
+
 @_rule("ReadVariableOp")
 def _read_variable(_: Node, inputs: list[Fact]) -> list[Fact]:
     return [Fact(inputs[0].handle.shape if inputs[0].handle else None)]

@@ -25,6 +25,14 @@ class Variables:
             if target.node.op in op_kinds.VARIABLES and key in program.weights
         }
 
+    def is_unsaved(self, holder: Node) -> bool:
+        """Whether it is none of the `keys`. Two handles of one shared name are one variable."""
+        return holder not in self.keys and _shared_name(holder) not in self._shared_names
+
+    @cached_property
+    def _shared_names(self) -> set[str]:
+        return set(map(_shared_name, self.keys))
+
     @cached_property
     def object_keys(self) -> dict[int, str]:
         """For the variables of a TF2 object graph, by their position in it."""
@@ -60,6 +68,10 @@ class Variables:
                 for target, key in self._restored(list(function), (*open_, function)):
                     if target.node in passed:
                         yield behind_identities(passed[target.node]), key
+
+
+def _shared_name(holder: Node) -> str:
+    return str(holder.attr("shared_name") or holder.name)
 
 
 def _restored_key(value: Value) -> str | None:

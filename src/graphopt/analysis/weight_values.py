@@ -126,6 +126,7 @@ class WeightValues:
         takes_refs = op_def is None or any(arg.is_ref for arg in op_def.input_arg)
         for value in node.inputs:
             if value.dtype == "resource" and not node.op.startswith(_OTHER_RESOURCES):
-                yield scope.of(value).variable
+                if not ((handle := scope.of(value).handle) and handle.is_unsaved):
+                    yield scope.of(value).variable
             elif takes_refs and value.node in self._facts.variables.keys:
                 yield self._facts.variables.keys[value.node]

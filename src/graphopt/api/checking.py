@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Unpack
 
 from graphopt.errors import InputError
+from graphopt.measure.bridged import like_original
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
@@ -31,7 +33,10 @@ def verify(
     request = Request.of(options)
     host_pairs.warm_up()
     with subject_of(reference, request) as first, subject_of(candidate, request) as second:
-        result = verify_subjects(first, second, request, Terms(tolerance))
+        called = like_original(second, first, request.signature)
+        if called is not second and not second.target:
+            request = replace(request, signature=called.signature(None).name or None)
+        result = verify_subjects(first, called, request, Terms(tolerance))
     result.caveats = caveats_of(second.model)
     result.warnings += [caveat.text for caveat in result.caveats]
     return result
@@ -52,4 +57,5 @@ def bench(
     request, sizes = Request.of(options), batch_sizes(batch)
     with contextlib.ExitStack() as stack:
         subjects = [stack.enter_context(subject_of(model, request)) for model in models]
+        subjects[1:] = [like_original(s, subjects[0], request.signature) for s in subjects[1:]]
         return bench_subjects(subjects, request, seconds, sizes, tries_new_shape=True)

@@ -23,7 +23,6 @@ from graphopt.measure.timing.footprint import Footprint
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.workload import Workload
 from graphopt.measure.verification.results import Verification
-from graphopt.porting import converting
 from graphopt.rewriting.results import Caveat
 from graphopt.search.finishing import Finding
 from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal, Shortfall, Trial
@@ -126,7 +125,7 @@ def optimize(
             if result.output is not None and not winner.target.converts:
                 result.model.save(result.output, force=force)
             elif result.output is not None:
-                with converting.staged(winner.target, result.output, sources, force) as draft:
+                with atomic.staged(result.output, sources, force) as draft:
                     for file in evaluator.files.subjects[winner].path.parent.iterdir():
                         shutil.move(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed

@@ -6,22 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
-from graphopt.analysis.entry_points import select_signature
+from graphopt.api.stages import Stages
 from graphopt.display import Displayed
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
-from graphopt.ir import types
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.samples import Sampler
-from graphopt.measure.subject import ModelSource, Subject, as_stored, model_of, stored
+from graphopt.measure.subject import ModelSource, Subject, stored
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
-from graphopt.measure.verification.verify import verify_rewrite
-from graphopt.pipelines.catalogue import BoundPass, PassList, catalogue, resolve
+from graphopt.pipelines.catalogue import PassList, catalogue, resolve
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import Caveat, PassReport
-from graphopt.search.applying import apply_steps
 from graphopt.search.recipes import Recipe
 from graphopt.targets import find_target
 from graphopt.targets.tensorflow import TENSORFLOW
@@ -70,13 +66,13 @@ def rewrite(
     steps, request = resolve(passes), Request.of(options)
     if verify:
         host_pairs.warm_up()
-    original = model_of(model, request)
-    _check_request(original, steps, request)
+    stages = Stages.of(model, steps, request, verify)
+    sources = [stages.original.source, stages.original.given_path]
     if output is not None:
-        atomic.check_output(Path(output), [original.source, original.given_path], force)
-    edited = original.copy() if verify or original is model else original
-    result = RewriteResult(edited, apply_steps(edited, steps, request, records_regions=verify))
-    result.caveats = caveats_of(edited, result.passes)
+        atomic.check_output(Path(output), sources, force)
+    stages.apply(steps)
+    result = RewriteResult(stages.model, stages.reports)
+    result.caveats = caveats_of(result.model, result.passes)
     result.warnings += [caveat.text for caveat in result.caveats]
     if target.converts:
         command = f"graphopt export --to {target.name}"
@@ -87,48 +83,15 @@ def rewrite(
     with contextlib.ExitStack() as stack:
         if output is not None:
             request.progress("Writing the result")
-            draft = stack.enter_context(atomic.staged(Path(output)))
-            write_model(edited, draft)
+            draft = stack.enter_context(atomic.staged(Path(output), sources, force))
+            write_model(result.model, draft)
         if verify:
             if output is None:
-                candidate = stack.enter_context(stored(edited))
+                candidate = stack.enter_context(stored(result.model))
             else:
-                candidate = Subject(draft, os.fspath(output), edited)
+                candidate = Subject(draft, os.fspath(output), result.model)
             candidate = replace(candidate, session=target.session)
-            baseline = _baseline(original, result, steps, request)
-            reference = stack.enter_context(
-                as_stored(baseline, model if baseline is original else baseline)
-            )
-            result.verification = verify_rewrite(
-                reference, candidate, result.passes, request, tolerance
-            )
+            result.verification = stages.verified(tolerance, candidate)
+            result.warnings += stages.warnings
     result.output = None if output is None else Path(output)
     return result
-
-
-def _check_request(model: Model, steps: list[BoundPass], request: Request) -> None:
-    """Refuse a wrong signature, feed or shape at once, even if nothing is going to run."""
-    if request.signature is not None or request.inputs or request.shapes:
-        signature = select_signature(model.program, request.signature)
-        if not any(step.definition.changes_signature for step in steps):
-            Sampler(model.program, signature, request)
-
-
-def _baseline(
-    original: Model, result: RewriteResult, steps: list[BoundPass], request: Request
-) -> Model:
-    """The original, unless it refuses the input shapes that the result now takes."""
-    if not any(step.definition.changes_signature for step in steps):
-        return original
-    old, new = (select_signature(m.program, request.signature) for m in (original, result.model))
-    if all(
-        types.shapes_compatible(ref.shape, new.inputs[k].shape) for k, ref in old.inputs.items()
-    ):
-        return original
-    reshaped = original.copy()
-    apply_steps(reshaped, [s for s in steps if s.definition.changes_signature], request, False)
-    result.warnings.append(
-        "The original does not take the new input shapes, so the result was compared with the "
-        "original under those shapes. That shows that it runs, not that it was built for them."
-    )
-    return reshaped

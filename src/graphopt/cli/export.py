@@ -14,6 +14,13 @@ from graphopt.cli import common
 @click.command()
 @click.argument("model", type=common.PATH)
 @click.option("--to", required=True, type=common.TargetName("export"), help="The format to write.")
+@common.pass_option("A pass to apply first, such as cut or rename; repeat it for more.")
+@click.option("--nchw", is_flag=True, help="Take images with their channels first.")
+@common.file_option("--front", "Cut off what does not convert, and write that here.", "FOLDER")
+@click.option("--opset", type=int, help="ONNX's version of its ops.  [default: 17]")
+@click.option(
+    "--select-tf-ops", is_flag=True, help="Leave the ops that TFLite lacks to TensorFlow."
+)
 @common.writing
 @common.checking
 @common.handled
@@ -24,6 +31,8 @@ def export(
     model: Path,
     to: str,
     output: Path | None,
+    passes: list[str],
+    nchw: bool,
     **how: Any,
 ) -> int:
     """Convert MODEL, run the result in its real runtime, compare it, and write it.
@@ -37,8 +46,9 @@ def export(
 
     target = find_target(to, "export")
     output = output or _beside(model, target.default_ending or target.suffix)
+    passes = [*passes, *(["nchw-inputs"] if nchw else [])]
     try:
-        ui.present(graphopt.export(model, to, output, **how, **call))
+        ui.present(graphopt.export(model, to, output, passes=passes, **how, **call))
     except graphopt.VerificationError as error:
         ui.show([*verification_text(error.verification), text.line("Nothing was written.")])
         verdict = error.verification

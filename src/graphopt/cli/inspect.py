@@ -15,7 +15,7 @@ from graphopt.cli import common
 @click.option(
     "--target",
     type=common.TargetName("inspect"),
-    help="Name the ops that stand in its way, and the pass that removes each.",
+    help="Say whether it works there, which ops stand in the way, and what removes each.",
 )
 @click.option("--explain", is_flag=True, help="List every place of each blocking op.")
 @common.handled
@@ -23,7 +23,7 @@ from graphopt.cli import common
 def inspect(
     ui: common.Terminal, call: common.CallOptions, model: Path, target: str | None, explain: bool
 ) -> None:
-    """Show MODEL's signatures, sizes and ops, without running it."""
+    """Show the signatures, sizes and ops of MODEL, which may also be a converted file."""
     from graphopt.report.json_values import fields_of
     from graphopt.report.porting import inspection_text
 

@@ -2,19 +2,15 @@
 
 import re
 
+from graphopt.analysis.calls import without_calls
+
 # Scopes that TensorFlow's own Python functions open inside a layer.
 _INNER = re.compile(
     r"(Tensordot|Gelu|moments|batchnorm|convolution|conv1d|Conv1D|einsum|dropout|Cast|BiasAdd|"
     r"MatMul|Conv2D|Reshape|ExpandDims|strided_slice|depthwise|separable_conv2d|zeros|ones|"
     r"TensorArray\w*|gradient)(_\d+)?"
 )
-_CALL = re.compile(r"(?<![^/])(?:Stateful)?PartitionedCall(?:_\d+)?(?:/|$)")
 TOP_LEVEL = "(top level)"
-
-
-def without_calls(name: str) -> str:
-    """The names of call nodes say nothing, and come and go with inlining."""
-    return _CALL.sub("", name)
 
 
 def scope_of(name: str, depth: int | None = None) -> str:

@@ -14,7 +14,6 @@ from graphopt.analysis.loops import Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
-from graphopt.cost.scopes import without_calls
 from graphopt.errors import InputError
 from graphopt.ir import Node, Program, Signature, Value, types
 from graphopt.ir.node import INTERFACE_OPS
@@ -45,7 +44,7 @@ class _Place:
         return node.name if node.name.startswith(self.prefix) else self.prefix + node.name
 
     def inside(self, node: Node) -> _Place:
-        scope = without_calls(self.name_of(node)).rstrip("/")
+        scope = calls.without_calls(self.name_of(node)).rstrip("/")
         return replace(self, prefix=scope and f"{scope}/")
 
 

@@ -53,8 +53,11 @@ def check_output(
 
 
 @contextlib.contextmanager
-def staged(output: Path) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `output` unless the block raises."""
+def staged(output: Path, inputs: Iterable[Path] = (), force: bool = False) -> Iterator[Path]:
+    """Yield a path to write to. It becomes `output` unless the block raises.
+
+    Files that are written beside it appear first, if `check_output` lets them.
+    """
     target = output.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +69,12 @@ def staged(output: Path) -> Iterator[Path]:
                 (staging / "new").mkdir()
                 draft = staging / "new" / target.name
                 yield draft
-                _flush(draft)
+                _flush(draft.parent)
+                companions = [file for file in draft.parent.iterdir() if file != draft]
+                for file in companions:
+                    check_output(target.with_name(file.name), inputs, force)
+                for file in companions:
+                    file.replace(target.with_name(file.name))
                 _publish(draft, target, staging / "old")
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -98,8 +106,8 @@ def _remove_abandoned(folder: Path) -> None:
                 shutil.rmtree(staging, ignore_errors=True)
 
 
-def _flush(draft: Path) -> None:
-    for file in draft.rglob("*") if draft.is_dir() else [draft]:
+def _flush(folder: Path) -> None:
+    for file in folder.rglob("*"):
         if file.is_file():
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())

@@ -12,13 +12,13 @@ from google.protobuf.message import DecodeError
 from graphopt.ir import Program, types
 from graphopt.tfapi.lazy import keras_metadata_pb2
 
-_FILE = "keras_metadata.pb"
+METADATA_FILE = "keras_metadata.pb"
 _WIDTH_KEYS = {"Dense": "units", "Conv1D": "filters", "Conv2D": "filters", "Conv3D": "filters"}
 
 
 def update_layer_widths(program: Program, folder: Path) -> None:
     """`folder` holds a copy of the model's side files, or links to them."""
-    file, objects = folder / _FILE, program.meta.object_graph_def.nodes
+    file, objects = folder / METADATA_FILE, program.meta.object_graph_def.nodes
     if not file.is_file():
         return
     try:

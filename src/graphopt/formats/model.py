@@ -10,10 +10,13 @@ from pathlib import Path
 
 import networkx as nx
 
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
 from graphopt.errors import InputError
 from graphopt.formats import atomic, writer
 from graphopt.formats.detect import SAVED_MODEL_FILES, Format
 from graphopt.formats.exporting import Scratch
+from graphopt.formats.keras_metadata import METADATA_FILE
+from graphopt.formats.state_files import write_state
 from graphopt.ir import Program, Signature, Weights
 from graphopt.ir.text import to_text
 
@@ -67,10 +70,8 @@ class Model:
         """Whether Keras' own loader would rebuild the layers and ignore the graph."""
         if self.format is not Format.SAVED_MODEL:
             return False
-        objects = self.program.meta.object_graph_def.nodes
-        return (self.source / "keras_metadata.pb").exists() or any(
-            node.user_object.metadata for node in objects
-        )
+        has_file = (self.source / METADATA_FILE).exists()
+        return any(has_file or saved.user_object.metadata for saved in self.program.keras_objects)
 
     def to_text(self) -> str:
         return "\n\n".join(to_text(graph) for graph in self.program.graphs)
@@ -83,14 +84,16 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Write the model in its own format, whole or not at all. `force` replaces a model."""
         output = Path(path)
-        atomic.check_output(output, [self.source, self.given_path], force)
-        with atomic.staged(output) as draft:
+        sources = [self.source, self.given_path]
+        atomic.check_output(output, sources, force)
+        with atomic.staged(output, sources, force) as draft:
             write_model(self, draft)
         return output
 
 
 def write_model(model: Model, path: Path, link_side_files: bool = False) -> None:
     """Write to a fresh path, with none of the checks of `Model.save`."""
+    write_state(model.program.carried, path)
     if model.format is not Format.SAVED_MODEL:
         writer.write_graph_file(model.program, model.format, model.is_text, path)
     elif not any((model.source / name).exists() for name in SAVED_MODEL_FILES):
@@ -101,3 +104,19 @@ def write_model(model: Model, path: Path, link_side_files: bool = False) -> None
             (path / name).parent.mkdir(exist_ok=True)
             (path / name).unlink(missing_ok=True)  # It may be a link to the input's.
             (path / name).write_bytes(content)
+
+
+def write_as_saved_model(model: Model, path: Path) -> None:
+    """A graph's inputs and outputs become its signature."""
+    if model.format is Format.SAVED_MODEL:
+        return write_model(model, path)
+    program = model.program.copy()
+    signature = select_signature(program)
+    program.declare(dataclasses.replace(signature, name=signature.name or DEFAULT_SIGNATURE))
+    program.meta.meta_info_def.tags[:] = ["serve"]
+    if setup := program.main_nodes(*(name for step in signature.setup for name in step)):
+        program.run_on_loading(*setup)
+    path.mkdir()
+    return writer.write_message(
+        writer.saved_model_of([program]), False, path / SAVED_MODEL_FILES[0]
+    )

@@ -10,7 +10,7 @@ from graphopt.analysis.op_kinds import PLACEHOLDERS
 from graphopt.errors import InputError
 from graphopt.ir import Graph, Program
 from graphopt.ir.custom_gradients import captured_values
-from graphopt.tfapi.lazy import Proto, meta_graph_pb2
+from graphopt.tfapi.lazy import Proto
 
 _MAX_MESSAGE_DEPTH = 32
 
@@ -21,11 +21,16 @@ def pin_roots(program: Program, inputs: Sequence[str] = (), outputs: Sequence[st
     signatures = program.signatures.values()
     fed = [node.name for node in main.find(*PLACEHOLDERS)]
     fed += [ref.tensor for signature in signatures for ref in signature.inputs.values()]
-    fed += [meta.saver_def.filename_tensor_name, *_asset_tensors(meta)]
+    fed += [meta.saver_def.filename_tensor_name, *program.asset_tensors]
     if not signatures:
         _check_exist(main, inputs, "input")
         fed += inputs
         program.requested_inputs = tuple(inputs)
+    elif outputs:
+        raise InputError(
+            "--outputs is for a graph without signatures. To make this model return those "
+            f"tensors, use `rewrite` or `export` with --pass cut:outputs={'+'.join(outputs)}."
+        )
     _check_exist(main, outputs, "output")
     program.requested_outputs = tuple(outputs)
 
@@ -64,13 +69,6 @@ def _check_exist(graph: Graph, tensors: Iterable[str], role: str) -> None:
         dtypes = graph[name].output_dtypes
         if colon and not (port.isdecimal() and (dtypes is None or int(port) < max(len(dtypes), 1))):
             raise InputError(f"Node {name} has no output {port}. Name it as {name} or {name}:0.")
-
-
-def _asset_tensors(meta: Proto) -> Iterator[str]:
-    yield from (asset.tensor_info.name for asset in meta.asset_file_def)
-    if "saved_model_assets" in meta.collection_def:
-        for packed in meta.collection_def["saved_model_assets"].any_list.value:
-            yield meta_graph_pb2.AssetFileDef.FromString(packed.value).tensor_info.name
 
 
 def _strings_in(blob: bytes, depth: int = 0) -> Iterator[str]:

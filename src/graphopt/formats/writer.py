@@ -11,7 +11,7 @@ from google.protobuf.message import EncodeError
 from graphopt.errors import InputError
 from graphopt.formats.checkpoint import write_checkpoint
 from graphopt.formats.detect import SAVED_MODEL_FILES, Format
-from graphopt.formats.keras_metadata import update_layer_widths
+from graphopt.formats.keras_metadata import METADATA_FILE, update_layer_widths
 from graphopt.ir import Program
 from graphopt.ir.protos import write_program
 from graphopt.limits import MAX_PROTO_BYTES
@@ -33,6 +33,8 @@ def write_saved_model(
     """Links make a cheap scratch copy. A real output must own all of its files."""
     weights = programs[0].weights
     rewritten = {source / name for name in (*SAVED_MODEL_FILES, _FINGERPRINT)}
+    if programs[0].object_graph is not None and not programs[0].keras_objects:
+        rewritten.add(source / METADATA_FILE)  # It describes layers that have been cut away.
     if weights.changed or weights.removed:
         rewritten.update((source / CHECKPOINT_PREFIX).parent.glob("variables.*"))
     _copy_tree(source, folder, rewritten, _link if link_side_files else shutil.copyfile)

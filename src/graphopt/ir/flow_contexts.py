@@ -9,6 +9,11 @@ from graphopt.tfapi.lazy import control_flow_pb2
 _MESSAGES = {"while_context": "WhileContextDef", "cond_context": "CondContextDef"}
 
 
+def forget_contexts(program: Program) -> None:
+    for key in _MESSAGES:
+        program.meta.collection_def.pop(key, None)
+
+
 def enrol(program: Program, newcomers: Mapping[Node, str]) -> None:
     """List each new node of the main graph wherever the node of the given name is listed."""
     for key in _MESSAGES.keys() & program.meta.collection_def.keys() if newcomers else ():

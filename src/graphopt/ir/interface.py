@@ -129,6 +129,44 @@ def retype(end: Node, dtype: str, held: Mapping[str, str] | None = None) -> None
             attr.list.type[:] = [enums.get(enum, enum) for enum in attr.list.type]
 
 
+def retype_value(value: Value, dtype: str) -> None:
+    """For a handle that becomes a tensor, or the reverse, in the nodes that only hand it on."""
+    node, port = value
+    node.extra = None
+    node.drop_attrs("_output_shapes", "_handle_shapes", "_handle_dtypes", _READ_ONLY)
+    if node.op == ARGUMENT or isinstance(node.attr("T"), str):
+        node.set_attr("T", dtype, "type")
+    else:
+        _set_item(node, "Tout" if "Tout" in node.attrs else "T", port, dtype)
+        _set_item(node, "output_shapes", port, None)
+    if node.op == ARGUMENT:
+        retype(node, dtype)
+
+
+def retype_read(reader: Node, slot: int, dtype: str) -> None:
+    """The other end of `retype_value`: a result, or an operand of a call or a branch."""
+    if reader.op == RESULT:
+        retype(reader, dtype)
+    elif "Tin" in reader.attrs:
+        reader.drop_attrs(_READ_ONLY)
+        _set_item(reader, "Tin", slot - len(reader.inputs), dtype)
+
+
+def add_output(site: Node, dtype: str) -> Value:
+    """For a call or a branch whose functions have gained a result."""
+    site.set_attr("Tout", [*site.attr("Tout"), dtype])
+    for name in filter(site.attr, SHAPE_LISTS):
+        site.set_attr(name, [*site.attr(name), None], "list(shape)")
+    _recount_outputs(site)
+    return site.outputs[-1]
+
+
+def _set_item(node: Node, name: str, index: int, item: object) -> None:
+    if items := node.attr(name):
+        items[index] = item
+        node.set_attr(name, items)
+
+
 def declared_dtype(end: Node) -> str:
     return types.dtype_name(_declaration(end).type)
 

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from graphopt.ir import attrs, types
 from graphopt.ir.graph import Edits, Graph
@@ -16,6 +20,20 @@ from graphopt.tfapi.registries import registered_op
 
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+class Carried(NamedTuple):
+    """State that the caller holds: an input that takes an output of the call before."""
+
+    output: str
+    initial: np.ndarray
+
+
+def without_state(signature: Signature, carried: Mapping[str, Carried]) -> Signature:
+    returned = {state.output for state in carried.values()}
+    inputs = {key: ref for key, ref in signature.inputs.items() if key not in carried}
+    outputs = {key: ref for key, ref in signature.outputs.items() if key not in returned}
+    return replace(signature, inputs=inputs, outputs=outputs)
 
 
 class Program:
@@ -31,6 +49,8 @@ class Program:
         # What the user fetches from a graph without signatures; empty for "every leaf".
         self.requested_outputs: tuple[str, ...] = ()
         self.requested_inputs: tuple[str, ...] = ()
+        # By input of the signature. The file does not hold it.
+        self.carried: dict[str, Carried] = {}
         self._declared_ops = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
 
     @classmethod
@@ -100,6 +120,27 @@ class Program:
                 names += self.meta.collection_def[key].node_list.value
         return self.main_nodes(*names)
 
+    def run_on_loading(self, *nodes: Node) -> None:
+        """Behind what the loader of a model without an object graph runs already."""
+        waits = [*self.init_nodes, *nodes]
+        group = self.main.add("NoOp", "init", control_inputs=waits)
+        self.meta.collection_def[_INIT_COLLECTIONS[1]].node_list.value[:] = [group.name]
+
+    @property
+    def asset_tensors(self) -> list[str]:
+        """Those that a loader feeds with the path of a file."""
+        assets, collections = list(self.meta.asset_file_def), self.meta.collection_def
+        if "saved_model_assets" in collections:
+            packed = collections["saved_model_assets"].any_list.value
+            assets += [meta_graph_pb2.AssetFileDef.FromString(each.value) for each in packed]
+        return [asset.tensor_info.name for asset in assets]
+
+    @property
+    def keras_objects(self) -> list[Proto]:
+        """Those of the object graph that Keras' own loader rebuilds."""
+        objects = self.meta.object_graph_def.nodes if self.object_graph else ()
+        return [saved for saved in objects if saved.user_object.identifier.startswith("_tf_keras")]
+
     def main_nodes(self, *tensor_names: str) -> list[Node]:
         names = (tensor.partition(":")[0] for tensor in tensor_names)
         return [self.main[name] for name in names if name in self.main]
@@ -136,4 +177,5 @@ class Program:
         clone.opaque_functions = dict(self.opaque_functions)
         clone.requested_outputs = self.requested_outputs
         clone.requested_inputs = self.requested_inputs
+        clone.carried = dict(self.carried)
         return clone

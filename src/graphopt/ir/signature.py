@@ -42,12 +42,12 @@ class Signature:
     @classmethod
     def from_proto(cls, name: str, proto: Proto) -> "Signature":
         def flatten(infos: Mapping[str, Proto]) -> dict[str, TensorRef]:
-            return dict(part for key in sorted(infos) for part in _components(key, infos[key]))
+            return dict(part for key in sorted(infos) for part in components(key, infos[key]))
 
         return cls(name, flatten(proto.inputs), flatten(proto.outputs))
 
 
-def _components(key: str, info: Proto) -> Iterator[tuple[str, TensorRef]]:
+def components(key: str, info: Proto) -> Iterator[tuple[str, TensorRef]]:
     dtype = types.dtype_name(info.dtype).removesuffix("_ref")
     shape = types.shape_from_proto(info.tensor_shape)
     if info.HasField("coo_sparse"):
@@ -57,7 +57,7 @@ def _components(key: str, info: Proto) -> Iterator[tuple[str, TensorRef]]:
         yield f"{key}/dense_shape", TensorRef(sparse.dense_shape_tensor_name, "int64", (rank,))
     elif info.HasField("composite_tensor"):
         for index, component in enumerate(info.composite_tensor.components):
-            yield from _components(f"{key}/{index}", component)
+            yield from components(f"{key}/{index}", component)
     else:
         yield key, TensorRef(info.name, dtype, shape)
 
@@ -71,6 +71,11 @@ def find_input(signature: Signature, name: str) -> str:
             return key
     listed = ", ".join(signature.inputs) or "(none)"
     raise InputError(f"The model has no input named {name}. Its inputs are: {listed}.")
+
+
+def node_name_for(key: str) -> str:
+    """The nearest name that TensorFlow allows a node."""
+    return re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_./-]", "_", key))
 
 
 def parse_shape(text: str) -> tuple[int | None, ...]:

@@ -35,12 +35,16 @@ class Subject:
     """Set for a converted file, whose `model` only outlines its inputs and outputs."""
     session: str | None = None
     """The kind of Session that it is deployed in. That is then its usual runtime."""
+    own_loaders: tuple[Loader, ...] = ()
+    """If its calls are translated. `model` then only outlines them."""
 
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
 
     def loaders(self, program: Program | None = None) -> list[Loader]:
         """Each runtime that users may load it in, the usual one first."""
+        if self.own_loaders:
+            return list(self.own_loaders)
         if self.target is not None and not self.train:
             return [self.target.loader(self.path)]
         program = program or self.model.program
@@ -65,7 +69,7 @@ def model_of(source: ModelSource, request: Request) -> Model:
 
 
 def read_graph(path: Path, *selection: Any) -> Model:
-    if target := _target_of(path):
+    if target := target_of(path):
         raise InputError(
             f"{path} is a model for {target.name}, not a TensorFlow graph. Give graphopt the "
             "SavedModel or GraphDef that it was converted from."
@@ -79,7 +83,7 @@ def subject_of(source: ModelSource, request: Request) -> Iterator[Subject]:
     if isinstance(source, Model):
         with stored(model_of(source, request), request.train) as subject:
             yield subject
-    elif target := _target_of(Path(source)):
+    elif target := target_of(Path(source)):
         subject = converted_subject(target, Path(source), request.signature or DEFAULT_SIGNATURE)
         yield dataclasses.replace(subject, label=os.fspath(source), train=request.train)
     else:
@@ -138,7 +142,7 @@ def outline(signature: Signature, name: str, path: Path) -> Model:
     return Model(Format.GRAPH_DEF, False, path.resolve(), path.resolve(), [program])
 
 
-def _target_of(path: Path) -> Target | None:
+def target_of(path: Path) -> Target | None:
     try:
         with path.open("rb") as file:
             head = file.read(16)

@@ -1,18 +1,21 @@
 """Finds what keeps a signature from a target, where it hides, and which pass removes it."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graphopt.analysis import calls
+from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
+from graphopt.ir.traversal import topological_order
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.frozen import drop_annotations
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target
 from graphopt.targets import obstacles as common
+from graphopt.targets.lowering import tables
 from graphopt.targets.target import Obstacle
 
 
@@ -28,8 +31,46 @@ class Blocker:
     remedy: str | None
     """The pass that removes it."""
 
+    @classmethod
+    def at(cls, node: Node, obstacle: Obstacle, outer_layer: str = "") -> "Blocker":
+        layer = calls.without_calls(node.name).rpartition("/")[0] or outer_layer
+        return cls(node.op, obstacle.reason, node.name, node.graph.name, layer, obstacle.remedy)
+
     def __str__(self) -> str:
-        return f"{self.op} ({self.layer or self.node}): {self.reason}"
+        return f"{self.op} ({calls.without_calls(self.node) or self.node}): {self.reason}"
+
+
+def lacking(program: Program, target: Target) -> list[Blocker]:
+    """In a frozen graph that has had the target's passes."""
+    facts = Facts(program)
+    return [
+        Blocker.at(node, Obstacle(obstacle.reason))
+        for graph in program.graphs
+        for node in topological_order(graph)
+        if not common.is_dissolved(program, node) and node.op not in op_kinds.TABLE_FINDS
+        if (obstacle := common.unregistered(program, node) or target.lacks(facts, node))
+    ]
+
+
+def culprits(program: Program, failure: str) -> list[Blocker]:
+    """The node that a converter's or a runtime's message names."""
+    words = {word.partition("__")[0] for word in re.findall(r"[\w./-]+", failure)}
+    named = [n for n in program.nodes if n.name in words and not common.is_dissolved(program, n)]
+    node = max(named, key=lambda node: len(node.name), default=None)
+    return [] if node is None else [Blocker.at(node, Obstacle(failure.rstrip(".")))]
+
+
+def held_state(node: Node) -> Obstacle | None:
+    """What is left of it in a frozen graph."""
+    if node.op in op_kinds.VARIABLES:
+        return Obstacle("neither a checkpoint nor loading gives the variable a value")
+    if "Table" in node.op and "Hash" not in node.op and tables.own_keys(node) is None:
+        return Obstacle("the model changes the table, or loading does not fill it")
+    return None
+
+
+def unfaithful(detail: str) -> Obstacle:
+    return Obstacle(f"it has no faithful conversion: {detail}")
 
 
 def find_blockers(program: Program, signature: Signature, target: Target) -> list[Blocker]:
@@ -62,7 +103,7 @@ def obstacles(program: Program, signature: Signature, target: Target) -> Iterato
 
     def objections(node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield from (common.unregistered(program, node), common.cudnn(node))
-        yield common.changes_state(node) if target.converts else None
+        yield common.lost_reference(node)
         yield from target.obstacles(facts, node, is_compiled)
         if (node.graph.name, node.name) in lowered:
             yield lowered[node.graph.name, node.name]
@@ -76,7 +117,7 @@ def obstacles(program: Program, signature: Signature, target: Target) -> Iterato
         node, outer_layer, is_compiled = pending.pop()
         layer = node.name.rpartition("/")[0] or outer_layer
         if found := next(filter(None, objections(node, is_compiled)), None):
-            yield Blocker(node.op, found.reason, node.name, node.graph.name, layer, found.remedy)
+            yield Blocker.at(node, found, outer_layer)
         if node not in entered:
             entered.add(node)
             is_compiled = is_compiled or calls.must_compile(program, node)
@@ -94,6 +135,5 @@ def _lowered(program: Program, target: Target) -> dict[tuple[str, str], Obstacle
         drop_annotations(graph)
     report = run_pass(plain, find_pass(target.lowering), {}, Settings(records_regions=False))
     return {(site.function, site.node): None for site in report.applied_sites} | {
-        (site.function, site.node): Obstacle(f"it has no faithful conversion: {site.detail}")
-        for site in report.declined_sites
+        (site.function, site.node): unfaithful(site.detail) for site in report.declined_sites
     }

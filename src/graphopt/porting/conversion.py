@@ -12,21 +12,29 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import CheckError, RunError
-from graphopt.formats.model import Model
+from graphopt.formats.exporting import Scratch
+from graphopt.formats.model import Model, write_as_saved_model
 from graphopt.ir import types
+from graphopt.measure.bridged import holding_state
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, converted_subject
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verify import verify_rewrite
-from graphopt.porting.converting import BlockedError, Prepared, convert, input_shapes
+from graphopt.porting.blockers import culprits, lacking
+from graphopt.porting.converting import BlockedError, Prepared, RefusedError, convert, input_shapes
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target
-from graphopt.targets.job import ConversionError
+from graphopt.targets.lowering.tables import fill_on_loading
 from graphopt.workers.worker import Calling
 
 T = TypeVar("T")
 
 _UNTUNED = "The result did not work with the passes for speed, so it has only those that it needs."
+
+_NOT_RUN = (
+    "The file was not run, since it has ops that its runtime's Python package lacks. What was "
+    "verified is the graph that the converter got. Check the file where it will run."
+)
 
 
 class Conversion:
@@ -48,7 +56,8 @@ class Conversion:
     ) -> None:
         """With `keeps_sizes_free`, the request's shapes tell only ranks until an attempt pins.
 
-        `failures` are those of a like model's first attempts, which this one then skips.
+        `failures` are those of a like model's first attempts, which this one then skips. `path`
+        has its folder to itself.
         """
         self._model, self._target, self._path, self._request = model, target, path, request
         self._keeps_sizes_free, self.failures = keeps_sizes_free, list(failures)
@@ -76,9 +85,8 @@ class Conversion:
             except CheckError as error:
                 self.failures.append(error)
                 self._subject = None
-                shutil.rmtree(self._path, ignore_errors=True)
-                for file in (self._path, self._target.companion(self._path)):
-                    file.unlink(missing_ok=True)
+                shutil.rmtree(self._path.parent)
+                self._path.parent.mkdir()
                 if deadline is not None and time.monotonic() > deadline:
                     break
         raise self.failures[0]
@@ -115,16 +123,30 @@ class Conversion:
         )
         prepared.notes += [_UNTUNED] if untuned else []
         prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
-        if target.runs_in_tensorflow:
-            return Subject(path, path.name, prepared.model)
+        if not target.can_run(path):
+            return self._stand_in(prepared)
+        subject, known = Subject(path, path.name, prepared.model), prepared.signature
         try:
-            known = select_signature(prepared.model.program)
-            return converted_subject(target, path, known.name, known)
+            if not target.runs_in_tensorflow:
+                subject = converted_subject(target, path, known.name, known)
         except RunError as error:
-            raise ConversionError(
-                f"The converted file does not load. {error.__cause__}. If the model computes in "
-                "half precision, run `graphopt rewrite --pass precision:dtype=float32` first."
+            text, program = (
+                f"The converted file does not load. {error.__cause__}.",
+                prepared.model.program,
+            )
+            raise RefusedError(
+                text, [*culprits(program, text), *lacking(program, target)]
             ) from error
+        return holding_state(subject, {} if target.keeps_state else prepared.state, None)
+
+    def _stand_in(self, prepared: Prepared) -> Subject:
+        """What the converter was given, to run in TensorFlow."""
+        model, self._scratch = prepared.model.copy(), Scratch()
+        fill_on_loading(model.program)
+        write_as_saved_model(model, self._scratch.model)
+        prepared.notes.append(_NOT_RUN)
+        subject = Subject(self._scratch.model, self._path.name, model)
+        return holding_state(subject, prepared.state, None)
 
     def _usual_shapes(self) -> Sizes | None:
         """Those that the request gives, if it gives one whole call."""

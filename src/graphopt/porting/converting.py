@@ -1,26 +1,29 @@
 """Writes a model in a target's format. Checking the result is the caller's part."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphopt.analysis import op_kinds
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
-from graphopt.formats import atomic
 from graphopt.formats.model import Model
+from graphopt.formats.state_files import write_state
+from graphopt.grouping import grouped
 from graphopt.ir import Program, Shape, Signature, types
+from graphopt.ir.program import Carried, without_state
 from graphopt.ir.signature import find_input
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.measure.samples import check_shape, checked_feeds
+from graphopt.passes.surgery.expose_state import EXPOSE_STATE
 from graphopt.pipelines.catalogue import resolve
 from graphopt.pipelines.plans import export_passes
 from graphopt.porting import frozen
-from graphopt.porting.blockers import obstacles
+from graphopt.porting.blockers import Blocker, culprits, held_state, lacking, unfaithful
+from graphopt.porting.loaded import read_loaded
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import Caveat, PassReport
@@ -28,9 +31,26 @@ from graphopt.targets import Target
 from graphopt.targets.job import ConversionError, Job
 from graphopt.workers.worker import Calling, Worker
 
+_MAX_NAMED = 5
 
-class BlockedError(ConversionError):
+
+class RefusedError(ConversionError):
+    def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
+        super().__init__(message)
+        self.blockers = list(blockers)
+        """The nodes to blame, as the frozen graph names them."""
+
+
+class BlockedError(RefusedError):
     """The model holds an op that the target lacks, so another attempt would not help."""
+
+    @classmethod
+    def of(cls, target: Target, blockers: Sequence[Blocker]) -> "BlockedError":
+        first, *others = (group[0] for group in grouped(blockers, lambda each: each.op).values())
+        more = ", ".join(blocker.op for blocker in others[:_MAX_NAMED])
+        more += f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
+        also = f" Also in the way: {more}." if more else ""
+        return cls(f"The model cannot be exported to {target.name}. {first}.{also}", blockers)
 
 
 @dataclass
@@ -40,6 +60,10 @@ class Prepared:
     model: Model
     passes: list[PassReport]
     caveats: list[Caveat]
+    signature: Signature
+    """Of the file."""
+    state: Mapping[str, Carried]
+    """The inputs and outputs that the frozen graph has beyond the original's."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -71,34 +95,31 @@ def convert(
         worker = worker or stack.enter_context(Worker(imports_tensorflow=bool(target.converter)))
         job = Job(target.converter, worker, timeout, usual_shapes)
         request.progress("Freezing the signature")
-        model, caveats = frozen.frozen_model(model, signature, shapes)
-        program, reports, settings = model.program, [], Settings(records_regions=checked)
+        loaded = read_loaded(model, signature, request.allow_side_effects)
+        model, reports, caveats, state = frozen.frozen_model(
+            model, signature, shapes, loaded, target.has_string_tables
+        )
+        program, settings = model.program, Settings(records_regions=checked)
+        if target.keeps_state:
+            job.state = state
+            reports = [report for report in reports if report.name != EXPOSE_STATE]
         for step in resolve(export_passes(target, tuned)):
             request.progress(f"Applying {step.definition.name}")
             reports.append(run_pass(program, step.definition, step.options, settings))
             if reports[-1].applied_sites:
                 frozen.tidy(program)
         frozen.record_known_shapes(program)
-        _check_stateless(program, target)
+        _check_convertible(program, target, reports)
         request.progress(f"Converting to {target.name}")
         try:
-            _check_lowered(program, [r for r in reports if r.name == target.lowering])
             target.write(program, path, job)
         except ConversionError as error:
             raise _explained(error, program, target) from error
     # The lowering only warns of what no other runtime checks anyway.
     caveats += recorded_caveats(report for report in reports if report.name != target.lowering)
-    return Prepared(model, reports, [*caveats, *target.caveats])
-
-
-@contextlib.contextmanager
-def staged(target: Target, output: Path, inputs: Iterable[Path], force: bool) -> Iterator[Path]:
-    """`atomic.staged`, for a result that may come with a companion. That appears first."""
-    with atomic.staged(output) as draft:
-        yield draft
-        if (weights := target.companion(draft)).exists():
-            atomic.check_output(target.companion(output.resolve()), inputs, force)
-            weights.replace(target.companion(output.resolve()))
+    write_state({k: each for k, each in program.carried.items() if k not in job.state}, path)
+    signature = without_state(select_signature(program), job.state)
+    return Prepared(model, reports, [*caveats, *target.caveats], signature, state)
 
 
 def input_shapes(signature: Signature, request: Request, pinned: bool) -> dict[str, Shape]:
@@ -125,35 +146,24 @@ def _check_fixed(signature: Signature, shapes: dict[str, Shape]) -> None:
             )
 
 
-def _check_lowered(program: Program, lowerings: list[PassReport]) -> None:
+def _check_convertible(program: Program, target: Target, reports: list[PassReport]) -> None:
     """The converter would take an op whose lowering was declined, and write something else."""
-    for site in (site for report in lowerings for site in report.declined_sites):
-        op = program.functions.get(site.function, program.main)[site.node].op
-        raise ConversionError(f"{op} ({site.node}) cannot be lowered: {site.detail}.")
-
-
-def _check_stateless(program: Program, target: Target) -> None:
-    for node in program.nodes:
-        if node.op in op_kinds.VARIABLES:
-            what = f"the variable {node.name}, which the model changes or no checkpoint holds"
-        elif "HashTable" in node.op:
-            what = f"the lookup table {node.name} ({node.op})"
-        else:
-            continue
-        raise BlockedError(
-            f"An export to {target.name} keeps no state, and the outputs depend on {what}. "
-            "Export a signature that takes it as an input, or keep the SavedModel."
-        )
+    declined = [
+        s for report in reports if report.name == target.lowering for s in report.declined_sites
+    ]
+    found = [
+        Blocker.at(program.functions.get(s.function, program.main)[s.node], unfaithful(s.detail))
+        for s in declined
+    ]
+    found += [
+        Blocker.at(node, obstacle) for node in program.nodes if (obstacle := held_state(node))
+    ]
+    if found:
+        raise BlockedError.of(target, [*found, *lacking(program, target)])
 
 
 def _explained(error: ConversionError, program: Program, target: Target) -> ConversionError:
-    found = {
-        b.op: b for b in obstacles(program, select_signature(program), target) if b.op in str(error)
-    }
-    if not found:
-        return error
-    listed = "; ".join(map(str, found.values()))
-    return BlockedError(
-        f"The model cannot be exported to {target.name}. {listed}. "
-        f"`graphopt inspect --target {target.name}` shows each place."
-    )
+    found, text = lacking(program, target), str(error)
+    if any(blocker.op in text for blocker in found):
+        return BlockedError.of(target, found)
+    return RefusedError(text, [*culprits(program, text), *found])

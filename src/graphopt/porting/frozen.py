@@ -1,18 +1,24 @@
 """One signature of a model as a self-contained graph: the form that every converter takes best.
 
-It has no calls, no variables and no side effects. Only loops and branches remain functions, each
-with a single caller. Its inputs and outputs are nodes named after the signature's keys.
+It has no calls, no variables and no side effects: state is among its inputs and outputs.
+Only loops and branches remain functions, each with a single caller. Its inputs and outputs are
+nodes named after the signature's keys.
 """
 
 import dataclasses
-import re
 from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
+from graphopt.analysis.input_uses import eventual_uses
+from graphopt.errors import InputError
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model
 from graphopt.ir import (
@@ -26,32 +32,61 @@ from graphopt.ir import (
     Value,
     interface,
 )
+from graphopt.ir.program import Carried
 from graphopt.ir.recorded import record_shapes
+from graphopt.ir.signature import node_name_for
 from graphopt.ir.traversal import ancestors
+from graphopt.passes.raise_flow import RAISE_FLOW
+from graphopt.passes.surgery.expose_state import EXPOSE_STATE, expose, updated_variables
+from graphopt.passes.surgery.state_flow import thread
 from graphopt.passes.weights.freeze import freeze_reads
+from graphopt.pipelines.catalogue import find_pass
+from graphopt.porting.loaded import ROUTES, Loaded
 from graphopt.porting.pruning import prune_interfaces
 from graphopt.rewriting import Rewriter, serial
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.cleanup import keep_only
-from graphopt.rewriting.context import PassContext
+from graphopt.rewriting.context import PassContext, Settings
 from graphopt.rewriting.inlining import inline_all_calls
-from graphopt.rewriting.results import Caveat
+from graphopt.rewriting.pipeline import run_pass
+from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.rewriting.specialising import specialise
+from graphopt.targets.job import ConversionError
+from graphopt.targets.lowering.tables import lower_reads
 
 _KEPT_ATTRIBUTES = ("_output_shapes",)
+_V1_PASSES = ("drop-training", RAISE_FLOW)
 _CHECKS = ("Assert", "PrintV2")
 _SCALARS_HAVE_SHAPES = 22
 """The first GraphDef version in which a placeholder's empty shape means a scalar."""
 
 
+class Frozen(NamedTuple):
+    model: Model
+    passes: list[PassReport]
+    """Those that freezing has needed."""
+    caveats: list[Caveat]
+    state: Mapping[str, Carried]
+    """The variables that have become inputs and outputs."""
+
+
 def frozen_model(
-    model: Model, signature: Signature, shapes: Mapping[str, Shape]
-) -> tuple[Model, list[Caveat]]:
-    """The caveats say what was left out. `shapes` narrow the inputs, by key."""
+    model: Model,
+    signature: Signature,
+    shapes: Mapping[str, Shape],
+    loaded: Loaded,
+    has_string_tables: bool,
+) -> Frozen:
+    """`shapes` narrow the inputs, by key."""
     program = model.program.copy()
+    tables = {program.main.value(name): table for name, table in loaded.tables.items()}
+    values = {program.main[name]: array for name, array in loaded.variables.items()}
     _keep_only(program, signature, shapes)
+    tables = {_own_holder(handle): table for handle, table in tables.items()}
+    reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*op_kinds.MERGES)]
     for loop in serial.serial_loops_of(program):
         serial.release(loop)
+    state = _without_updates(program, values, reports)
     context = PassContext(program)
     written = context.weights.written
     if dropped := _drop_side_effects(program):
@@ -64,6 +99,10 @@ def frozen_model(
                 _inline(context, graph)
     _drop_unused(program)
     specialise(context, _served(program).keys() - {program.main})
+    for handle, table in tables.items():
+        uses = eventual_uses(context.facts, handle, ROUTES) if handle.node in program.main else ()
+        reads = [node for node, _ in uses if node.op in op_kinds.TABLE_READS]
+        lower_reads(reads, table, has_string_tables)
 
     def admit(rw: Rewriter, key: str) -> None:
         rw.require(written is not None and key not in written, "the model writes the variable")
@@ -71,13 +110,51 @@ def frozen_model(
     _read_references_once(context, written)
     freeze_reads(PassContext(program), admit)
     program.meta.ClearField("saver_def")
+    _drop_side_effects(program)  # Inlining orders reads, which are constants by now.
     program.main.pinned &= {node.name for node in _ends(program)}
     program.main.fed &= program.main.pinned
     tidy(program)
     frozen = dataclasses.replace(
         model, format=Format.GRAPH_DEF, is_text=False, programs=[program], selected=0
     )
-    return frozen, context.report.caveats
+    return Frozen(frozen, reports, context.report.caveats, state)
+
+
+def _run(program: Program, name: str, **changes: Any) -> PassReport:
+    definition = dataclasses.replace(find_pass(name), **changes)
+    report = run_pass(program, definition, {}, Settings(records_regions=False))
+    _drop_unused(program)
+    # An export is verified as the original is called, so nothing may differ.
+    return dataclasses.replace(report, fidelity="exact")
+
+
+def _own_holder(handle: Value) -> Value:
+    """The node that makes a table may be a call, which is about to be inlined."""
+    holder = Builder(handle.node).op("HashTableV2", key_dtype="int64", value_dtype="int64")
+    if handle.dtype != "resource":
+        for reader in handle.readers:
+            reader.graph.change_op(reader, f"{reader.op}V2" if "Table" in reader.op else reader.op)
+    handle.node.graph.redirect(handle, holder)
+    return holder
+
+
+def _without_updates(
+    program: Program, values: Mapping[Node, np.ndarray], reports: list[PassReport]
+) -> Mapping[str, Carried]:
+    """State becomes inputs and outputs. The other variables of which `values` tells, constants."""
+    signature, values = select_signature(program), {n: v for n, v in values.items() if n in n.graph}
+    updated = updated_variables(program, signature)
+    fixed = {n.output(): Builder(n).const(v) for n, v in values.items() if n not in updated}
+    thread(program, ancestors(_ends(program)), fixed)
+    if not updated:
+        return {}
+    try:
+        by_name = {node.name: array for node, array in values.items()}
+        reports.append(_run(program, EXPOSE_STATE, run=partial(expose, loaded=by_name)))
+    except InputError as error:
+        raise ConversionError(str(error)) from error
+    _keep_only(program, select_signature(program), {})
+    return reports[-1].bridge.carried if reports[-1].bridge else {}
 
 
 def tidy(program: Program) -> None:
@@ -105,10 +182,8 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
         key: merged_shape(facts.of(main.value(ref.tensor)).shape, ref.shape)
         for key, ref in signature.inputs.items()
     }
-    initialisers = [node.name for node in program.init_nodes]
     for field in ("object_graph_def", "signature_def", "collection_def", "asset_file_def"):
         meta.ClearField(field)
-    meta.collection_def["legacy_init_op"].node_list.value.extend(initialisers)
     meta.graph_def.ClearField("library")
     versions = meta.graph_def.versions
     versions.producer = max(versions.producer, _SCALARS_HAVE_SHAPES)
@@ -128,7 +203,7 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
     named: set[Node] = set()
     refs: dict[str, dict[str, TensorRef]] = {"inputs": {}, "outputs": {}}
     for (side, key), node in sorted(ends.items()):
-        name = re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_./-]", "_", key))
+        name = node_name_for(key)
         if name in main and main[name] not in named:
             main.rename(main[name], f"{name}_original")
         main.rename(node, name)
@@ -163,7 +238,6 @@ def _drop_side_effects(program: Program) -> int:
     served = _served(program)
     live = ancestors(_ends(program))
     checks = [n for g in served for n in g.find(*_CHECKS) if g.is_function or n in live]
-    program.meta.ClearField("collection_def")
     for graph in served:
         if graph.find(*op_kinds.V1_CONTROL_FLOW):
             continue  # There, control edges also say which branch a node belongs to.

@@ -4,18 +4,23 @@ import dataclasses
 import math
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from graphopt.analysis.calls import CallGraph
-from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.variables import Variables
+from graphopt.errors import InputError
 from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.measure.request import Request
+from graphopt.measure.subject import converted_subject, stored
+from graphopt.measure.verification.results import VerificationError
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker, find_blockers
-from graphopt.porting.converting import input_shapes
+from graphopt.porting.converting import RefusedError, input_shapes
+from graphopt.porting.trials import failure_of, next_step, repaired
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target
@@ -41,6 +46,11 @@ class Inspection:
     """How often one call runs each op, the commonest first. A loop's body counts once."""
     target: str | None
     blockers: list[Blocker]
+    """One with a `remedy` does not keep `export` from converting the model."""
+    works: bool | None = None
+    """Whether `export` converts it, or for another target, whether it runs there as it is."""
+    next_step: str | None = None
+    """If it does not."""
 
 
 def inspect_model(model: Model, target: Target | None, request: Request) -> Inspection:
@@ -49,10 +59,9 @@ def inspect_model(model: Model, target: Target | None, request: Request) -> Insp
     weights, variables = program.weights, set(Variables(program).keys.values())
     constants = [n for graph in program.graphs for n in graph.find("Const") if "value" in n.attrs]
     files = model.source.rglob("*") if model.source.is_dir() else [model.source]
-    blockers = []
-    if target is not None:
-        request.progress(f"Looking for what blocks {target.name}")
-        blockers = find_blockers(_shaped(program, signature, target, request), signature, target)
+    blockers, works, step = (
+        _verdict(model, signature, target, request) if target else ([], None, None)
+    )
     return Inspection(
         format=model.format.value,
         tags=[each.tags for each in model.programs],
@@ -67,7 +76,69 @@ def inspect_model(model: Model, target: Target | None, request: Request) -> Insp
         ops=_op_counts(program, signature),
         target=target.name if target else None,
         blockers=blockers,
+        works=works,
+        next_step=step,
     )
+
+
+def inspect_file(path: Path, own: Target, target: Target | None, request: Request) -> Inspection:
+    """A converted file. It works if its runtime loads it."""
+    if target is not None and target.name != own.name:
+        raise InputError(
+            f"{path} is a model for {own.name}. Leave out --target, or inspect the SavedModel or "
+            "GraphDef that it was converted from."
+        )
+    contents, signatures, problem = own.contents(path), {}, None
+    try:
+        subject = converted_subject(own, path, request.signature or DEFAULT_SIGNATURE)
+        signatures[""] = subject.signature(None)
+    except InputError as error:
+        problem = str(error)
+    files = [file for file in (path, own.companion(path)) if file.is_file()]
+    reason = f"it is none of {own.name}'s own ops"
+    return Inspection(
+        format=own.name,
+        tags=[],
+        signatures=signatures,
+        signature="",
+        file_bytes=sum(file.stat().st_size for file in files),
+        variables=0,
+        parameters=0,
+        variable_bytes=0,
+        constant_bytes=contents.constant_bytes,
+        functions=contents.bodies,
+        ops=dict(contents.ops.most_common()),
+        target=own.name,
+        blockers=[Blocker(op, reason, node, "", "", None) for op, node in contents.foreign],
+        works=problem is None,
+        next_step=problem,
+    )
+
+
+def _verdict(
+    model: Model, signature: Signature, target: Target, request: Request
+) -> tuple[list[Blocker], bool, str | None]:
+    """No table of ops tells which dtypes and values a converter gets right, so it is tried."""
+    request.progress(f"Looking for what blocks {target.name}")
+    found = find_blockers(_shaped(model.program, signature, target, request), signature, target)
+    if not target.converts or target.shapes == "fixed":
+        passes = " ".join(dict.fromkeys(f"--pass {b.remedy}" for b in found if b.remedy))
+        step = f"Use `graphopt rewrite {passes}`." if passes else None
+        return found, not found, step
+    model, cured = repaired(model, request), [blocker for blocker in found if blocker.remedy]
+    request = dataclasses.replace(request, signature=signature.name or None)
+    with stored(model) as original:
+        failure = failure_of(model, target, request, original)
+    if failure is None:
+        return cured, True, None
+    blamed = failure.blockers if isinstance(failure, RefusedError) else []
+    # The original's names are the ones to show, where it has the op.
+    own = [b for b in found if not b.remedy and b.op in {each.op for each in blamed}]
+    own += [blocker for blocker in blamed if blocker.op not in {each.op for each in own}]
+    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
+    own = own or [Blocker("The graph", str(cause).rstrip("."), "", "", "", None)]
+    cured = [blocker for blocker in cured if blocker.op not in {each.op for each in own}]
+    return [*own, *cured], False, next_step(model, target, request, failure)
 
 
 def _shaped(program: Program, signature: Signature, target: Target, request: Request) -> Program:

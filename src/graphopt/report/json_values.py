@@ -27,7 +27,7 @@ _PROPERTIES: dict[type, str] = {
 _LEFT_OUT: dict[type, str] = {
     OptimizeResult: "model recipe",
     Pass: "run changes_signature place options",
-    PassReport: "regions sketches",
+    PassReport: "regions sketches bridge",
     Signature: "name setup",
     TensorRef: "tensor",
     Verification: "problems caveats",

@@ -17,6 +17,8 @@ _MAX_PLACES = 3
 
 
 def inspection_text(found: Inspection, explain: bool) -> Iterator[RenderableType]:
+    if found.target is not None:
+        yield from _verdict_text(found, explain)
     tags = "; ".join(",".join(each) for each in found.tags if each)
     yield text.line(found.format, "bold") + text.line(
         f", {text.size(found.file_bytes)}" + (f", tags {tags}" if tags else "")
@@ -32,8 +34,6 @@ def inspection_text(found: Inspection, explain: bool) -> Iterator[RenderableType
     subject = f" in one call of {found.signature}" if found.signature else ""
     yield text.line(f"\n{sum(found.ops.values()):,} ops{subject}", "bold")
     yield text.table(["Op", "Count"], ([op, f"{count:,}"] for op, count in found.ops.items()))
-    if found.target is not None:
-        yield from _blockers_text(found.target, found.blockers, explain)
 
 
 def signature_text(signature: Signature) -> Iterator[RenderableType]:
@@ -42,20 +42,29 @@ def signature_text(signature: Signature) -> Iterator[RenderableType]:
             yield text.line(f"  {side} {key}: {ref.dtype} {format_shape(ref.shape)}")
 
 
-def _blockers_text(target: str, blockers: list[Blocker], explain: bool) -> Iterator[RenderableType]:
-    if not blockers:
-        yield text.line(f"\nNothing blocks the target {target}.", "green")
-        return
-    yield text.line(f"\n{len(blockers)} op(s) block the target {target}", "bold")
+def _verdict_text(found: Inspection, explain: bool) -> Iterator[RenderableType]:
+    if found.works:
+        yield text.line(f"Nothing blocks the target {found.target}.", "green")
+    else:
+        count = sum(blocker.remedy is None for blocker in found.blockers) or len(found.blockers)
+        what = f"{count} op(s) block" if count else "The model does not work for"
+        yield text.line(f"{what} the target {found.target}.", "bold")
+    if found.works and any(blocker.remedy for blocker in found.blockers):
+        yield text.line("`graphopt export` removes these by itself:")
+    yield from _blockers_text(found.blockers, explain)
+    yield text.line(f"{found.next_step}\n" if found.next_step else "")
+
+
+def _blockers_text(blockers: list[Blocker], explain: bool) -> Iterator[RenderableType]:
     groups = grouped(blockers, lambda blocker: (blocker.op, blocker.reason, blocker.remedy))
     for (op, reason, remedy), group in groups.items():
         advice = f" Removed by --pass {remedy}." if remedy else ""
         yield text.line(f"  {op} ({len(group)}): {reason}.{advice}")
         shown = group if explain else group[:_MAX_PLACES]
-        for blocker in shown:
+        for blocker in (each for each in shown if each.node):
             function = f"function {blocker.function}" if blocker.function else "the main graph"
-            place = f"layer {blocker.layer}" if blocker.layer else f"node {blocker.node}"
-            yield text.line(f"    {place}, in {function}", "dim")
+            layer = f" of layer {blocker.layer}" if blocker.layer else ""
+            yield text.line(f"    node {blocker.node}{layer}, in {function}", "dim")
         if len(shown) < len(group):
             yield text.line(f"    and {len(group) - len(shown)} more; --explain lists them", "dim")
 
@@ -66,3 +75,7 @@ def export_text(result: ExportResult) -> Iterator[RenderableType]:
     yield from verification_text(result.verification, result.warnings)
     yield text.line(f"Wrote {result.output}")
     yield from signature_text(result.signature)
+    if result.state is not None:
+        yield text.line(f"Wrote the state's first values to {result.state}")
+    if result.front is not None:
+        yield text.line(f"Wrote {result.front}, which computes the new inputs")

@@ -26,10 +26,10 @@ def why_call_stays(context: PassContext, call: Node, function: Graph) -> str | N
         return "TensorFlow or a converter may swap the function for another implementation"
     if calls.has_custom_gradient(call) or function.name in paired_gradients(context.program):
         return "the function has a custom gradient"
-    return _why_cannot_inline(context, call, function)
+    return why_cannot_inline(context, call, function)
 
 
-def _why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str | None:
+def why_cannot_inline(context: PassContext, call: Node, function: Graph) -> str | None:
     """Why inlining would change what the model does."""
     graph, effects = call.graph, context.facts.effects
     if function in context.facts.calls.recursive:
@@ -159,7 +159,7 @@ def inline_nested(
 ) -> dict[str, dict[Value, Value]]:
     """Inline the calls among the nodes, and those inside them. Gives each one's values, by name."""
     pending, inlined = list(nodes), {}
-    why_not = _why_cannot_inline if even_marked else why_call_stays
+    why_not = why_cannot_inline if even_marked else why_call_stays
     with context.editing():
         while pending:
             call = pending.pop()

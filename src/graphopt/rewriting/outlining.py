@@ -1,7 +1,7 @@
 """Moves nodes into a function of their own: the reverse of inlining."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphopt.analysis import op_kinds
@@ -26,6 +26,8 @@ class Piece:
     """Nodes in topological order, such that no path leaves them and comes back."""
 
     nodes: Sequence[Node]
+    ends: tuple[list[Value], list[Value]] | None = field(default=None, kw_only=True)
+    """Its inputs and outputs, where their order matters."""
 
     @property
     def graph(self) -> Graph:
@@ -38,12 +40,16 @@ class Piece:
     @property
     def inputs(self) -> list[Value]:
         """What it reads from outside, apart from small constants."""
+        if self.ends:
+            return self.ends[0]
         read = dict.fromkeys(value for node in self.nodes for value in node.inputs)
         return [v for v in read if v.node not in self.members and not is_literal(v.node)]
 
     @property
     def outputs(self) -> list[Value]:
         """What others read from it."""
+        if self.ends:
+            return self.ends[1]
         graph, found = self.graph, []
         for node in self.nodes:
             ports = {p for p, reader, _ in graph.data_edges(node) if reader not in self.members}

@@ -29,6 +29,11 @@ class Pass:
     changes_signature: bool = False
     place: Place = UNDECLARED
 
+    @property
+    def is_surgery(self) -> bool:
+        """Whether the result is called in another way, which its report's `bridge` tells."""
+        return self.changes_signature and self.fidelity == "changes-model"
+
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check and convert the options. A pass with `**others` gets the unknown ones as text."""
         takes_others = inspect.getfullargspec(self.run).varkw is not None

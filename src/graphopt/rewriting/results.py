@@ -1,12 +1,14 @@
 """What a pass did and did not do."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphopt.analysis.fact import Fact
-from graphopt.ir import Graph, Shape, Value
+from graphopt.ir import Graph, Program, Shape, Signature, Value
+from graphopt.ir.program import Carried
 
 Fidelity: TypeAlias = Literal["exact", "approximate", "changes-model"]
 Use: TypeAlias = Literal["trainable", "inference"]
@@ -83,6 +85,24 @@ class Sketch(NamedTuple):
     after: tuple[SketchNode, ...]
 
 
+@dataclass(frozen=True)
+class Bridge:
+    """How a signature that a pass has changed does the work of the one before."""
+
+    before: Signature
+    after: Signature
+    inputs: Mapping[str, str]
+    """For each input that stays, its former key."""
+    outputs: Mapping[str, str]
+    orders: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For an input whose axes have moved: the former position of each."""
+    carried: Mapping[str, Carried] = field(default_factory=dict)
+    witness: Program | None = None
+    """The original with its inner tensors laid open. `before` is then its signature."""
+    front: Signature | None = None
+    """Of the witness: its values for the new inputs."""
+
+
 @dataclass
 class PassReport:
     name: str
@@ -96,6 +116,7 @@ class PassReport:
     sketches: dict[tuple[str, ...], Sketch] = field(default_factory=dict, repr=False)
     """One for each kind of site."""
     caveats: list[Caveat] = field(default_factory=list)
+    bridge: Bridge | None = field(default=None, repr=False)
 
     @property
     def applied(self) -> int:

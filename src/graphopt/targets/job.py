@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from graphopt.errors import CheckError, RunError
 from graphopt.formats.detect import SAVED_MODEL_FILES
 from graphopt.formats.writer import saved_model_of, write_message
 from graphopt.ir import Program
+from graphopt.ir.program import Carried
 from graphopt.workers.worker import Calling
 
 T = TypeVar("T")
@@ -32,6 +33,8 @@ class Job:
         self._converter, self._worker = converter, worker
         self.usual_shapes = usual_shapes
         """Of the call that the result will be checked on, if it may favour that one."""
+        self.state: Mapping[str, Carried] = {}
+        """The inputs and outputs that a target which `keeps_state` turns into variables again."""
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
     @property

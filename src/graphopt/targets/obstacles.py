@@ -1,7 +1,5 @@
 """What stands in the way of several targets."""
 
-import re
-
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.compilability import missing_kernel
 from graphopt.ir import Node, Program
@@ -20,10 +18,6 @@ _DISSOLVED = (
     | op_kinds.FUNCTIONAL
     | op_kinds.ops("Const Identity IdentityN NoOp Assert PrintV2 CheckNumerics StopGradient")
     | op_kinds.ops("PreventGradient Snapshot EnsureShape DisableCopyOnRead")
-)
-
-_WRITES = re.compile(
-    "^(Assign|Resource(Scatter|Apply|Sparse|Strided|CountUpTo)|Apply|RngReadAndSkip)"
 )
 
 
@@ -56,11 +50,11 @@ def cudnn(node: Node) -> Obstacle | None:
     )
 
 
-def changes_state(node: Node) -> Obstacle | None:
-    if _WRITES.match(node.op):
-        return Obstacle("it changes a variable, and an exported model keeps no state")
-    if node.op.startswith(("HashTable", "LookupTable", "MutableHashTable", "MutableDenseHash")):
-        return Obstacle("lookup tables are not exported")
+def lost_reference(node: Node) -> Obstacle | None:
+    """TF1's freezing put constants in place of variables, and left the ops that update them."""
+    wanted = node.op_def.input_arg if node.op_def else ()
+    if wanted and wanted[0].is_ref and not (node.inputs[0].dtype or "_ref").endswith("_ref"):
+        return Obstacle("its variable has been frozen, so the graph does not load", "drop-training")
     return None
 
 

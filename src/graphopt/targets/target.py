@@ -1,10 +1,12 @@
 """What graphopt asks of a target."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from graphopt.analysis.facts import Facts
+from graphopt.errors import InputError
 from graphopt.formats.model import Model
 from graphopt.ir import Node, Program, Signature
 from graphopt.rewriting.results import Caveat
@@ -18,6 +20,15 @@ class Obstacle(NamedTuple):
     reason: str
     remedy: str | None = None
     """The pass that may remove it."""
+
+
+class Contents(NamedTuple):
+    ops: Counter[str]
+    constant_bytes: int
+    bodies: int = 0
+    """Of loops and branches."""
+    foreign: Sequence[tuple[str, str]] = ()
+    """The op and the name of each node that the format's own set of ops lacks."""
 
 
 class Target:
@@ -46,6 +57,12 @@ class Target:
     caveats: Sequence[Caveat] = ()
     """How its runtime differs from TensorFlow, whatever the model."""
     runs_in_tensorflow = False
+    keeps_state = False
+    """Whether its file has variables. Otherwise they become inputs and outputs."""
+    has_string_tables = False
+    """Whether it writes a LookupTableFindV2 from strings to their positions."""
+    last_resort = ""
+    """The option of `export` with which it takes ops that it lacks, if there is one."""
     session: str | None = None
     """The kind of Session in which it runs a result. The original is then timed in a plain one."""
     has_xla = True
@@ -57,6 +74,13 @@ class Target:
     @property
     def converts(self) -> bool:
         return "export" in self.commands
+
+    def configured(self, options: Mapping[str, Any]) -> "Target":
+        """With those of `export`'s options that concern a single format."""
+        if options:
+            flag = min(options).replace("_", "-")
+            raise InputError(f"--{flag} does not apply to {self.name}. Leave it out.")
+        return self
 
     def routes(self, program: Program) -> Sequence["Target"]:
         """One of the same name for each way to make its file, the likely fastest first."""
@@ -97,6 +121,10 @@ class Target:
     def check_installed(self) -> None:
         """Raises InputError if the result cannot be run here."""
 
+    def can_run(self, path: Path) -> bool:
+        """False for a file of its own that needs more than its runtime's Python package has."""
+        return True
+
     def recognises(self, head: bytes) -> bool:
         """Whether a file that starts with these 16 bytes is its own. Then it must `describe` it."""
         return False
@@ -104,6 +132,10 @@ class Target:
     def describe(self, loader: Loader, signature: str) -> Signature | None:
         """The file's inputs and outputs, if it tells them. Runs in a worker."""
         return None
+
+    def contents(self, path: Path) -> Contents:
+        """Of a file that it `recognises`."""
+        raise NotImplementedError
 
     def load(self, loader: Loader) -> Runner:
         raise NotImplementedError

@@ -22,8 +22,12 @@ def has_xla_kernel(op: str, attr: TypeAttr) -> bool:
 
 
 def _has_kernel(op: str, attr: TypeAttr, device: str) -> bool:
+    # Some kernels, such as DepthToSpace's, are also chosen by an attribute that is no type.
+    op_def = registered_op(op)
+    typed = {declared.name for declared in op_def.attr if "type" in declared.type} if op_def else ()
+
     def fits(name: str, allowed: frozenset[str]) -> bool:
-        given = attr(name) or []
+        given = (attr(name) or []) if name in typed else []
         return allowed.issuperset([given] if isinstance(given, str) else given)
 
     return any(all(fits(*limit) for limit in kernel.items()) for kernel in _limits(op, device))
@@ -36,6 +40,7 @@ def _limits(op: str, device: str) -> list[dict[str, frozenset[str]]]:
         {
             limit.name: frozenset(tf.as_dtype(enum).name for enum in limit.allowed_values.list.type)
             for limit in kernel.constraint
+            if limit.allowed_values.list.type
         }
         for kernel in _kernels.get_registered_kernels_for_op(op).kernel
         if kernel.device_type == device

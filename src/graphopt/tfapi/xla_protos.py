@@ -6,5 +6,5 @@ _messages = LazyModule("tensorflow.compiler.xla.xla_data_pb2")
 
 
 def dimension_numbers(kind: str, serialised: bytes) -> Proto:
-    """`kind` is Dot, Convolution or Gather."""
+    """`kind` is Dot, Convolution, Gather or Scatter."""
     return getattr(_messages, f"{kind}DimensionNumbers").FromString(serialised)

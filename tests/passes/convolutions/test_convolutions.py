@@ -154,6 +154,21 @@ def test_a_fan_becomes_one_convolution(tmp_path, build, op):
     assert [node.op for node in convolutions(rewritten(tmp_path, "merge-convs", build))] == [op]
 
 
+def dilated_fan(x, rates):
+    parts = [
+        tf.compat.v1.nn.convolution(piece, weights(3, 3, 1, 2, seed=seed), "SAME", None, [rate] * 2)
+        for seed, (piece, rate) in enumerate(zip(tf.split(x, 4, 3), rates, strict=True))
+    ]
+    return tf.concat([finished(part, seed) for seed, part in enumerate(parts)], 3)
+
+
+def test_a_dilated_fan_becomes_one_depthwise_convolution(tmp_path):
+    result = rewritten(tmp_path, "merge-convs", lambda x: dilated_fan(x, [2] * 4))
+    assert [node.op for node in convolutions(result)] == ["DepthwiseConv2dNative"]
+    unlike = rewritten(tmp_path, "merge-convs", lambda x: dilated_fan(x, [2, 2, 3, 2]))
+    assert decline_reasons(unlike) == {"the dilations may differ"}
+
+
 @pytest.mark.parametrize(
     "build", [lambda x: fan(tf.split(x, 2, 3)), lambda x: fan([x[..., :2], x[:, :, :, 2:]])]
 )

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from graphopt.analysis.calls import without_calls
 from graphopt.cost import Device, Estimate, estimate_program
-from graphopt.cost.scopes import scope_of, without_calls
+from graphopt.cost.scopes import scope_of
 from graphopt.display import Displayed
 from graphopt.grouping import grouped
 from graphopt.measure.hosts import Host

@@ -47,6 +47,15 @@ class Verification(Displayed):
     caveats: list[Caveat] = field(default_factory=list)
     """Of the second model, from `verify`. Other results hold their own."""
 
+    def add(self, earlier: "Verification") -> None:
+        """The evidence for the steps that came before, which have passed."""
+        self.comparisons += earlier.comparisons
+        self.regions += earlier.regions
+        self.warnings = list(dict.fromkeys([*earlier.warnings, *self.warnings]))
+        self.unchecked = list(dict.fromkeys([*earlier.unchecked, *self.unchecked]))
+        self.unchecked_sites += earlier.unchecked_sites
+        self.drift_expected |= earlier.drift_expected
+
     @property
     def differences(self) -> list[Difference]:
         return [output for comparison in self.comparisons for output in comparison.outputs]

@@ -12,7 +12,6 @@ from graphopt.analysis.input_uses import KEEPS_VALUES, eventual_uses
 from graphopt.formats.model import Model
 from graphopt.ir import Node, Value
 
-_FINDS = op_kinds.ops("LookupTableFind LookupTableFindV2")
 _FILLS = op_kinds.ops("InitializeTable InitializeTableV2 LookupTableImport LookupTableImportV2")
 _KEEPS_WORDS = KEEPS_VALUES | op_kinds.ops("StringLower StringStrip StaticRegexReplace")
 _MAX_LINES = 10_000
@@ -26,7 +25,8 @@ class Vocabulary:
     def entries(self, value: Value) -> list[object]:
         """Values for an input that its tables know, or that it is compared with."""
         uses = list(eventual_uses(self._facts, value, _KEEPS_WORDS))
-        tables = [self._tables.get(node) for node, slot in uses if node.op in _FINDS and slot == 1]
+        finds = [node for node, slot in uses if node.op in op_kinds.TABLE_FINDS and slot == 1]
+        tables = [self._tables.get(node) for node in finds]
         keys = [key for table in tables for key in table or ()]
         if value.dtype != "string":
             held = np.iinfo(value.dtype or "int64")

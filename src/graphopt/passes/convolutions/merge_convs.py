@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from graphopt.analysis.evaluate import attr_key
-from graphopt.analysis.op_kinds import DEPTHWISE
+from graphopt.analysis.op_kinds import DEPTHWISE, FUSED_ACTIVATIONS
 from graphopt.analysis.subscripts import Subscript, sole_cut
 from graphopt.ir import Node, Value
 from graphopt.ir.traversal import behind_identities
@@ -29,10 +30,14 @@ def merge_convs(context: PassContext) -> None:
 def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
     *parts, axis = concat.inputs
     found = [_layer_of(rw, behind_identities(part).node) for part in parts]
-    layers = [layer for layer in found if layer is not None]
+    layers = [layer for layer, _ in found if layer is not None]
     if len(layers) < len(parts) or rw.fact(axis).as_axis(4) != 3:
         return None
-    first, sources = layers[0], [behind_identities(layer.x) for layer in layers]
+    first, dilation = layers[0], found[0][1]
+    sources = [
+        behind_identities(around[0].inputs[0] if around else layer.x)
+        for layer, (_, around) in zip(layers, found, strict=True)
+    ]
     is_shared = len(set(sources)) == 1 and first.conv.op == "Conv2D"
     x = sources[0] if is_shared else _whole(rw, sources)
     if x is None:
@@ -41,6 +46,11 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
         layer.absorb(rw)
     is_alike = len({_kind(layer, is_shared) for layer in layers}) == 1
     rw.require(is_alike, "the convolutions differ in shape, stride, padding, bias or activation")
+    for _, around in found:
+        rw.absorb(*around[1:])
+        rw.absorb(*around[:1], shared=True)
+        rw.require(_tiling(rw, around) == _tiling(rw, dilation), "the dilations may differ")
+    x = rw.like(dilation[0], [x, *dilation[0].inputs[1:]]).output() if dilation else x
     is_grouped = not is_shared and first.conv.op == "Conv2D"
     kernels = [layer.kernel for layer in layers]
     if is_grouped and _suits_depthwise(first):
@@ -52,6 +62,7 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
             rw.static_dim(x, 3)  # Any multiple of a group's channels would pass for the whole.
         kernel = rw.op("ConcatV2", kernels, 2 if first.conv.op == DEPTHWISE else 3)
         value = rw.like(first.conv, [x, kernel]).output()
+    value = rw.like(dilation[1], [value, *dilation[1].inputs[1:]]).output() if dilation else value
     for position, node in enumerate(first.followers):
         if node.op != "BiasAdd":
             value = rw.like(node, [value]).output()
@@ -62,8 +73,26 @@ def merge_fan(rw: Rewriter, concat: Node) -> Value | None:
     return value
 
 
-def _layer_of(rw: Rewriter, last: Node) -> ConvLayer | None:
-    return layer_ending_at(rw, last, "Conv2D") or layer_ending_at(rw, last, DEPTHWISE)
+def _layer_of(rw: Rewriter, last: Node) -> tuple[ConvLayer | None, list[Node]]:
+    """With the SpaceToBatchND and the BatchToSpaceND by which TensorFlow dilates it, if any."""
+    to_space, followers = last, list[Node]()
+    for ops in (FUSED_ACTIVATIONS, {"BiasAdd"}):
+        if to_space.op in ops:
+            followers, to_space = [to_space, *followers], to_space.inputs[0].node
+    end = to_space.inputs[0].node if to_space.op == "BatchToSpaceND" else last
+    layer = layer_ending_at(rw, end, "Conv2D") or layer_ending_at(rw, end, DEPTHWISE)
+    if layer is None or end is last:
+        return layer, []
+    is_plain = all(node.attr("data_format", "NHWC") == "NHWC" for node in followers)
+    if layer.followers or layer.x.node.op != "SpaceToBatchND" or not is_plain:
+        return None, []
+    around = [layer.x.node, to_space]
+    is_spatial = all(rw.shape(node.inputs[1]) == (2,) for node in around)
+    return replace(layer, followers=tuple(followers)) if is_spatial else None, around
+
+
+def _tiling(rw: Rewriter, around: list[Node]) -> list[Hashable]:
+    return [rw.fact(value).constant or value for node in around for value in node.inputs[1:]]
 
 
 def _kind(layer: ConvLayer, is_shared: bool) -> Hashable:

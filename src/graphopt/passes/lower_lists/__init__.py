@@ -1,20 +1,26 @@
 """TensorLists as plain tensors, which other runtimes can carry through a loop."""
 
-from graphopt.analysis import op_kinds
-from graphopt.ir import ARGUMENT, RESULT, Node, Value, interface
+from collections.abc import Callable
+
+from graphopt.ir import Node, Value, interface
+from graphopt.passes.lower_lists.appending import appended_form
 from graphopt.passes.lower_lists.families import Family, find_families
 from graphopt.passes.lower_lists.item_shapes import declare_item_shape, keep_checks
 from graphopt.rewriting import PassContext, Place, register_pass
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import replace_node
 
-_RECORDED = ("_output_shapes", "_handle_shapes", "_handle_dtypes")
-
 
 @register_pass("lower-lists", place=Place("lower"))
 def lower_lists(context: PassContext) -> None:
-    """Hold each TensorList of fixed length in one tensor, in the loops that use it too."""
+    """Hold each TensorList that has a fixed length, or that a loop appends to, in one tensor."""
     _drop_unread(context)
+    with context.editing():
+        forms = [(f, appended_form(context, f)) for f in find_families(context) if f.is_contained]
+    for family, form in forms:
+        if form is not None:
+            context.applied(family.sources[0], "growing list to tensor")
+            _lower(family, form)
     with context.editing():
         sized = {
             node: declare_item_shape(context, node, family)
@@ -37,7 +43,7 @@ def lower_lists(context: PassContext) -> None:
                 keep_checks(context.facts, family)
                 lowered.append(family)
     for family in lowered:
-        _lower(family)
+        _lower(family, _as_tensor_op)
 
 
 def _drop_unread(context: PassContext) -> None:
@@ -49,14 +55,15 @@ def _drop_unread(context: PassContext) -> None:
                 graph.remove(node)
 
 
-def _lower(family: Family) -> None:
+def _lower(family: Family, form: Callable[[Node, str], Value]) -> None:
     dtype = family.sources[0].attr("element_dtype")
     for value in family.values:
-        _retype_output(value, dtype)
+        if value.node not in family.operations:
+            interface.retype_value(value, dtype)
         for reader, slot in value.node.graph.uses(value):
-            _retype_input(reader, slot, dtype)
+            interface.retype_read(reader, slot, dtype)
     for node in family.operations:
-        replace_node(node, [_as_tensor_op(node, dtype)])
+        replace_node(node, [form(node, dtype)])
 
 
 def _as_tensor_op(node: Node, dtype: str) -> Value:
@@ -76,29 +83,3 @@ def _as_tensor_op(node: Node, dtype: str) -> Value:
     if node.op == "TensorListLength":
         return build.size_of(build.op("Identity", inputs[0], T=dtype), 0)
     return build.op("Identity", inputs[0], T=dtype)
-
-
-def _retype_output(value: Value, dtype: str) -> None:
-    node, port = value
-    node.extra = None
-    node.drop_attrs(*_RECORDED)
-    if node.op in ("Identity", ARGUMENT):
-        node.set_attr("T", dtype, "type")
-    elif not node.op.startswith("TensorList"):
-        _set_item(node, "T" if node.op in op_kinds.LOOPS else "Tout", port, dtype)
-        _set_item(node, "output_shapes", port, None)
-    if node.op == ARGUMENT:
-        interface.retype(node, dtype)
-
-
-def _retype_input(reader: Node, slot: int, dtype: str) -> None:
-    if reader.op == RESULT:
-        interface.retype(reader, dtype)
-    elif reader.op in op_kinds.CALLS | op_kinds.BRANCHES:
-        _set_item(reader, "Tin", slot - (reader.op in op_kinds.BRANCHES), dtype)
-
-
-def _set_item(node: Node, name: str, index: int, item: object) -> None:
-    if items := node.attr(name):
-        items[index] = item
-        node.set_attr(name, items)

@@ -21,7 +21,22 @@ class Family:
 
     values: list[Value]
     operations: list[Node]
-    obstacle: str | None
+    escape: str | None
+    """Why not all that uses the list can be changed."""
+
+    @property
+    def is_contained(self) -> bool:
+        return self.escape is None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot be a tensor of fixed length."""
+        for node in self.operations:
+            if node.op not in LOWERED_OPS:
+                return f"the list meets {node.op}"
+            if node.attr("resize_if_index_out_of_bounds"):
+                return "the list grows as it is written, and not by one item in each step of a loop"
+        return self.escape
 
     @property
     def sources(self) -> list[Node]:
@@ -46,17 +61,15 @@ def find_families(context: PassContext) -> list[Family]:
         values = sorted(component, key=lambda value: order.get(value, -1))
         nodes = {node: None for value in values for node in (value.node, *value.readers)}
         operations = [node for node in nodes if "TensorList" in node.op]
-        families.append(Family(values, operations, _obstacle(context, values, list(nodes))))
+        families.append(Family(values, operations, _escape(context, values, list(nodes))))
     return [family for family in families if family.sources]
 
 
-def _obstacle(context: PassContext, values: list[Value], nodes: list[Node]) -> str | None:
+def _escape(context: PassContext, values: list[Value], nodes: list[Node]) -> str | None:
     call_graph = context.facts.calls
     for node in nodes:
-        if node.op not in LOWERED_OPS | _PASSES_ON:
+        if node.op not in _PASSES_ON and "TensorList" not in node.op:
             return f"the list meets {node.op}"
-        if node.op == "TensorListSetItem" and node.attr("resize_if_index_out_of_bounds"):
-            return "the list grows as it is written"
         if node.op in op_kinds.FUNCTIONAL and not calls.bodies(context.program, node):
             return "the list enters a function that cannot be read"
         if node.op in (ARGUMENT, RESULT) and (
@@ -64,11 +77,11 @@ def _obstacle(context: PassContext, values: list[Value], nodes: list[Node]) -> s
             or any(site.op not in op_kinds.FUNCTIONAL for site in call_graph.callers[node.graph])
         ):
             return "the list is part of an exported function's interface"
-        if node.op in LOWERED_OPS and context.ordering(node.graph).is_gated(node):
+        if "TensorList" in node.op and context.ordering(node.graph).is_gated(node):
             return "the list lies in v1 control flow"
     if any(value.node.name in value.node.graph.pinned for value in values):
         return "the list is fetched by name"
-    dtypes = {node.attr("element_dtype") for node in nodes if node.op in LOWERED_OPS} - {None}
+    dtypes = {node.attr("element_dtype") for node in nodes if "TensorList" in node.op} - {None}
     if len(dtypes) != 1 or not dtypes.isdisjoint(("variant", "string", "resource")):
         return "the list's items are not numbers of one type"
     return None

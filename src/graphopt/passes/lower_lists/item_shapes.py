@@ -24,7 +24,7 @@ def declare_item_shape(context: PassContext, source: Node, family: Family) -> bo
     shape = merged_shape(handle.shape if handle else None, reduce(types.common_shape, written))
     if shape is not None and None not in shape:
         source.graph.set_input(source, 0, build.const(shape, "int32"))
-    elif (item := _first_item(context, source, writes)) is not None:
+    elif (item := first_item(context, source, writes)) is not None:
         sizes = build.op("Shape", item)
         if shape is not None:
             sizes = build.vector(
@@ -37,7 +37,7 @@ def declare_item_shape(context: PassContext, source: Node, family: Family) -> bo
     return True
 
 
-def _first_item(context: PassContext, source: Node, writes: list[Node]) -> Value | None:
+def first_item(context: PassContext, source: Node, writes: list[Node]) -> Value | None:
     """A value outside any loop, with the shape of what is written first."""
     for write in (write for write in writes if write.inputs[0].node is source):
         if source not in ancestors([write.inputs[2].node]):
@@ -48,7 +48,7 @@ def _first_item(context: PassContext, source: Node, writes: list[Node]) -> Value
         body = calls.bodies(context.program, loop)[1]
         returned = [behind_identities(result.inputs[0]) for result in body.results]
         for write in (write for write in writes if write.graph is body):
-            item = behind_identities(write.inputs[2])
+            item = behind_identities(write.inputs[-1])
             if item in returned:  # A recurrent layer's output is its next state.
                 return loop.inputs[returned.index(item)]
             if (repeated := _first_step(context, loop, body, item)) is not None:

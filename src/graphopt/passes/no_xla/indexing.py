@@ -64,7 +64,7 @@ def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value
     indexed = list(numbers.start_index_map)
     others = [axis for axis in range(len(extents)) if axis not in indexed]
     batch_rank = rw.rank(starts) - (numbers.index_vector_dim < rw.rank(starts))
-    starts = _index_vector_last(rw, starts, numbers.index_vector_dim)
+    starts = index_vector_last(rw, starts, numbers.index_vector_dim)
 
     table = rw.op(
         "Slice",
@@ -96,7 +96,7 @@ def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value
     return transposed(rw, gathered, order)
 
 
-def _index_vector_last(rw: Rewriter, starts: Value, axis: int) -> Value:
+def index_vector_last(rw: Rewriter, starts: Value, axis: int) -> Value:
     rank = rw.rank(starts)
     if axis == rank:
         return rw.op("ExpandDims", starts, rank)

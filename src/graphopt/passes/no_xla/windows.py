@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from graphopt.ir import Node, Value, types
-from graphopt.ir.traversal import behind_identities
 from graphopt.passes.no_xla.indexing import integers
+from graphopt.passes.no_xla.scalars import function_named, plain_op
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.rewriting.building import combine, sliced
 
@@ -31,13 +31,13 @@ def lower_pad(
     return padded(rw, x, integers(rw, low), integers(rw, high), filler)
 
 
-@rule(Op("XlaReduce", Any("x"), Any("initial"), name="node"), checked=False, stateful=True)
+@rule(Op("XlaReduce", Any("x"), Any("initial"), name="node"), checked=False)
 def lower_reduce(rw: Rewriter, node: Node, x: Value, initial: Value) -> Value:
     op = _combiner(rw, node.attr("reducer"), initial)
     return rw.op(_REDUCTIONS[op], x, rw.const(node.attr("dimensions_to_reduce")))
 
 
-@rule(Op("XlaReduceWindow", Any("x"), Any("initial"), name="node"), checked=False, stateful=True)
+@rule(Op("XlaReduceWindow", Any("x"), Any("initial"), name="node"), checked=False)
 def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> Value:
     op = _combiner(rw, node.attr("computation"), initial)
     window, strides, x_gaps, gaps, pads = (integers(rw, value) for value in node.inputs[2:])
@@ -64,13 +64,8 @@ def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> V
 
 def _combiner(rw: Rewriter, name: str, initial: Value) -> str:
     """The one op that the function applies to its two arguments."""
-    function = rw.context.program.functions.get(name)
-    if function is None or len(function.results) != 1:
-        rw.decline(f"the function {name} cannot be read")
-    node = behind_identities(function.results[0].inputs[0]).node
-    op = "AddV2" if node.op == "Add" else node.op
-    operands = {behind_identities(value).node for value in node.inputs}
-    is_plain = op in _REDUCTIONS and operands == set(function.arguments)
+    op, operands = plain_op(function_named(rw, name))
+    is_plain = op in _REDUCTIONS and sorted(operands) == [0, 1]
     rw.require(is_plain, "the reduction is not a plain sum, product, maximum or minimum")
     known = rw.constant(initial)
     is_neutral = known is not None and _is_neutral(op, known, initial.dtype or "")

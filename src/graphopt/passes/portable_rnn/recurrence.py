@@ -1,11 +1,12 @@
 """Builds the loop of one recurrent layer in one direction, with cuDNN's equations."""
 
+from functools import partial
 from typing import NamedTuple
 
-from graphopt.ir import Graph, Value
-from graphopt.ir.interface import add_argument, add_result
+from graphopt.ir import Value
 from graphopt.rewriting import Rewriter
 from graphopt.rewriting.building import Builder
+from graphopt.rewriting.counting import counted_loop
 
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
@@ -42,37 +43,22 @@ def run_layer(
 
     count, item_shape = rw.size_of(x, 0), rw.op("Shape", states[0])
     variables = [
-        rw.const(0),
-        count,
         rw.op("TensorListReserve", item_shape, count, element_dtype=x.dtype),
         in_order(x),
         count if lengths is None else rw.reshape(lengths, [-1, 1]),
         *weights,
         *states,
     ]
-    condition, (step, limit, *_) = _function(rw, "condition", variables)
-    add_result(condition, "going", Builder(step.node).op("Less", step, limit))
-    body, arguments = _function(rw, "body", variables)
-    for result in _step(Builder(arguments[0].node), mode, arguments, lengths is not None):
-        add_result(body, "next", Builder(result.node).op("Identity", result))
-    shapes = [rw.shape(value) for value in variables]
-    loop = rw.node(
-        "StatelessWhile", variables, cond=condition.name, body=body.name, output_shapes=shapes
-    )
-    steps = rw.op("TensorListStack", loop.output(2), item_shape, element_dtype=x.dtype)
-    return in_order(steps), loop.outputs[-len(states) :]
+    step = partial(_step, mode, lengths is not None)
+    outputs, *rest = counted_loop(rw, "portable_rnn", count, variables, step)
+    steps = rw.op("TensorListStack", outputs, item_shape, element_dtype=x.dtype)
+    return in_order(steps), rest[-len(states) :]
 
 
-def _function(rw: Rewriter, role: str, variables: list[Value]) -> tuple[Graph, list[Value]]:
-    function = rw.context.program.new_function(f"portable_rnn_{role}")
-    return function, [
-        add_argument(function, f"variable_{index}", value.dtype or "", rw.shape(value)).output()
-        for index, value in enumerate(variables)
-    ]
-
-
-def _step(build: Builder, mode: str, arguments: list[Value], is_masked: bool) -> list[Value]:
-    step, limit, outputs, x, lengths, kernel, recurrent, bias, recurrent_bias, *states = arguments
+def _step(
+    mode: str, is_masked: bool, build: Builder, step: Value, arguments: list[Value]
+) -> list[Value]:
+    outputs, x, lengths, kernel, recurrent, bias, recurrent_bias, *states = arguments
 
     def gates(rows: Value, matrix: Value, offset: Value) -> list[Value]:
         total = build.op("BiasAdd", build.op("MatMul", rows, matrix, transpose_b=True), offset)
@@ -86,8 +72,7 @@ def _step(build: Builder, mode: str, arguments: list[Value], is_masked: bool) ->
         output = build.op("SelectV2", is_inside, output, build.const(0, output.dtype))
         new = [build.op("SelectV2", is_inside, *pair) for pair in zip(new, states, strict=True)]
     outputs = build.op("TensorListSetItem", outputs, step, output)
-    following = build.op("AddV2", step, build.const(1))
-    return [following, limit, outputs, *arguments[3 : -len(states)], *new]
+    return [outputs, *arguments[1 : -len(states)], *new]
 
 
 def _next_states(

@@ -24,7 +24,7 @@ from graphopt.tfapi.lazy import Proto, trackable_pb2
 
 _OWNER = "stored_weights"
 _VALUE = "VARIABLE_VALUE"
-_CONTAINERS = ("trackable_list_wrapper", "trackable_tuple_wrapper", "trackable_dict_wrapper")
+CONTAINERS = ("trackable_list_wrapper", "trackable_tuple_wrapper", "trackable_dict_wrapper")
 _FIRST_TENSOR = 3
 """SaveV2 takes a prefix, the names and the slices, and then the tensors."""
 
@@ -82,10 +82,10 @@ class Checkpoint:
         self._fill_places(keys)
         for graph in (self._objects, self._tracked.nodes):
             for node in graph:
-                _drop_children(node, keys)
+                drop_children(node, keys)
         for object_id, key in keys.items():
             # Objects are referred to by position, so an empty one keeps the place.
-            _make_empty(self._objects[object_id])
+            make_empty(self._objects[object_id])
             self._tracked.nodes[object_id].Clear()
             del self._program.weights[key]
         gone = set(keys.values())
@@ -107,7 +107,7 @@ class Checkpoint:
         places = [
             child
             for saved, tracked in zip(self._objects, self._tracked.nodes, strict=False)
-            if saved.user_object.identifier in _CONTAINERS
+            if saved.user_object.identifier in CONTAINERS
             for child in (*saved.children, *tracked.children)
             if child.node_id in gone
         ]
@@ -119,7 +119,7 @@ class Checkpoint:
     def _add_object(self, parent: int, name: str) -> int:
         object_id = max(len(self._objects), len(self._tracked.nodes))
         while len(self._objects) <= object_id:
-            _make_empty(self._objects.add())
+            make_empty(self._objects.add())
         while len(self._tracked.nodes) <= object_id:
             self._tracked.nodes.add()
         for graph in (self._objects, self._tracked.nodes):
@@ -154,13 +154,13 @@ def _is_plain(function: Graph, op: str) -> bool:
     return bool(nodes) and all(v.node.op == "Const" for node in nodes for v in node.inputs[1:3])
 
 
-def _make_empty(saved: Proto) -> None:
+def make_empty(saved: Proto) -> None:
     saved.Clear()
     saved.user_object.identifier = "_generic_user_object"
     saved.user_object.version.producer = saved.user_object.version.min_consumer = 1
 
 
-def _drop_children(node: Proto, gone: Mapping[int, str]) -> None:
+def drop_children(node: Proto, gone: Container[int]) -> None:
     for index in reversed(range(len(node.children))):
         if node.children[index].node_id in gone:
             del node.children[index]

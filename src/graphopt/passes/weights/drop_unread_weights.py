@@ -21,6 +21,11 @@ def drop_unread_weights(context: PassContext) -> None:
     call, and drop from the checkpoint the large ones that no function takes any more."""
     with context.editing():
         released = _drop_arguments(context)
+    drop_variables(context, released)
+
+
+def drop_variables(context: PassContext, released: set[int]) -> None:
+    """Of these objects, the large variables that no function takes."""
     with context.editing():
         checkpoint = Checkpoint.of(context)
         if not isinstance(checkpoint, str):
@@ -61,7 +66,7 @@ def _drop_variables(context: PassContext, checkpoint: Checkpoint, released: set[
     """A variable that no function ever took is there for the caller to read, and stays."""
     program, variables = context.program, context.facts.variables
     objects = program.meta.object_graph_def
-    if any(node.user_object.identifier.startswith("_tf_keras") for node in objects.nodes):
+    if program.keras_objects:
         return  # Keras' own loader rebuilds the layers, and expects each of their variables.
     used = {i for function in objects.concrete_functions.values() for i in function.bound_inputs}
     for node in objects.nodes:

@@ -8,11 +8,12 @@ from graphopt.ir import Node, Value, attrs
 from graphopt.limits import MIB
 from graphopt.passes.dense.layer_norm import keep_epsilon_from_fusion
 from graphopt.rewriting import Any, Op, PassContext, Rewriter, apply_rules, register_pass, rule
+from graphopt.rewriting.building import Builder
 from graphopt.rewriting.place import Place, Try
 from graphopt.rewriting.specialising import specialise_reads
 from graphopt.tfapi.lazy import Proto
 
-_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
+READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 # Half of what a protobuf can hold, which leaves room for the graph and for later passes.
 _MAX_TOTAL_BYTES = 1024 * MIB
 _PLACE = Place(
@@ -44,7 +45,7 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
     specialise_reads(context)
     served, stored = context.served_nodes, dict[str, Proto]()
 
-    @rule(Op([*_READS, "Identity"], Any("source"), name="read"), checked=False, stateful=True)
+    @rule(Op([*READS, "Identity"], Any("source"), name="read"), checked=False, stateful=True)
     def freeze_variable(rw: Rewriter, read: Node, source: Value) -> Value | None:
         if read.op == "Identity" and source.node.op not in op_kinds.VARIABLES - {"VarHandleOp"}:
             return None
@@ -57,14 +58,19 @@ def freeze_reads(context: PassContext, admit: Callable[[Rewriter, str], None]) -
             stored[key] = attrs.encode(rw.variable(key), "tensor")
         rw.bakes_variables = True
         value = rw.op("Const", value=stored[key], dtype=context.program.weights.dtype(key))
-        if read.op == "ResourceGather":
-            axis = read.attr("batch_dims")
-            return rw.op("GatherV2", value, read.inputs[1], rw.const(axis), batch_dims=axis)
-        if read.op == "ResourceGatherNd":
-            return rw.op("GatherNd", value, read.inputs[1])
-        is_shape = read.op == "VariableShape"
-        return rw.op("Shape", value, **read.pick("out_type")) if is_shape else value
+        return read_of(rw, read, value)
 
     if apply_rules(context, [freeze_variable]):
         with_norms = [graph for graph in context.graphs if graph.find("SquaredDifference")]
         apply_rules(context, [keep_epsilon_from_fusion], with_norms)
+
+
+def read_of(build: Builder, read: Node, value: Value) -> Value:
+    """What one of the READS gives for a variable of that value."""
+    if read.op == "ResourceGather":
+        axis = read.attr("batch_dims")
+        return build.op("GatherV2", value, read.inputs[1], build.const(axis), batch_dims=axis)
+    if read.op == "ResourceGatherNd":
+        return build.op("GatherNd", value, read.inputs[1])
+    is_shape = read.op == "VariableShape"
+    return build.op("Shape", value, **read.pick("out_type")) if is_shape else value

@@ -17,7 +17,7 @@ from graphopt.analysis.facts import Scope
 from graphopt.analysis.loops import Loop
 from graphopt.analysis.weight_values import WeightValues
 from graphopt.ir import Node, Value
-from graphopt.ir.traversal import post_order
+from graphopt.ir.traversal import behind_identities, post_order
 from graphopt.rewriting.patterns import Any, Op, bindings
 
 _NEXT_MEMORY = Op(
@@ -78,12 +78,18 @@ def match_cell(loop: Loop, weights: WeightValues) -> RecurrentCell | None:
     return None
 
 
+def unmasked(loop: Loop, index: int) -> Value:
+    """The variable's next value on a step that no mask hides."""
+    value = loop.next_value(index)
+    return behind_identities(value.node.inputs[1]) if value.node.op == "SelectV2" else value
+
+
 def _lstm(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
-    for parts in bindings(_LSTM, loop.next_value(index)):
+    for parts in bindings(_LSTM, unmasked(loop, index)):
         for memory, argument in enumerate(loop.body.arguments):
             if (
                 parts["memory"].node is argument
-                and parts["next_memory"] is loop.next_value(memory).node
+                and parts["next_memory"] is unmasked(loop, memory).node
             ):
                 names = ("enter", "leave", "forget", "candidate")
                 gates = [affine(parts[name]) for name in names]
@@ -92,7 +98,7 @@ def _lstm(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
 
 
 def _rnn(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
-    node = loop.next_value(index).node
+    node = unmasked(loop, index).node
     if node.op != "Tanh":
         return None
     return _cell("RNN", loop, [index], [affine(node.inputs[0])])
@@ -100,7 +106,7 @@ def _rnn(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
 
 def _gru(loop: Loop, index: int, affine: _Reader) -> RecurrentCell | None:
     scope, state = loop.in_body, loop.body.arguments[index].output()
-    for parts in bindings(_GRU, loop.next_value(index)):
+    for parts in bindings(_GRU, unmasked(loop, index)):
         one, candidate = scope.of(parts["one"]).small, affine(parts["candidate"])
         if parts["state"] != state or one is None or one.ndim or one != 1 or candidate is None:
             continue

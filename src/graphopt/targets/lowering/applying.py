@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from graphopt.ir import Node
+from graphopt.passes.precision.widening import widen
 from graphopt.rewriting import PassContext, Rewriter, apply_rules
 from graphopt.rewriting.patterns import Replacement, Rule
-from graphopt.targets.lowering import arithmetic, images, quantising, resizing, windows
+from graphopt.targets.lowering import arithmetic, images, quantising, resizing, sampling, windows
 
 
 def lower(
@@ -19,6 +20,13 @@ def lower(
             "skipped-checks",
             "Ops that are spelled out for a converter no longer reject a bad index or label.",
         )
+
+
+def widen_halves(context: PassContext, halves: Set[str]) -> None:
+    edits = context.program.edits.count
+    widen(context, halves)
+    if context.program.edits.count != edits:
+        context.note(f"It computes in float32 where the model has {' or '.join(sorted(halves))}.")
 
 
 def _restricted(rule: Rule, applies: Callable[[Node], bool]) -> Rule:
@@ -52,6 +60,7 @@ COMMON_RULES = [
     resizing.resize_by_area,
     resizing.resize_by_cubics,
     resizing.resize_as_floats,
+    sampling.sample_by_gathering,
     windows.pool_channels_by_reshaping,
 ]
 """For the ops that every converter gets wrong."""

@@ -96,11 +96,15 @@ def _resampled(rw: Rewriter, node: Node, taps: Taps) -> Value:
     for index in (1, 2):
         axis = _axis(rw, node, index)
         pixels, weights = taps(rw, axis)
-        for _ in range(3 - index):
-            weights = rw.op("ExpandDims", weights, -1)
-        terms = rw.op("Mul", rw.op("GatherV2", x, _indices(rw, pixels, axis.last), index), weights)
-        x = rw.op("Sum", terms, index + 1)
+        x = weighted(rw, x, index, _indices(rw, pixels, axis.last), weights)
     return x
+
+
+def weighted(rw: Rewriter, x: Value, axis: int, pixels: Value, weights: Value) -> Value:
+    """Along one axis of an image. Each output pixel has a row of `pixels`, and one of `weights`."""
+    for _ in range(3 - axis):
+        weights = rw.op("ExpandDims", weights, -1)
+    return rw.op("Sum", rw.op("Mul", rw.op("GatherV2", x, pixels, axis), weights), axis + 1)
 
 
 def _axis(rw: Rewriter, node: Node, index: int) -> ResizedAxis:

@@ -81,3 +81,22 @@ def pad_transposed_apart(
     smaller = rw.vector([rw.sizes(x)[0], *reached.tolist(), int(wanted[3])])
     inner = rw.like(node, [smaller, kernel, x], padding="VALID").output()
     return padded(rw, inner, [(0, int(rows)) for rows in spare])
+
+
+@rule(Op(["MaxPool3D", "AvgPool3D"], Any("x"), name="node"))
+def pool_volumes_by_planes(rw: Rewriter, node: Node, x: Value) -> Value:
+    """Each plane, and then the depth. A window's count of real elements is a product too."""
+    rw.require(node.attr("data_format") == "NDHWC", "the channels come first")
+    window, strides, padding = (node.attr(name) for name in ("ksize", "strides", "padding"))
+
+    def pooled(images: Value, sizes: list[int], steps: list[int]) -> Value:
+        geometry = {"ksize": [1, *sizes, 1], "strides": [1, *steps, 1], "padding": padding}
+        return rw.op(node.op.removesuffix("3D"), images, **geometry)
+
+    batch, depth, height, width, channels = rw.sizes(x)
+    planes = rw.reshape(x, [combine(rw, "Mul", batch, depth), height, width, channels])
+    planes = pooled(planes, window[2:4], strides[2:4])
+    _, height, width, _ = rw.sizes(planes)
+    columns = rw.reshape(planes, [batch, depth, combine(rw, "Mul", height, width), channels])
+    columns = pooled(columns, [window[1], 1], [strides[1], 1])
+    return rw.reshape(columns, [batch, rw.sizes(columns)[1], height, width, channels])

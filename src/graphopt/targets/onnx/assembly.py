@@ -4,27 +4,35 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper, version_converter
 
 from graphopt.analysis.entry_points import select_signature
-from graphopt.ir import Graph, Program
+from graphopt.ir import Graph, Program, types
 from graphopt.limits import MIB
+from graphopt.targets.job import ConversionError
 from graphopt.targets.onnx.attention import RUNTIME_OPSET
-from graphopt.targets.onnx.converter import OPSET
 from graphopt.targets.onnx.pieces import Part
+from graphopt.targets.onnx.strings import ML_OPSET
 from graphopt.targets.onnx.writer import Writer, declared, names_read, subgraphs
 from graphopt.version import __version__
 
 MAX_EMBEDDED_ONNX_BYTES = 1024 * MIB
 """Size above which an ONNX model's weights go to a file of their own."""
 _IR_VERSION = 8
-_ML_OPSET = ("ai.onnx.ml", 2)
+_SMALL_BYTES = 1024
 
 
 def save(
-    program: Program, pieces: Mapping[Graph, Part], converted: Mapping[Graph, bytes], path: Path
+    program: Program,
+    pieces: Mapping[Graph, Part],
+    converted: Mapping[Graph, bytes],
+    path: Path,
+    opsets: tuple[int, int],
 ) -> None:
+    """`opsets` are the version of the pieces, and that of the file."""
+
     def inline(writer: Writer, graph: Graph, arguments: Sequence[str]) -> list[str]:
         piece = pieces[graph]
         given = dict(zip(piece.arguments, arguments, strict=True))
@@ -50,7 +58,7 @@ def save(
     results = inline(writer, program.main, [info.name for info in inputs])
     for result, info in zip(results, outputs, strict=True):
         writer.node("Identity", [result], [info.name])
-    _write(writer.graph(signature.name, inputs, outputs), writer, path)
+    _write(writer.graph(signature.name, inputs, outputs), writer, path, *opsets)
 
 
 def _named_sizes(key: str, shape: Sequence[int | None] | None) -> list[int | str] | None:
@@ -89,8 +97,8 @@ def _rename(node: Any, writer: Writer, renamed: Callable[[str], str]) -> None:
             _rename(inner, writer, renamed)
 
 
-def _write(graph: Any, writer: Writer, path: Path) -> None:
-    opsets = [("", OPSET), *(s for s in (_ML_OPSET, RUNTIME_OPSET) if _uses_domain(graph, s[0]))]
+def _write(graph: Any, writer: Writer, path: Path, written: int, wanted: int) -> None:
+    opsets = [("", written), *(s for s in (ML_OPSET, RUNTIME_OPSET) if _uses_domain(graph, s[0]))]
     model = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid(*opset) for opset in opsets],
@@ -98,19 +106,31 @@ def _write(graph: Any, writer: Writer, path: Path) -> None:
         producer_name="graphopt",
         producer_version=__version__,
     )
-    size = model.ByteSize()
     read = {name for node in graph.node for name in names_read(node)}
-    for name, array in writer.weights.values():
-        if name in read:
-            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
-            size += array.nbytes
-    onnx.save_model(
-        model,
-        path,
-        format="protobuf",
-        save_as_external_data=size > MAX_EMBEDDED_ONNX_BYTES,
-        location=f"{path.name}.data",
-    )
+    weights = {name: array for name, array in writer.weights.values() if name in read}
+    if wanted != written:
+        model = _upgraded(model, wanted, weights)
+    size = model.ByteSize() + sum(array.nbytes for array in weights.values())
+    for name, array in weights.items():
+        model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+    # ONNX's own switch for this refuses a name that exists in the working directory.
+    for tensor in model.graph.initializer if size > MAX_EMBEDDED_ONNX_BYTES else ():
+        if len(tensor.raw_data) >= _SMALL_BYTES:
+            external_data_helper.set_external_data(tensor, f"{path.name}.data")
+    onnx.save_model(model, path, format="protobuf")
+
+
+def _upgraded(model: Any, opset: int, weights: Mapping[str, np.ndarray]) -> Any:
+    """The weights stand aside as inputs, since the converter copies the whole model."""
+    count = len(model.graph.input)
+    model.graph.input.extend(declared(n, types.dtype_of(a), a.shape) for n, a in weights.items())
+    try:
+        model = version_converter.convert_version(model, opset)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise ConversionError(f"ONNX cannot raise the model to opset {opset}: {error}.") from error
+    del model.graph.input[count:]
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    return model
 
 
 def _uses_domain(graph: Any, domain: str) -> bool:

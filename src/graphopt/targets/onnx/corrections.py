@@ -46,6 +46,16 @@ def _rank_integers(graph: Any, node: Any) -> None:
     graph.remove_node(node.name)
 
 
+def set_groups(original: Any, converted: Any) -> None:
+    """tf2onnx counts them in two dimensions only."""
+    for op in original.get_operations():
+        if op.type == "Conv3D" and (node := converted.get_node_by_name(op.name)):
+            x, kernel = (tensor.shape for tensor in op.inputs)
+            channels = x[-1 if op.get_attr("data_format") == b"NDHWC" else 1]
+            if channels and kernel[-2]:
+                node.set_attr("group", channels // kernel[-2])
+
+
 @contextlib.contextmanager
 def sound_rewriters() -> Iterator[None]:
     """Without the patterns that tf2onnx matches too eagerly.

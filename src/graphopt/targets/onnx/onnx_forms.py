@@ -10,7 +10,8 @@ from graphopt.targets.lowering import (
     scattering,
     windows,
 )
-from graphopt.targets.lowering.applying import COMMON_RULES, lower
+from graphopt.targets.lowering.applying import COMMON_RULES, lower, widen_halves
+from graphopt.targets.onnx.strings import compare_by_looking_up, refuse_formatting
 
 ONNX_FORMS = "onnx-forms"
 _RULES = [
@@ -40,6 +41,8 @@ _RULES = [
     scattering.zero_empty_segments,
     windows.pad_same_apart,
     windows.pad_transposed_apart,
+    compare_by_looking_up,
+    refuse_formatting,
 ]
 _MISSING_VALUE_RULES = [missing_values.reduce_to_nan, missing_values.pass_over_nan]
 
@@ -47,5 +50,6 @@ _MISSING_VALUE_RULES = [missing_values.reduce_to_nan, missing_values.pass_over_n
 @register_pass(ONNX_FORMS, use="inference", place=Place("finish"))
 def onnx_forms(context: PassContext) -> None:
     """Spell out the ops that tf2onnx or ONNX Runtime get wrong, in ops that they get right."""
+    widen_halves(context, {"bfloat16"})  # tf2onnx would write it as float16.
     missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
     lower(context, _RULES)

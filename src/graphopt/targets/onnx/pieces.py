@@ -16,8 +16,17 @@ from graphopt.targets.onnx.attention import attention_cut
 from graphopt.targets.onnx.converter import Task
 from graphopt.targets.onnx.cuts import Cut
 from graphopt.targets.onnx.recurrent import recurrent_cut
+from graphopt.targets.onnx.strings import lookup_cut
 
-_FINDERS = (recurrent_cut, cuts.loop_cut, cuts.branch_cut, norms.layer_norm_cut, norms.rms_norm_cut)
+# Each with the versions of ONNX in which its ops are as it writes them.
+_FINDERS = {
+    recurrent_cut: range(13, 19),
+    cuts.loop_cut: range(19),
+    cuts.branch_cut: range(19),
+    lookup_cut: range(19),
+    norms.layer_norm_cut: range(17, 19),
+    norms.rms_norm_cut: range(18),
+}
 
 
 @dataclass(frozen=True)
@@ -31,8 +40,9 @@ class Part:
     """The task's input or output for each of the values above."""
 
 
-def cut_into_pieces(program: Program, fuses_attention: bool) -> dict[Graph, Part]:
-    piece = partial(_piece, (*_FINDERS, attention_cut) if fuses_attention else _FINDERS)
+def cut_into_pieces(program: Program, fuses_attention: bool, opset: int) -> dict[Graph, Part]:
+    finders = [finder for finder, versions in _FINDERS.items() if opset in versions]
+    piece = partial(_piece, [*finders, attention_cut] if fuses_attention else finders)
     facts, signature, main = Facts(program), select_signature(program), program.main
     inputs, outputs = (
         [main.value(ref.tensor) for ref in refs.values()]

@@ -14,7 +14,7 @@ from graphopt.targets.onnx import Onnx
 from graphopt.targets.openvino import converter, library, runner
 from graphopt.targets.openvino.openvino_forms import OPENVINO_FORMS
 from graphopt.targets.runner import Loader, Runner
-from graphopt.targets.target import Obstacle, Target, register_target
+from graphopt.targets.target import Contents, Obstacle, Target, register_target
 
 _ONNX = Onnx()
 _PRECISION = Caveat(
@@ -66,6 +66,9 @@ class OpenVino(Target):
 
     def describe(self, loader: Loader, signature: str) -> Signature:
         return runner.describe(loader)
+
+    def contents(self, path: Path) -> Contents:
+        return runner.contents(path, self.companion(path))
 
     def load(self, loader: Loader) -> Runner:
         return runner.OpenVinoRunner(loader)

@@ -1,6 +1,8 @@
 """OpenVINO on the CPU, in float32 and tuned for latency."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from graphopt.ir import Signature, TensorRef
 from graphopt.limits import usable_cores
 from graphopt.targets.openvino import library
 from graphopt.targets.runner import Arrays, Loader
+from graphopt.targets.target import Contents
 
 _SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 _LOADING = "OpenVINO cannot load the model"
@@ -38,6 +41,13 @@ def describe(loader: Loader) -> Signature:
     with library.reported(_LOADING):
         model = library.imported().Core().read_model(str(loader.path))
     return Signature("", _refs(model.inputs), _refs(model.outputs))
+
+
+def contents(path: Path, weights: Path) -> Contents:
+    with library.reported(_LOADING):
+        nodes = library.imported().Core().read_model(str(path)).get_ops()
+    ops = Counter(node.get_type_name() for node in nodes)
+    return Contents(ops, weights.stat().st_size if weights.exists() else 0)
 
 
 def _key(port: Any) -> str:

@@ -1,38 +1,45 @@
-"""TFLite, with built-in ops only."""
+"""TFLite, with built-in ops only unless others are asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.passes.lower_lists.families import LOWERED_OPS
-from graphopt.rewriting.recognisers.gelu import gelus_around
+from graphopt.rewriting.results import Caveat
 from graphopt.targets import obstacles
 from graphopt.targets.job import Job, saved_for_converter
-from graphopt.targets.lowering import PLAIN_FORMS
+from graphopt.targets.lowering import PLAIN_FORMS, tables
 from graphopt.targets.runner import Loader, Runner
-from graphopt.targets.target import Obstacle, Target, register_target
+from graphopt.targets.target import Contents, Obstacle, Target, register_target
 from graphopt.targets.tflite import runner
-from graphopt.targets.tflite.converter import convert_to_builtins, has_builtin
+from graphopt.targets.tflite.contents import contents
+from graphopt.targets.tflite.converter import convert, has_builtin
 from graphopt.targets.tflite.tflite_forms import TFLITE_FORMS
+from graphopt.targets.tflite.variables import keep_in_variables
 
 _CONVOLUTIONS = ("channels-last", "depthwise", "split-groups")
+_COMPLEX = "split-complex:keep_rfft=true"
 
 
 @register_target
 class Tflite(Target):
     name, suffix, converter = "tflite", ".tflite", "The TFLite converter"
-    needs = ("portable-rnn", "simplify", "lower-xla", *_CONVOLUTIONS, *PLAIN_FORMS)
+    needs = ("portable-rnn", "simplify", "lower-xla", *_CONVOLUTIONS, _COMPLEX, *PLAIN_FORMS)
     prefers = ("hoist-slices",)
     lowering, promise = TFLITE_FORMS, 1
+    keeps_state = has_string_tables = True
+    last_resort = "select_tf_ops"
+    selects_tf_ops = False
+
+    def configured(self, options: Mapping[str, Any]) -> Target:
+        super().configured({key: value for key, value in options.items() if key != "select_tf_ops"})
+        return _WithTfOps() if options else self
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield obstacles.channels_first(node)
-        if node.op in ("Erf", "Erfc") and not any(
-            gelu.is_standard for gelu in gelus_around(facts.scope(node.graph), node)
-        ):
-            yield Obstacle("TFLite has it only inside GELU; export writes it as a series")
 
     def lacks(self, facts: Facts, node: Node) -> Obstacle | None:
         if has_builtin(node.op) or node.op in ("Erf", "Erfc"):
@@ -46,8 +53,11 @@ class Tflite(Target):
         return Obstacle("the list's items have no fixed shape", "lower-lists")
 
     def write(self, program: Program, path: Path, job: Job) -> None:
+        program = program.copy()
+        tables.fill_on_loading(program)
+        keep_in_variables(program, job.state)
         with saved_for_converter(program) as folder:
-            job.call(convert_to_builtins, folder, select_signature(program).name, path)
+            job.call(convert, folder, select_signature(program).name, path, self.selects_tf_ops)
 
     def check_installed(self) -> None:
         runner.check_installed()
@@ -58,5 +68,21 @@ class Tflite(Target):
     def describe(self, loader: Loader, signature: str) -> Signature:
         return runner.describe(loader, signature)
 
+    def contents(self, path: Path) -> Contents:
+        return contents(path)
+
     def load(self, loader: Loader) -> Runner:
         return runner.TfliteRunner(loader)
+
+
+class _WithTfOps(Tflite):
+    selects_tf_ops, last_resort = True, ""
+    caveats = (
+        Caveat(
+            "runtime-ops",
+            "An op that TFLite lacks stays TensorFlow's, and then needs the Select TF ops library.",
+        ),
+    )
+
+    def can_run(self, path: Path) -> bool:
+        return not contents(path).foreign

@@ -6,8 +6,16 @@ from graphopt.ir import Value, types
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
 from graphopt.rewriting.building import polynomial
 from graphopt.rewriting.recognisers.gelu import gelus_around
-from graphopt.targets.lowering import arithmetic, images, indexing, missing_values, scattering
-from graphopt.targets.lowering.applying import COMMON_RULES, lower
+from graphopt.targets.lowering import (
+    arithmetic,
+    images,
+    indexing,
+    missing_values,
+    scattering,
+    windows,
+)
+from graphopt.targets.lowering.applying import COMMON_RULES, lower, widen_halves
+from graphopt.targets.lowering.suppression import suppress_class_by_class
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
@@ -72,6 +80,8 @@ _RULES = [
     indexing.slice_nothing,
     scattering.update_by_gathering,
     scattering.sum_segments_with_gaps,
+    windows.pool_volumes_by_planes,
+    suppress_class_by_class,
 ]
 _MISSING_VALUE_RULES = [
     missing_values.reduce_to_nan,
@@ -84,6 +94,7 @@ _MISSING_VALUE_RULES = [
 @register_pass(TFLITE_FORMS, use="inference", place=Place("finish"))
 def tflite_forms(context: PassContext) -> None:
     """Spell out the ops that TFLite lacks, gets wrong or runs slowly, in its built-in ops."""
+    widen_halves(context, {"float16", "bfloat16"})
     # Grappler treats the model's own divisions as the converter does.
     own = {node for graph in context.graphs for node in graph.find("RealDiv")}
     lower(context, [arithmetic.select_the_zero_case])  # It lays bare the Log inside Xlogy.

@@ -1,0 +1,79 @@
+"""Runs a model whose signature has changed in the way that its original is called."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from graphopt.formats.state_files import read_state
+from graphopt.ir import Signature
+from graphopt.ir.program import Carried, without_state
+from graphopt.measure.subject import Subject, outline
+from graphopt.rewriting.results import Bridge
+from graphopt.targets.runner import Arrays, Loader, Runner
+
+
+class _Bridged:
+    def __init__(self, inner: Loader, bridge: Bridge, front: Loader | None, _: Loader) -> None:
+        self._bridge = bridge
+        self._state = {key: state.initial for key, state in bridge.carried.items()}
+        with contextlib.ExitStack() as stack:
+            self._front = stack.enter_context(front.opened()) if front else None
+            self._inner = stack.enter_context(inner.opened())
+            self._closing = stack.pop_all()
+
+    def run(self, _: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        bridge = self._bridge
+        outputs = self._inner.run(bridge.after, crossed(bridge, feeds, self._front) | self._state)
+        self._state = {key: outputs[state.output] for key, state in bridge.carried.items()}
+        return {former: outputs[key] for key, former in bridge.outputs.items()}
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def crossed(bridge: Bridge, feeds: Mapping[str, np.ndarray], front: Runner | None) -> Arrays:
+    """The first call's feeds for the new signature. `front` runs the bridge's witness."""
+    new = {key: feeds[former] for key, former in bridge.inputs.items() if former in feeds}
+    new |= {key: np.transpose(new[key], order).copy() for key, order in bridge.orders.items()}
+    new |= front.run(bridge.front, feeds) if front and bridge.front else {}
+    return new | {key: state.initial for key, state in bridge.carried.items()}
+
+
+def bridged(subject: Subject, bridge: Bridge, front: Loader | None = None) -> Subject:
+    """It has the signature from `before`, and no graph to look into."""
+    bridge = replace(bridge, witness=None)
+    loaders = [
+        replace(loader, opener=partial(_Bridged, loader, bridge, front))
+        for loader in (replace(each, path=each.path.absolute()) for each in subject.loaders())
+    ]
+    face = outline(bridge.before, bridge.before.name, subject.path)
+    return replace(subject, model=face, own_loaders=tuple(loaders))
+
+
+def holding_state(subject: Subject, carried: Mapping[str, Carried], name: str | None) -> Subject:
+    """It feeds each of its calls the state that the one before has returned."""
+    if not carried:
+        return subject
+    after = subject.signature(name)
+    before = without_state(after, carried)
+    same = [{key: key for key in refs} for refs in (before.inputs, before.outputs)]
+    return bridged(subject, Bridge(before, after, same[0], same[1], carried=carried))
+
+
+def like_original(subject: Subject, original: Subject, name: str | None) -> Subject:
+    """If the subject takes as inputs the state that the original keeps inside, it is fed that."""
+    first = read_state(subject.path)
+    if not first:
+        return subject
+    own = None if subject.target else name
+    signature, taken = subject.signature(own), original.signature(None if original.target else name)
+    carried = {
+        key: Carried(f"{key}_next", initial)
+        for key, initial in first.items()
+        if key in signature.inputs and f"{key}_next" in signature.outputs
+        if key not in taken.inputs
+    }
+    return holding_state(subject, carried, own)

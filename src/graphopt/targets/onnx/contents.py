@@ -1,0 +1,26 @@
+"""What an ONNX file holds."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from graphopt.errors import explained
+from graphopt.targets.onnx.writer import subgraphs
+from graphopt.targets.target import Contents
+
+
+def contents(path: Path) -> Contents:
+    with explained(f"Cannot read {path}", "Export it again."):
+        graphs = [onnx.load(path, format="protobuf", load_external_data=False).graph]
+    for graph in graphs:
+        graphs += [body for node in graph.node for body in subgraphs(node)]
+    nodes = [node for graph in graphs for node in graph.node]
+    size = sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for graph in graphs
+        for tensor in graph.initializer
+    )
+    foreign = [(n.op_type, n.name) for n in nodes if not onnx.defs.has(n.op_type, n.domain)]
+    return Contents(Counter(node.op_type for node in nodes), size, len(graphs) - 1, foreign)

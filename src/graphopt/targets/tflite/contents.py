@@ -1,0 +1,25 @@
+"""What a TFLite file holds."""
+
+from collections import Counter
+from pathlib import Path
+
+from graphopt.errors import explained
+from graphopt.targets.target import Contents
+from graphopt.targets.tflite.converter import schema
+
+
+def contents(path: Path) -> Contents:
+    builtins = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    ops, foreign = Counter[str](), []
+    with explained(f"Cannot read {path}", "Export it again."):
+        model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+        for graph in model.subgraphs:
+            for operator in graph.operators or ():
+                code = model.operatorCodes[operator.opcodeIndex]
+                number = max(code.builtinCode, code.deprecatedBuiltinCode)
+                op = code.customCode.decode() if code.customCode else builtins.get(number, "?")
+                ops[op] += 1
+                if code.customCode:
+                    foreign.append((op, graph.tensors[operator.outputs[0]].name.decode()))
+    size = sum(each.size if each.data is None else len(each.data) for each in model.buffers)
+    return Contents(ops, size, len(model.subgraphs) - 1, foreign)
