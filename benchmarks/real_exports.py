@@ -79,16 +79,18 @@ class _Case:
         if not (refusal := self._refusal(self._target)):
             return _CONVERTS, ""
         if (cut := re.search(r"--pass ('cut:.*?'|cut:\S+)\.( |$)", refusal)) is not None:
-            outcome, second = _AFTER_CUT, self._refusal(self._target, shlex.split(cut[1]))
+            outcome, second = _AFTER_CUT, self._refusal(self._target, passes=shlex.split(cut[1]))
+        elif "--no-verify" in refusal:
+            outcome, second = "unverified", self._refusal(self._target, verify=False)
         else:
             outcome = "as a GraphDef"
             second = self._refusal("graphdef") if "--to graphdef" in refusal else "No step."
         return "no step" if second else outcome, f"{refusal} {second}"
 
-    def _refusal(self, target: str, passes: list[str] | None = None) -> str:
+    def _refusal(self, target: str, **how: Any) -> str:
         try:
             output = self._scratch / f"own.{target}"
-            graphopt.export(self._path, target, output, passes=passes or (), **self._options)
+            graphopt.export(self._path, target, output, **how, **self._options)
         except graphopt.GraphoptError as error:
             return str(error)
         return ""

@@ -176,3 +176,12 @@ def test_verifying_a_model_that_does_not_run_says_what_to_do(corpus, entry, tmp_
     code, _, err = cli("rewrite", corpus / entry["path"], "-o", tmp_path / "o")
     assert (code, "--no-verify" in err) == (2, True), err
     assert not (tmp_path / "o").exists()
+
+
+@models(lambda entry: "trained" in entry["features"] and "v1-while" in entry["features"])
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_a_tf1_loop_exports_whole_or_behind_its_front(corpus, entry, tmp_path, target, in_process):
+    options = {**call_options(entry), "inputs": feeds_of(corpus, entry)}
+    front = tmp_path / "front" if "string-input" in entry["features"] else None
+    result = graphopt.export(corpus / entry["path"], target, tmp_path / "o", front=front, **options)
+    assert result.verification.ok

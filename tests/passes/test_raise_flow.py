@@ -121,3 +121,15 @@ def test_a_graph_that_was_frozen_with_its_training_branch_is_repaired(tmp_path, 
     for target in ("graphdef", "onnx"):
         x = weights(2, 3)
         np.testing.assert_allclose(run(exported(path, target, tmp_path), x=x)["y"], x - mean, 1e-6)
+
+
+def test_tflite_convolves_behind_a_branch_that_may_find_nothing(tmp_path, in_process):
+    def detect(x):
+        found = tf.cond(x[0, 0] > 0, lambda: x, lambda: tf.zeros([0, 3]))
+        kept = tf.image.non_max_suppression(tf.pad(found, [[0, 0], [1, 0]]), found[:, 0], 3)
+        pixels = tf.gather(found, kept)[:, None, None]
+        return tf.nn.conv2d(pixels, weights(1, 1, 3, 2), 1, "VALID")
+
+    exported(
+        tf1_graph(tmp_path / "g.pb", detect), "tflite", tmp_path, inputs={"x": abs(weights(4, 3))}
+    )

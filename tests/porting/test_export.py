@@ -264,3 +264,17 @@ def test_bench_times_converted_files(block, tmp_path, in_process, monkeypatch):
     paths = [graphopt.export(block, t, tmp_path / t, verify=False).output for t in RUNTIMES]
     monkeypatch.setattr("graphopt.measure.hosts.Worker", lambda _: Worker(imports_tensorflow=False))
     assert [t.runtime for t in graphopt.bench(*paths, seconds=0.05).timings] == RUNTIMES
+
+
+def test_a_gradient_that_the_graph_defines_is_kept(tmp_path, in_process):
+    from tensorflow.python.framework.function import Defun
+
+    def build():
+        tripled = Defun(tf.float32, tf.float32)(lambda x, dy: 3 * dy)
+        x = placeholder(2)
+        tf.identity(
+            tf.gradients(Defun(tf.float32, grad_func=tripled)(lambda x: x * x)(x), x)[0], "y"
+        )
+
+    path = exported(save_graph(tmp_path / "g.pb", build), "graphdef", tmp_path, outputs="y")
+    np.testing.assert_array_equal(run(path, x=weights(2))["y"], [3, 3])

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 import graphopt
+from graphopt.ir.attrs import encode
 from tests.porting.test_export import RUNTIMES, exported, onnx_ops
-from tests.support import run, save_model, weights
+from tests.support import placeholder, run, save_graph, save_model, weights
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -137,3 +138,20 @@ def test_external_data_is_replaced_in_the_working_directory(normed, tmp_path, mo
         graphopt.export(normed, "onnx", "m.onnx", force=True)
         sizes.append((tmp_path / "m.onnx.data").stat().st_size)
     assert sizes[0] == sizes[1]
+
+
+def test_tflite_takes_what_only_old_or_optimised_graphs_hold(tmp_path):
+    def build():
+        x = placeholder(6, 4)
+        attrs = {"num_args": 1, "fused_ops": ["BiasAdd", "Relu"]}
+        fused = tf.compat.v1.get_default_graph().create_op(
+            "_FusedMatMul",
+            [x, tf.constant(weights(4, 4)), tf.constant(weights(4))],
+            attrs={name: encode(value) for name, value in attrs.items()},
+        )
+        boxes = fused.outputs[0]
+        tf.raw_ops.NonMaxSuppressionV2(
+            boxes=boxes, scores=x[:, 0], max_output_size=4, iou_threshold=0.1
+        )
+
+    exported(save_graph(tmp_path / "g.pb", build), "tflite", tmp_path)

@@ -166,4 +166,7 @@ def _explained(error: ConversionError, program: Program, target: Target) -> Conv
     found, text = lacking(program, target), str(error)
     if any(blocker.op in text for blocker in found):
         return BlockedError.of(target, found)
-    return RefusedError(text, [*culprits(program, text), *found])
+    named = culprits(program, text)
+    if found and not named:
+        text = f"{BlockedError.of(target, found)} {text}"
+    return RefusedError(text, [*named, *found])

@@ -184,7 +184,9 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
     }
     for field in ("object_graph_def", "signature_def", "collection_def", "asset_file_def"):
         meta.ClearField(field)
-    meta.graph_def.ClearField("library")
+    meta.graph_def.library.ClearField("registered_gradients")
+    if not any(graph.find("SymbolicGradient") for graph in program.graphs):
+        meta.graph_def.library.ClearField("gradient")
     versions = meta.graph_def.versions
     versions.producer = max(versions.producer, _SCALARS_HAVE_SHAPES)
     meta.meta_info_def.tags[:] = ["serve"]
@@ -195,7 +197,8 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
     for key, ref in signature.outputs.items():
         dtype = ref.dtype.removesuffix("_ref")
         ends["outputs", key] = main.add("Identity", "out", [main.value(ref.tensor)], {"T": dtype})
-    for key, ref in signature.inputs.items():
+    # Where two keys name one tensor, a Session takes the later feed.
+    for key, ref in reversed(list(signature.inputs.items())):
         shape = merged_shape(shapes.get(key), declared[key])
         node = main.add("Placeholder", "in", attrs={"dtype": ref.dtype, "shape": shape})
         main.redirect(sources[key], node.output())
@@ -205,7 +208,7 @@ def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shap
     for (side, key), node in sorted(ends.items()):
         name = node_name_for(key)
         if name in main and main[name] not in named:
-            main.rename(main[name], f"{name}_original")
+            main.rename(main[name], f"{name}/original")
         main.rename(node, name)
         named.add(node)
         refs[side][key] = TensorRef(f"{node.name}:0", node.output().dtype or "", node.attr("shape"))

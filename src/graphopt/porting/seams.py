@@ -1,5 +1,6 @@
 """Where to cut a model so that the part with its weights converts."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from graphopt.passes.surgery.naming import Names
 from graphopt.porting.blockers import Blocker
 from graphopt.rewriting.options import PassSpec
 
-_LAYERS = op_kinds.PRODUCTS | op_kinds.ALL_CONVOLUTIONS | op_kinds.ops("ResourceGather BlockLSTM")
+_LAYERS = re.compile("MatMul|Conv[23]D|Depthwise|Einsum|LSTM|GRU")
+_IDLE = op_kinds.PLACEHOLDERS | op_kinds.COPIES | {"Const"}
 _UNPACKING = ("Ragged", "Sparse", "LookupTable")
 
 
@@ -53,7 +55,7 @@ def find_seam(program: Program, signature: Signature, blockers: Collection[Block
         return [node, *(each for function in facts.calls.functions_of([node]) for each in function)]
 
     varying = reachable(fed, readers)
-    layers = [n for n in live if n in varying and any(_is_layer(facts, each) for each in inside(n))]
+    layers = [n for n in varying if any(_LAYERS.search(each.op) for each in inside(n))]
     blocked = [node for node in live if _is_blocked(inside(node), blockers)]
     late = reachable(layers, readers)
 
@@ -64,7 +66,7 @@ def find_seam(program: Program, signature: Signature, blockers: Collection[Block
             for value in node.outputs
             for reader in value.readers
             if reader in live and reader not in late
-            if nesting[node] or _is_awkward(value) or reader.op.startswith(_UNPACKING)
+            if nesting[node] or _is_awkward(facts, value) or reader.op.startswith(_UNPACKING)
         ]
 
     early = [node for node in blocked if node not in late]
@@ -87,7 +89,8 @@ def find_seam(program: Program, signature: Signature, blockers: Collection[Block
         lambda node: [] if node in front else sources(node),
     )
     taken = [v for v in _crossing(main, front, core.keys() - front.keys()) if v.node not in fed]
-    if not core or not (taken or len(kept) < len(ends)):
+    works = any(n.op not in _IDLE for n in core.keys() - front.keys())
+    if not works or not (taken or len(kept) < len(ends)):
         return None
     names = names_in(program, signature)
     inputs, outputs = (
@@ -98,19 +101,11 @@ def find_seam(program: Program, signature: Signature, blockers: Collection[Block
     return Seam(inputs, outputs, not tail.keys().isdisjoint(layers))
 
 
-def _is_layer(facts: Facts, node: Node) -> bool:
-    if node.op != "GatherV2":
-        return node.op in _LAYERS
-    table = facts.of(node.inputs[0])
-    return (
-        node.output().dtype in types.FLOATS
-        and len(table.shape or ()) > 1
-        and None not in (table.shape or ())
-    )
-
-
-def _is_awkward(value: Value) -> bool:
-    return value.dtype in ("string", "variant", "complex64", "complex128")
+def _is_awkward(facts: Facts, value: Value) -> bool:
+    """A vector of sizes would have to fit the other inputs."""
+    fact = facts.of(value)
+    is_sizes = value.dtype in types.INDEX_TYPES and fact.elements is not None
+    return is_sizes or value.dtype in ("string", "variant", "complex64", "complex128")
 
 
 def _is_blocked(nodes: list[Node], blockers: Collection[Blocker]) -> bool:
@@ -124,15 +119,13 @@ def _is_blocked(nodes: list[Node], blockers: Collection[Blocker]) -> bool:
 
 
 def _crossing(main: Graph, before: Collection[Node], after: Collection[Node]) -> list[Value]:
-    return list(
-        {
-            value: None
-            for node in topological_order(main)
-            if node in after
-            for value in node.inputs
-            if value.node in before and value.node not in after
-        }
-    )
+    return [
+        value
+        for node in topological_order(main)
+        if node in before and node not in after
+        for value in node.outputs
+        if any(reader in after for reader in value.readers)
+    ]
 
 
 def _name(names: Names, value: Value) -> str:

@@ -10,8 +10,9 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.errors import CheckError, InputError
 from graphopt.formats.model import Model
 from graphopt.measure.request import Request
-from graphopt.measure.subject import Subject
+from graphopt.measure.subject import Subject, stored
 from graphopt.measure.verification.results import VerificationError
+from graphopt.measure.verification.surgery import feeds_behind
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker
 from graphopt.porting.conversion import Conversion
@@ -62,7 +63,7 @@ def failure_of(
 def working_seam(
     model: Model, target: Target, request: Request, failure: CheckError
 ) -> Seam | None:
-    """A cut after which the model does convert."""
+    """A cut after which the model does convert, and agree."""
     signature, blockers = select_signature(model.program, request.signature), list[Blocker]()
     later: CheckError | None = failure
     for _ in range(_MAX_SEAMS):
@@ -72,12 +73,17 @@ def working_seam(
         if (seam := find_seam(model.program, signature, blockers)) is None:
             return None
         request.progress(f"Trying {seam.spec}")
-        part = model.copy()
+        part, settings = model.copy(), Settings(request.signature)
         try:
-            run_pass(part.program, find_pass("cut"), seam.spec.options, Settings(request.signature))
+            bridge = run_pass(part.program, find_pass("cut"), seam.spec.options, settings).bridge
         except InputError:
             return None
-        if (later := failure_of(part, target, replace(request, inputs=None, shapes={}))) is None:
+        own = replace(request, inputs=None, shapes={})
+        with contextlib.suppress(InputError):
+            own = replace(own, inputs=bridge and feeds_behind(model, bridge, request))
+        with stored(part) as original:
+            later = failure_of(part, target, own, original)
+        if later is None:
             return seam
     return None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from graphopt.analysis import calls
 from graphopt.ir import Graph, Node, Program
+from graphopt.ir.custom_gradients import paired_gradients
 from graphopt.ir.traversal import ancestors, topological_order
 from graphopt.rewriting.context import PassContext
 from graphopt.rewriting.guards import is_removable
@@ -65,5 +66,7 @@ def keep_only(program: Program, wanted: Iterable[Node]) -> None:
         for node in (node for node in graph if node not in live):
             graph.remove(node)
             graph.pinned.discard(node.name)
-    used = calls.CallGraph(program).below([program.main])
+    paired = [f for pair in paired_gradients(program).items() for f in pair]
+    roots = [program.main, *filter(None, map(program.functions.get, paired))]
+    used = calls.CallGraph(program).below(roots)
     program.functions = {name: f for name, f in program.functions.items() if f in used}

@@ -132,7 +132,10 @@ def _function(
     function, twins = context.program.new_function(stem), dict[Value, Value]()
     for index, values in enumerate(aliases):
         argument = interface.add_argument(function, f"input_{index}", values[0].dtype or "invalid")
-        twins |= dict.fromkeys(values, argument.output())
+        # Passes and converters do much more with a weight that they can see.
+        constant = _constant_behind(values[0])
+        own = function.add_copy(constant) if constant else argument
+        twins |= dict.fromkeys(values, own.output())
     effects = context.facts.effects
     ordered = descendants(node for node in nodes if effects.of(node) is not Effect.NONE)
     for node in nodes:
@@ -149,6 +152,13 @@ def _function(
             function, "output", Builder(twins[value].node).op("Identity", twins[value])
         )
     return function
+
+
+def _constant_behind(value: Value) -> Node | None:
+    node, fed = value.node, value.node.graph.fed
+    while node.name not in fed and (node.op in ("Identity", "Switch") or node.attr("is_constant")):
+        node = node.inputs[0].node
+    return node if node.op == "Const" and node.name not in fed else None
 
 
 def _take_over(graph: Graph, ends: Mapping[Node, Value], gone: Iterable[Node]) -> None:

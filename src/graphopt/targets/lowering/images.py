@@ -9,7 +9,7 @@ from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.targets.lowering.formulas import clipped, count_to
 
-_SUPPRESSIONS = [f"NonMaxSuppressionV{version}" for version in (3, 4, 5)]
+_SUPPRESSIONS = [f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5")]
 
 
 @rule(Op("CropAndResize", Any("image"), Any("boxes"), Any("owners"), Any("size"), name="node"))
@@ -93,7 +93,9 @@ def cut_the_padding_off_a_selection(rw: Rewriter, node: Node) -> list[Value] | N
         return None
     if node.op.endswith("V5"):
         refuse_soft_suppression.build(rw, node)
-    op = node.op.replace("V3", "V4")
-    *padded, count = rw.node(op, *node.inputs, pad_to_max_output_size=True).outputs
+    op, operands = node.op if node.op.endswith("V5") else "NonMaxSuppressionV4", node.inputs
+    operands += [rw.const(node.attr("iou_threshold"))] if len(operands) < 4 else []
+    operands += [rw.const(-math.inf)] if len(operands) < 5 else []
+    *padded, count = rw.node(op, *operands, pad_to_max_output_size=True).outputs
     kept = [rw.op("Slice", value, rw.const([0]), rw.vector([count])) for value in padded]
     return [*kept, count][: len(node.outputs)]

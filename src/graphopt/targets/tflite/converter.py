@@ -18,8 +18,7 @@ _RENAMED_OR_EXPANDED = ops(
     "FusedBatchNorm InvertPermutation Inv IsFinite IsInf IsNan L2Loss Log1p LRN MatMul Max MaxPool "
     "Min Mod MulNoNan OnesLike Prod QuantizeAndDequantize RandomStandardNormal RealDiv Reciprocal "
     "RFFT Rint Selu ShapeN Sigmoid Size Softplus Softsign SparseSoftmaxCrossEntropyWithLogits "
-    "Tan TensorScatterAdd TensorScatterUpdate Xdivy Xlog1py Xlogy XlaDynamicUpdateSlice "
-    "_FusedConv2D _FusedMatMul"
+    "Tan TensorScatterAdd TensorScatterUpdate Xdivy Xlog1py Xlogy XlaDynamicUpdateSlice"
 )
 
 _lite = LazyModule("tensorflow.lite.python.lite")
@@ -38,7 +37,8 @@ def convert(saved_model: Path, signature: str, path: Path, selects_tf_ops: bool)
         path.write_bytes(converter._convert_from_saved_model(graph_pb2.GraphDef()))
     except Exception as error:
         if causes := re.findall(r"error: (?:loc\((.*?)\): )?(.*)", str(error)):
-            listed = dict.fromkeys(_worded(*cause) for cause in causes)
+            located = [cause for cause in causes if cause[0]] or causes
+            listed = dict.fromkeys(_worded(*cause) for cause in located)
             raise RunError("; ".join(list(listed)[:2])) from error
         raise
 

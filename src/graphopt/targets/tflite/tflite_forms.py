@@ -2,9 +2,10 @@
 
 import math
 
-from graphopt.ir import Value, types
+from graphopt.analysis import op_kinds
+from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
-from graphopt.rewriting.building import polynomial
+from graphopt.rewriting.building import Builder, polynomial
 from graphopt.rewriting.recognisers.gelu import gelus_around
 from graphopt.targets.lowering import (
     arithmetic,
@@ -19,6 +20,14 @@ from graphopt.targets.lowering.suppression import suppress_class_by_class
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
+_PRODUCT_ATTRS = (
+    "transpose_a",
+    "transpose_b",
+    "strides",
+    "padding",
+    "explicit_paddings",
+    "dilations",
+)
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE = 0.3275911
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -67,7 +76,43 @@ def divide_exactly(rw: Rewriter, x: Value, divisor: Value) -> Value | None:
     return rw.op("RealDiv", x, rw.op("Maximum", divisor, rw.op("Minimum", x, divisor)))
 
 
+@rule(Op(["_FusedMatMul", "_FusedConv2D"], name="node"), checked=False)
+def take_fusion_apart(rw: Rewriter, node: Node) -> Value:
+    """Graphs that Grappler has optimised hold these."""
+    first, *activations = node.attr("fused_ops")
+    is_plain = first == "BiasAdd" and set(activations) <= op_kinds.FUSED_ACTIVATIONS
+    rw.require(is_plain, f"it fuses {', '.join(node.attr('fused_ops'))}")
+    rw.require(node.attr("data_format", "NHWC") == "NHWC", "the channels come first")
+    own = {name: node.attrs[name] for name in _PRODUCT_ATTRS if name in node.attrs}
+    result = rw.op(node.op.removeprefix("_Fused"), *node.inputs[:2], **own)
+    result = rw.op("BiasAdd", result, node.inputs[2])
+    for op in activations:
+        result = rw.op(
+            op, result, **({"alpha": node.attr("leakyrelu_alpha")} if op == "LeakyRelu" else {})
+        )
+    return result
+
+
+def _restate_shapes(context: PassContext) -> None:
+    """The converter forgets even the rank of a result whose shape differs between the branches."""
+    with context.editing():
+        for node in (node for graph in context.graphs for node in graph.find(*op_kinds.BRANCHES)):
+            scope, build = context.facts.scope(node.graph), Builder(node)
+            for value, *arms in zip(
+                node.outputs, *(s.results for s in scope.enter(node)), strict=True
+            ):
+                shape, uses = scope.shape(value), node.graph.uses(value)
+                if shape and uses and len({fact.shape for fact in arms}) > 1:
+                    sizes = [
+                        build.size_of(value, a) if n is None else n for a, n in enumerate(shape)
+                    ]
+                    shaped = build.reshape(value, sizes)
+                    for reader, slot in uses:
+                        node.graph.set_input(reader, slot, shaped)
+
+
 _RULES = [
+    take_fusion_apart,
     zeros_of_dynamic_shape,
     update_one_row,
     erf_as_series,
@@ -101,3 +146,4 @@ def tflite_forms(context: PassContext) -> None:
     missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
     lower(context, _RULES)
     lower(context, [divide_exactly], lambda node: node not in own)
+    _restate_shapes(context)
