@@ -270,10 +270,13 @@ def test_a_gradient_that_the_graph_defines_is_kept(tmp_path, in_process):
     from tensorflow.python.framework.function import Defun
 
     def build():
-        tripled = Defun(tf.float32, tf.float32)(lambda x, dy: 3 * dy)
+        tripled = Defun(tf.float32, tf.float32, func_name="tripled")(lambda x, dy: 3 * dy)
         x = placeholder(2)
         tf.identity(
-            tf.gradients(Defun(tf.float32, grad_func=tripled)(lambda x: x * x)(x), x)[0], "y"
+            tf.gradients(
+                Defun(tf.float32, grad_func=tripled, func_name="square")(lambda x: x * x)(x), x
+            )[0],
+            "y",
         )
 
     path = exported(save_graph(tmp_path / "g.pb", build), "graphdef", tmp_path, outputs="y")

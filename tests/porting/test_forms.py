@@ -147,6 +147,7 @@ def test_tflite_takes_what_only_old_or_optimised_graphs_hold(tmp_path):
         fused = tf.compat.v1.get_default_graph().create_op(
             "_FusedMatMul",
             [x, tf.constant(weights(4, 4)), tf.constant(weights(4))],
+            name="fused",
             attrs={name: encode(value) for name, value in attrs.items()},
         )
         boxes = fused.outputs[0]

@@ -80,7 +80,7 @@ def working_seam(
             return None
         own = replace(request, inputs=None, shapes={})
         with contextlib.suppress(InputError):
-            own = replace(own, inputs=bridge and feeds_behind(model, bridge, request))
+            own = replace(own, inputs=feeds_behind(model, bridge, request) if bridge else None)
         with stored(part) as original:
             later = failure_of(part, target, own, original)
         if later is None:
