@@ -48,7 +48,19 @@ def growing(x):
     return tf.while_loop(lambda index, _: index < tf.shape(x)[0], step, (0, found))[1].concat()
 
 
-FORMS = [scan, nested, branches, growing]
+def partly_unstacked(x):
+    def step(index, items):
+        return index + 1, items.write(index, items.read(index - 1) * 2)
+
+    items = tf.TensorArray(tf.float32, 5, clear_after_read=False).unstack(x[:2])
+    return tf.while_loop(lambda index, _: index < 5, step, (2, items))[1].stack()
+
+
+def without_a_loop(x):
+    return tf.TensorArray(tf.float32, 2).write(0, x).write(1, -x).stack()
+
+
+FORMS = [scan, nested, branches, growing, partly_unstacked, without_a_loop]
 
 
 def tf1_graph(path, form):

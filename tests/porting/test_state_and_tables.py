@@ -122,3 +122,11 @@ def test_variables_that_only_loading_fills(tmp_path):
             session, str(tmp_path / "m"), {"x": x}, {"y": y}, local.initializer
         )
     exported(tmp_path / "m", "onnx", tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["multi_hot", "count"])
+def test_tflite_counts_the_ids_that_a_table_finds(tmp_path, mode):
+    layer = keras.layers.IntegerLookup(vocabulary=[17, 400, 9001], output_mode=mode)
+    spec, feeds = tf.TensorSpec([None, 4], tf.int64), {"ids": np.int64([[400, 3, 400, 17]])}
+    model = save_model(tmp_path / "m", lambda ids: layer(ids), spec, kept=layer.lookup_table)
+    exported(model, "tflite", tmp_path, inputs=feeds)

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from graphopt.errors import InputError
 from graphopt.formats import keras_files
 from graphopt.formats.detect import SAVED_MODEL_FILES, is_version, versions_in
+from graphopt.formats.state_files import state_file
 
 _STAGING_PREFIX = ".graphopt-partial-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -73,6 +74,8 @@ def staged(output: Path, inputs: Iterable[Path] = (), force: bool = False) -> It
                 companions = [file for file in draft.parent.iterdir() if file != draft]
                 for file in companions:
                     check_output(target.with_name(file.name), inputs, force)
+                if force and target.exists():
+                    state_file(target).unlink(missing_ok=True)  # It is the replaced model's.
                 for file in companions:
                     file.replace(target.with_name(file.name))
                 _publish(draft, target, staging / "old")

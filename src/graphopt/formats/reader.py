@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphopt.analysis.calls import check_nesting
+from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.op_kinds import VARIABLES
 from graphopt.errors import InputError
 from graphopt.formats import detect
@@ -13,6 +14,7 @@ from graphopt.formats.detect import Format
 from graphopt.formats.keras_files import export_keras_file, keras_suffix
 from graphopt.formats.model import Model
 from graphopt.formats.roots import pin_roots
+from graphopt.formats.state_files import read_state, taken_by
 from graphopt.formats.writer import CHECKPOINT_PREFIX
 from graphopt.ir import Program, Weights
 from graphopt.ir.protos import read_program
@@ -57,6 +59,8 @@ def read_model(
         check_nesting(program)
         pin_roots(program, inputs, outputs if program is selected else ())
     source = file.parent if kind is Format.SAVED_MODEL else file
+    if carried := read_state(source.resolve()):
+        selected.carried = taken_by(select_signature(selected), carried)
     return Model(
         format=kind,
         is_text=is_text,

@@ -49,7 +49,7 @@ class Program:
         # What the user fetches from a graph without signatures; empty for "every leaf".
         self.requested_outputs: tuple[str, ...] = ()
         self.requested_inputs: tuple[str, ...] = ()
-        # By input of the signature. The file does not hold it.
+        # By input of the signature. It is stored beside the model.
         self.carried: dict[str, Carried] = {}
         self._declared_ops = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
 

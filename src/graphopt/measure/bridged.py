@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from graphopt.formats.state_files import read_state
+from graphopt.formats.state_files import read_state, taken_by
 from graphopt.ir import Signature
 from graphopt.ir.program import Carried, without_state
 from graphopt.measure.subject import Subject, outline
@@ -65,15 +65,11 @@ def holding_state(subject: Subject, carried: Mapping[str, Carried], name: str | 
 
 def like_original(subject: Subject, original: Subject, name: str | None) -> Subject:
     """If the subject takes as inputs the state that the original keeps inside, it is fed that."""
-    first = read_state(subject.path)
-    if not first:
+    if not (stored := subject.model.program.carried or read_state(subject.path)):
         return subject
-    own = None if subject.target else name
-    signature, taken = subject.signature(own), original.signature(None if original.target else name)
-    carried = {
-        key: Carried(f"{key}_next", initial)
-        for key, initial in first.items()
-        if key in signature.inputs and f"{key}_next" in signature.outputs
-        if key not in taken.inputs
-    }
-    return holding_state(subject, carried, own)
+    own, taken = (
+        None if subject.target else name,
+        original.signature(None if original.target else name),
+    )
+    carried = taken_by(subject.signature(own), stored)
+    return holding_state(subject, {k: c for k, c in carried.items() if k not in taken.inputs}, own)

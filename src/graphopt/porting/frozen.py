@@ -55,6 +55,7 @@ from graphopt.targets.job import ConversionError
 from graphopt.targets.lowering.tables import lower_reads
 
 _KEPT_ATTRIBUTES = ("_output_shapes",)
+_V1_OPS = (*op_kinds.MERGES, "TensorArrayV3")
 _V1_PASSES = ("drop-training", RAISE_FLOW)
 _CHECKS = ("Assert", "PrintV2")
 _SCALARS_HAVE_SHAPES = 22
@@ -83,7 +84,7 @@ def frozen_model(
     values = {program.main[name]: array for name, array in loaded.variables.items()}
     _keep_only(program, signature, shapes)
     tables = {_own_holder(handle): table for handle, table in tables.items()}
-    reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*op_kinds.MERGES)]
+    reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*_V1_OPS)]
     for loop in serial.serial_loops_of(program):
         serial.release(loop)
     state = _without_updates(program, values, reports)

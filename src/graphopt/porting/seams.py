@@ -10,7 +10,6 @@ from graphopt.analysis.frames import v1_nesting
 from graphopt.ir import Graph, Node, Program, Signature, Value, types
 from graphopt.ir.traversal import behind_identities, reachable, topological_order
 from graphopt.measure.observe import Flattened
-from graphopt.passes.surgery.cut import names_in
 from graphopt.passes.surgery.naming import Names
 from graphopt.porting.blockers import Blocker
 from graphopt.rewriting.options import PassSpec
@@ -92,7 +91,7 @@ def find_seam(program: Program, signature: Signature, blockers: Collection[Block
     works = any(n.op not in _IDLE for n in core.keys() - front.keys())
     if not works or not (taken or len(kept) < len(ends)):
         return None
-    names = names_in(program, signature)
+    names = Names(program, signature)
     inputs, outputs = (
         list(dict.fromkeys(_name(names, value) for value in values))
         for values in (taken, handed_on)

@@ -15,7 +15,7 @@ HIDDEN = np.tanh(X @ FIRST)
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """Each layer is a call. The first asserts something, and the second is compiled."""
-    first, second = tf.Variable(FIRST), tf.Variable(SECOND)
+    first, second = tf.Variable(FIRST, name="encoder/kernel"), tf.Variable(SECOND)
 
     @tf.function
     def encode(x):
@@ -65,9 +65,7 @@ def test_each_spelling_finds_the_tensor(model, name):
 def test_every_name_in_a_cost_report_is_found(model):
     names = {op.name for op in graphopt.estimate(model).ops if op.op in ("MatMul", "Softmax")}
     result = graphopt.rewrite(model, f"cut:outputs={'+'.join(names)}", verify=False)
-    assert run(result.model, x=X).keys() == {"MatMul", "logits", "Softmax"} - {"MatMul"} | {
-        "matmul"
-    }
+    assert run(result.model, x=X).keys() == {"matmul", "logits", "Softmax"}
 
 
 @pytest.mark.parametrize(

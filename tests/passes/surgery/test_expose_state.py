@@ -57,10 +57,15 @@ def test_the_caller_carries_the_state(tmp_path, update):
 
 def test_the_file_follows_a_renaming_and_is_not_replaced_unasked(tmp_path):
     model = stateful_model(tmp_path / "m", UPDATES["assign"])
-    passes = ["expose-state", "rename:net_state=file,net_state_next=file_next"]
+    passes = ["expose-state", "rename:net_state=file"]
     result = graphopt.rewrite(model, passes, output=tmp_path / "out")
     np.testing.assert_array_equal(np.load(tmp_path / "out.state.npz")["file"], weights(3, 2))
     assert graphopt.verify(model, tmp_path / "out").ok
+    assert graphopt.verify(
+        model, graphopt.rewrite(tmp_path / "out", "simplify").save(tmp_path / "s")
+    )
+    graphopt.rewrite(model, output=tmp_path / "s", force=True, verify=False)
+    assert not (tmp_path / "s.state.npz").exists()
     (tmp_path / "again.state.npz").write_text("mine")
     with pytest.raises(graphopt.InputError, match="--force"):
         result.save(tmp_path / "again")

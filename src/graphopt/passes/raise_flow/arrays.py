@@ -3,11 +3,12 @@
 import numpy as np
 
 from graphopt.analysis import op_kinds
+from graphopt.analysis.fact import same_size
 from graphopt.ir import Graph, Node, Value, interface
-from graphopt.ir.traversal import reachable
+from graphopt.ir.traversal import reachable, topological_order
 from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
-from graphopt.rewriting.replacing import remove_idle, replace_node
+from graphopt.rewriting.replacing import add_waits, remove_idle, replace_node
 
 _ROUTES = op_kinds.ops("Enter Exit Identity Merge NextIteration Switch")
 _WRITES = op_kinds.ops("TensorArrayWriteV3 TensorArrayScatterV3")
@@ -23,6 +24,8 @@ def arrays_to_lists(context: PassContext, graph: Graph) -> None:
             continue
         context.applied(array, "array to list")
         fills = {node: _fills_whole(context, array, node) for node in users}
+        for node in (n for n in users if fills[n] and n.op == "TensorArrayScatterV3"):
+            graph.set_input(node, 2, _as_long_as(context, array, node.inputs[2]))
         for value in flows:
             if value.node.op in _ROUTES:
                 interface.retype_value(value, "variant")
@@ -31,7 +34,7 @@ def arrays_to_lists(context: PassContext, graph: Graph) -> None:
             "TensorListReserve", _item_shape(build, array), array.inputs[0], element_dtype=dtype
         )
         graph.redirect(array.output(1), empty.output())
-        for node in users:
+        for node in (each for each in topological_order(graph) if each in users):
             replace_node(node, [_as_list_op(array, node, fills[node])])
         remove_idle([*(value.node for value in reversed(handles)), empty])
 
@@ -80,6 +83,27 @@ def _fills_whole(context: PassContext, array: Node, node: Node) -> bool:
     return counts_up and limit.op == "TensorArraySizeV3" and limit.inputs[1] == node.inputs[-1]
 
 
+def _as_long_as(context: PassContext, array: Node, rows: Value) -> Value:
+    """The rows, with zeros for the items of the array that they leave unwritten."""
+    (size,) = context.facts.of(array.inputs[0]).elements or (None,)
+    if same_size(size, (context.facts.of(rows).sizes or (None,))[0]):
+        return rows
+    build = Builder(array)
+    spare = build.op("Maximum", build.op("Sub", array.inputs[0], build.size_of(rows, 0)), 0)
+    others = build.reshape(
+        build.vector([0, build.op("Sub", build.op("Rank", rows), 1), 1, 0]), [2, 2]
+    )
+    padded = build.op("Pad", rows, build.op("Pad", build.reshape(spare, [1, 1]), others))
+    _anchor(build, array.inputs[0])
+    return padded
+
+
+def _anchor(build: Builder, neighbour: Value) -> None:
+    """In a TF1 loop, a node without inputs needs an edge that places it there."""
+    loose = [node for node in build.added if node.op == "Const" and node in build.graph]
+    add_waits([build.node("Identity", neighbour)] if loose else [], loose)
+
+
 def _item_shape(build: Builder, array: Node) -> Value:
     shape = array.attr("element_shape")
     return build.const(-1 if shape is None else [-1 if n is None else n for n in shape], "int32")
@@ -105,7 +129,5 @@ def _as_list_op(array: Node, node: Node, is_whole: bool) -> Value:
     else:
         result = build.op("TensorListLength", items)
     remove_idle([shape.node])
-    for constant in (each for each in build.added if each.op == "Const" and each in node.graph):
-        # In a TF1 loop, a node without inputs needs an edge that places it there.
-        node.graph.add_control(build.node("Identity", items, T="variant"), constant)
+    _anchor(build, items)
     return result

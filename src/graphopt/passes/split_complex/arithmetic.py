@@ -1,5 +1,6 @@
 """Arithmetic and movement, part by part."""
 
+import math
 from typing import NamedTuple
 
 from graphopt.analysis import op_kinds
@@ -65,6 +66,12 @@ def _squared_length(rw: Rewriter, x: Parts) -> Value:
     return rw.op("AddV2", *(rw.op("Square", part) for part in x))
 
 
+def _angle(rw: Rewriter, x: Parts) -> Value:
+    """On the real axis, runtimes differ in the sign of a zero, and so by a whole turn."""
+    on_axis = rw.op("Mul", rw.cast(rw.op("Less", x.real, 0), x.real.dtype or ""), math.pi)
+    return rw.op("SelectV2", rw.op("Equal", x.imaginary, 0), on_axis, rw.op("Atan2", *x[::-1]))
+
+
 def _as_real(value: Value) -> Value | None:
     """What it was cast from, if it has no imaginary part."""
     real, zeros = value.node.inputs if value.node.op == "Complex" else (value, value)
@@ -109,8 +116,7 @@ def read_the_parts(rw: Rewriter, node: Node, x: Value) -> Value | None:
 
 @rule(Op("Angle", Any("x")))
 def angle_of_the_parts(rw: Rewriter, x: Value) -> Value:
-    real, imaginary = parts(rw, x)
-    return rw.op("Atan2", imaginary, real)
+    return _angle(rw, parts(rw, x))
 
 
 @rule(Op(["Conj", "ConjugateTranspose", "Exp", "Log", "Square"], Any("x"), name="node"))
@@ -123,18 +129,18 @@ def apply_to_the_parts(rw: Rewriter, node: Node, x: Value) -> Value | None:
         return joined(rw, *(rw.op("Mul", length, rw.op(op, angle)) for op in ("Cos", "Sin")))
     if node.op == "Log":
         length = rw.op("Mul", rw.op("Log", _squared_length(rw, split)), 0.5)
-        return joined(rw, length, rw.op("Atan2", split.imaginary, split.real))
+        return joined(rw, length, _angle(rw, split))
     if node.op == "ConjugateTranspose":
         split = Parts(*(rw.op("Transpose", part, node.inputs[1]) for part in split))
     return joined(rw, *(times(rw, split, split) if node.op == "Square" else _conjugate(rw, split)))
 
 
-@rule(Op(["Mul", *op_kinds.DIVISIONS], name="node"))
+@rule(Op(["Mul", "DivNoNan", *op_kinds.DIVISIONS], name="node"))
 def multiply_the_parts(rw: Rewriter, node: Node) -> Value | None:
     x, y = node.inputs
     if not is_complex(x):
         return None
-    op = "Mul" if node.op == "Mul" else "RealDiv"
+    op = "RealDiv" if node.op == "Div" else node.op
     if op == "Mul" and _as_real(x):
         x, y = y, x
     if (factor := _as_real(y)) is not None:

@@ -103,13 +103,20 @@ def _shares(rw: Rewriter, count: Size, length: Size, is_half: bool, dtype: str) 
 def _waves(
     rw: Rewriter, rows: Size, step: int, columns: Size, length: Size, sign: int, dtype: str
 ) -> Parts:
-    """exp(sign * 2πi * step * row * column / length). Whole turns go first, to keep the digits."""
+    """exp(sign * 2πi * step * row * column / length). Whole turns go first, to keep the digits.
+
+    Half a turn is exactly real: a trace of either sign would decide the last bin's phase.
+    """
     if isinstance(rows, int) and isinstance(columns, int) and isinstance(length, int):
         known = np.outer(np.arange(rows) * step, np.arange(columns)) % length / length
-        return Parts(*(rw.const(f(sign * 2 * np.pi * known), dtype) for f in (np.cos, np.sin)))
+        waves = np.exp(sign * 2j * np.pi * known)
+        return Parts(
+            rw.const(waves.real, dtype), rw.const(np.where(known == 0.5, 0, waves.imag), dtype)
+        )
     down, across = (rw.cast(rw.op("Range", 0, count, 1), "int64") for count in (rows, columns))
     down = rw.op("ExpandDims", rw.op("Mul", down, step), 1)
     steps = rw.op("FloorMod", rw.op("Mul", down, across), rw.cast(length, "int64"))
     turns = rw.op("RealDiv", rw.cast(steps, dtype), rw.cast(length, dtype))
     angles = rw.op("Mul", turns, sign * 2 * math.pi)
-    return Parts(rw.op("Cos", angles), rw.op("Sin", angles))
+    sines = rw.op("SelectV2", rw.op("NotEqual", turns, 0.5), rw.op("Sin", angles), 0)
+    return Parts(rw.op("Cos", angles), sines)

@@ -31,7 +31,7 @@ def cut(
     if not inputs and not outputs:
         raise InputError("cut needs a tensor. Write cut:inputs=A+B,outputs=C+D, or one of the two.")
     editor, main = SignatureEditor(context), context.program.main
-    names = names_in(context.program, editor.before)
+    names = Names(context.program, editor.before)
     kept_inputs = {value: key for key, value in editor.inputs.items()}
     starts = _spots(names, inputs, editor.inputs, kept_inputs)
     ends = _spots(names, outputs, editor.outputs, kept_inputs)
@@ -80,12 +80,6 @@ def cut(
         witness=witness,
         front=front,
     )
-
-
-def names_in(program: Program, signature: Signature) -> Names:
-    """The main graph of a TF2 model holds nothing of use but the signatures' calls."""
-    served = calls.CallGraph(program).signature_nodes(signature)
-    return Names(program, served if program.object_graph is not None else program.main)
 
 
 def _spots(

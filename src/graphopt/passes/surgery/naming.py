@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphopt.analysis import calls
 from graphopt.analysis.frames import v1_nesting
 from graphopt.errors import InputError
-from graphopt.ir import Node, Program, Value, types
+from graphopt.ir import Node, Program, Signature, Value, types
 from graphopt.ir.node import INTERFACE_OPS
 
 _MAX_LISTED = 4
@@ -30,10 +30,12 @@ class Spot(NamedTuple):
 
 
 class Names:
-    def __init__(self, program: Program, nodes: Iterable[Node]) -> None:
-        """`nodes` are those of the main graph that may be named or looked into."""
-        self._program, self._recursive = program, calls.CallGraph(program).recursive
-        self._spots = list(self._below((), nodes))
+    def __init__(self, program: Program, signature: Signature) -> None:
+        call_graph = calls.CallGraph(program)
+        self._program, self._recursive = program, call_graph.recursive
+        self._served = call_graph.signature_nodes(signature)
+        # The main graph of a TF2 model holds nothing of use but the signatures' calls.
+        self._spots = list(self._below((), self._served if program.object_graph else program.main))
 
     def find(self, given: str) -> Spot:
         name, colon, port = given.partition(":")
@@ -89,12 +91,15 @@ class Names:
         def is_inside(node: Node) -> bool:
             return f"/{name}/" in f"/{node.name}"
 
+        def reads_from_outside(node: Node) -> bool:
+            return not is_inside(node) and (node.graph.is_function or node in self._served)
+
         return [
             spot._replace(value=value)
             for spot in self._spots
             if is_inside(spot.value.node)
             for value in spot.value.node.outputs
-            if not all(map(is_inside, value.readers))
+            if value.dtype not in types.HANDLES and any(map(reads_from_outside, value.readers))
         ]
 
     def _near(self, name: str) -> str:

@@ -91,6 +91,18 @@ def zero_empty_segments(rw: Rewriter, node: Node) -> Value:
     return rw.op("SelectV2", rw.op("Greater", members, 0), result, 0)
 
 
+@rule(Op("DenseBincount", Any("ids"), Any("size"), Any("weights"), name="node"))
+def count_by_comparing(rw: Rewriter, node: Node, ids: Value, size: Value, weights: Value) -> Value:
+    """Keras' multi-hot and counting encodings."""
+    bins = rw.cast(count_to(rw, rw.cast(size, "int32")), ids.dtype or "")
+    hits = rw.cast(rw.op("Equal", rw.op("ExpandDims", ids, -1), bins), weights.dtype or "")
+    if node.attr("binary_output"):
+        return rw.op("Minimum", rw.op("Sum", hits, -2), 1)
+    if 0 not in (rw.shape(weights) or ()):
+        hits = rw.op("Mul", hits, rw.op("ExpandDims", weights, -1))
+    return rw.op("Sum", hits, -2)
+
+
 @rule(Op("SegmentSum", Any("x"), Any("ids")))
 def sum_segments_with_gaps(rw: Rewriter, x: Value, ids: Value) -> Value:
     """TFLite's kernel refuses ids that skip a number."""

@@ -125,6 +125,7 @@ _RULES = [
     indexing.slice_nothing,
     scattering.update_by_gathering,
     scattering.sum_segments_with_gaps,
+    scattering.count_by_comparing,
     windows.pool_volumes_by_planes,
     suppress_class_by_class,
 ]
