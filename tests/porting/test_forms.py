@@ -74,7 +74,7 @@ def test_tflite_pools_volumes(tmp_path):
 @pytest.mark.parametrize(("kinds", "total", "pads"), [(1, 48, False), (3, 5, False), (1, 99, True)])
 def test_tflite_suppresses_boxes_class_by_class(tmp_path, kinds, total, pads):
     def serve(corners, scores):
-        boxes = tf.concat([corners, corners + 0.5], -1)
+        boxes = tf.concat([corners, corners + 0.5 * tf.cast(corners < 0.2, tf.float32)], -1)
         found = tf.image.combined_non_max_suppression(boxes, scores, 4, total, 0.3, 0.6, pads)
         return found._asdict()
 

@@ -105,3 +105,19 @@ def test_select_tf_ops_are_a_last_resort_that_is_asked_for(tmp_path):
     assert (found.ops, found.blockers[0].op) == ({"FlexCumprod": 1, "TANH": 1}, "FlexCumprod")
     with pytest.raises(graphopt.InputError, match="--select-tf-ops does not apply to onnx"):
         graphopt.export(model, "onnx", tmp_path / "p", select_tf_ops=True)
+
+
+@pytest.mark.parametrize("target", RUNTIMES)
+def test_an_unknown_rank_is_worked_out_or_asked_for(tmp_path, target):
+    def graph(name, prepared):
+        def build():
+            x = prepared(tf.compat.v1.placeholder(tf.float32, None, "x"))
+            tf.nn.conv2d(x, weights(1, 1, 2, 3), 1, "SAME", name="y")
+
+        return save_graph(tmp_path / name, build)
+
+    result = graphopt.export(graph("a.pb", tf.tanh), target, tmp_path / "a")
+    assert result.signature.inputs["x"].shape == (None, None, None, 2)
+    if target == "tflite":
+        with pytest.raises(graphopt.CheckError, match="rank is not known for: x"):
+            graphopt.export(graph("b.pb", lambda x: x[None]), target, tmp_path / "b")

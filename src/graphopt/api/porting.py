@@ -126,7 +126,7 @@ def _converted(
             verification = conversion.verified(reference, [], tolerance)
     except RefusedError as error:
         step = next_step(model, target, request, error)
-        raise RefusedError(f"{error} {step}", error.blockers) from error
+        raise RefusedError(f"{error} {step}".rstrip(), error.blockers) from error
     if earlier is not None:
         verification.add(earlier)
     return conversion.prepared, verification

@@ -58,6 +58,9 @@ def rewrite(
         ui.show(pass_text(report, explain))
     ui.show(verification_text(verification, warnings))
     ui.show([text.line(f"Wrote {output}" if is_written else "Nothing was written.")])
+    if bench and any(report.bridge for report in reports):
+        bench = False
+        ui.show([text.warning("The result is called in another way, so it was not timed.")])
     timing = graphopt.bench(model, output, **call) if bench and is_written else None
     ui.show(benchmark_text(timing) if timing else ())
     if html is not None:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.input_uses import demanded_shape
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
 from graphopt.formats.model import Model
@@ -88,6 +90,11 @@ def convert(
     """
     signature = select_signature(model.program, request.signature)
     shapes = input_shapes(signature, request, pinned or target.shapes == "fixed")
+    shapes |= {
+        k: shape
+        for k, shape in rankless(model.program, signature, request).items()
+        if shape is not None
+    }
     if target.shapes == "fixed":
         _check_fixed(signature, shapes)
     with contextlib.ExitStack() as stack:
@@ -135,6 +142,17 @@ def input_shapes(signature: Signature, request: Request, pinned: bool) -> dict[s
     return shapes
 
 
+def rankless(program: Program, signature: Signature, request: Request) -> dict[str, Shape]:
+    """The inputs whose rank nobody has given, each with the shape that its readers demand."""
+    facts, given = Facts(program), input_shapes(signature, request, pinned=False)
+    return {
+        key: demanded_shape(facts, value)
+        for key, ref in signature.inputs.items()
+        if key not in given and ref.shape is None
+        if facts.of(value := program.main.value(ref.tensor)).shape is None
+    }
+
+
 def _check_fixed(signature: Signature, shapes: dict[str, Shape]) -> None:
     for key, ref in signature.inputs.items():
         shape = merged_shape(shapes.get(key), ref.shape)
@@ -166,7 +184,5 @@ def _explained(error: ConversionError, program: Program, target: Target) -> Conv
     found, text = lacking(program, target), str(error)
     if any(blocker.op in text for blocker in found):
         return BlockedError.of(target, found)
-    named = culprits(program, text)
-    if found and not named:
-        text = f"{BlockedError.of(target, found)} {text}"
-    return RefusedError(text, [*named, *found])
+    headline = f"{BlockedError.of(target, found)} " if found else ""
+    return RefusedError(headline + text, [*found, *culprits(program, text)])

@@ -16,12 +16,13 @@ from graphopt.measure.verification.surgery import feeds_behind
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker
 from graphopt.porting.conversion import Conversion
-from graphopt.porting.converting import RefusedError, convert
+from graphopt.porting.converting import BlockedError, RefusedError, convert, rankless
 from graphopt.porting.seams import Seam, find_seam
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target
 from graphopt.targets.obstacles import lost_reference
+from graphopt.tfapi.registries import registered_op
 
 _MAX_SEAMS = 3
 REPAIRED = (
@@ -91,6 +92,15 @@ def working_seam(
 def next_step(model: Model, target: Target, request: Request, failure: CheckError) -> str:
     if isinstance(failure, VerificationError):
         return failure.verification.next_step or ""
+    signature = select_signature(model.program, request.signature)
+    unknown = [
+        k for k, shape in rankless(model.program, signature, request).items() if shape is None
+    ]
+    if unknown and not isinstance(failure, BlockedError):
+        return (
+            f"The rank is not known for: {', '.join(unknown)}. Give --inputs FILE.npz or --shape."
+        )
+    blockers = failure.blockers if isinstance(failure, RefusedError) else []
     seam, steps = working_seam(model, target, request, failure), []
     if seam is not None:
         kept = "The part before that" if seam.loses_layers else "The rest"
@@ -101,9 +111,13 @@ def next_step(model: Model, target: Target, request: Request, failure: CheckErro
         lenient = target.configured({target.last_resort: True})
         if failure_of(model, lenient, request) is None:
             steps.append(f"The last resort is --{target.last_resort.replace('_', '-')}.")
-    if seam is None:
+    if (
+        seam is None
+        and not target.runs_in_tensorflow
+        and all(registered_op(b.op) for b in blockers)
+    ):
         steps.append("`--to graphdef` freezes the model for TensorFlow's own runtime.")
-    return " ".join(steps) if not target.runs_in_tensorflow or seam else "Keep the original."
+    return " ".join(steps)
 
 
 def _is_installed(target: Target) -> bool:

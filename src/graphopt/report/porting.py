@@ -23,13 +23,13 @@ def inspection_text(found: Inspection, explain: bool) -> Iterator[RenderableType
     yield text.line(found.format, "bold") + text.line(
         f", {text.size(found.file_bytes)}" + (f", tags {tags}" if tags else "")
     )
+    held = f"{found.parameters:,} parameters in {found.variables} variables "
+    held = f"{held}({text.size(found.variable_bytes)}), " if found.variables else ""
     yield text.line(
-        f"{found.parameters:,} parameters in {found.variables} variables "
-        f"({text.size(found.variable_bytes)}), {text.size(found.constant_bytes)} of constants, "
-        f"{found.functions} functions"
+        f"{held}{text.size(found.constant_bytes)} of constants, {found.functions} functions"
     )
     for name, signature in found.signatures.items():
-        yield text.line(f"\nSignature {name}" if name else "\nPlaceholders and fetches", "bold")
+        yield text.line(f"\nSignature {name}" if name else "\nInputs and outputs", "bold")
         yield from signature_text(signature)
     subject = f" in one call of {found.signature}" if found.signature else ""
     yield text.line(f"\n{sum(found.ops.values()):,} ops{subject}", "bold")

@@ -159,3 +159,9 @@ def test_a_tf1_model_loses_its_training_and_still_loads(tmp_path):
 def test_outputs_of_a_saved_model_point_to_the_cut(model, cli):
     outcome = cli("cost", model, "--outputs", "a,b", "--json")
     assert (outcome.code, "cut:outputs=a+b" in json.loads(outcome.out)["error"]) == (2, True)
+
+
+def test_a_fed_inner_tensor_keeps_its_shape(tmp_path):
+    graph = save_graph(tmp_path / "g.pb", lambda: tf.tanh(tf.abs(placeholder(None, 4), "h"), "y"))
+    result = graphopt.rewrite(graph, "cut:inputs=h", inputs={"h": X}, output=tmp_path / "o.pb")
+    assert graphopt.inspect(result.output).signatures[""].inputs["h"].shape == (None, 4)

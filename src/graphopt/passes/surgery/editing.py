@@ -8,6 +8,8 @@ from collections.abc import Container, Mapping
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
+from graphopt.analysis.facts import Facts
+from graphopt.analysis.op_kinds import PLACEHOLDERS
 from graphopt.errors import InputError
 from graphopt.ir import Node, Shape, Signature, TensorRef, Value
 from graphopt.ir.signature import components, node_name_for
@@ -31,7 +33,12 @@ class SignatureEditor:
 
     def shape(self, value: Value) -> Shape:
         """The most that the graph, its records and the signature say."""
-        shape = self._context.facts.of(value).shape
+        shape, main = self._context.facts.of(value).shape, self.program.main
+        if value.node.name in main.fed and value.node.op not in PLACEHOLDERS:
+            # A Session takes only feeds of the shape that the tensor would have had.
+            main.fed.remove(value.node.name)
+            shape = Facts(self.program).of(value).shape
+            main.fed.add(value.node.name)
         recorded = (value.node.attr("_output_shapes") or ())[value.port : value.port + 1]
         declared = [ref.shape for ref in self.before.refs if ref.tensor == value.name]
         for known in (*declared, *recorded):
@@ -118,7 +125,7 @@ class SignatureEditor:
         return select_signature(program)
 
     def _as_placeholder(self, key: str, value: Value) -> Node:
-        if value.node.op.startswith("Placeholder"):
+        if value.node.op in PLACEHOLDERS:
             return value.node
         fed = self.placeholder(key, value.dtype, self.shape(value))
         self.program.main.redirect(value, fed)

@@ -9,7 +9,15 @@ from graphopt.ir import Node
 from graphopt.passes.precision.widening import widen
 from graphopt.rewriting import PassContext, Rewriter, apply_rules
 from graphopt.rewriting.patterns import Replacement, Rule
-from graphopt.targets.lowering import arithmetic, images, quantising, resizing, sampling, windows
+from graphopt.targets.lowering import (
+    arithmetic,
+    images,
+    quantising,
+    resizing,
+    sampling,
+    suppression,
+    windows,
+)
 
 
 def lower(
@@ -54,7 +62,7 @@ COMMON_RULES = [
     arithmetic.expm1_through_exp,
     arithmetic.cross_entropy_through_logs,
     images.crop_by_gathering,
-    images.refuse_soft_suppression,
+    suppression.refuse_soft_suppression,
     quantising.fake_quantise_in_floats,
     quantising.quantise_and_dequantise_in_floats,
     resizing.resize_by_area,

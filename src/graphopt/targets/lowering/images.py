@@ -1,4 +1,4 @@
-"""Crops, patches, colours and the suppression of boxes."""
+"""Crops, patches and colours."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,6 @@ import numpy as np
 from graphopt.ir import Node, Value
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.targets.lowering.formulas import clipped, count_to
-
-_SUPPRESSIONS = [f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5")]
 
 
 @rule(Op("CropAndResize", Any("image"), Any("boxes"), Any("owners"), Any("size"), name="node"))
@@ -78,24 +76,3 @@ def saturate_in_place(rw: Rewriter, x: Value, factor: Value) -> Value:
     spread = rw.op("Sub", high, low)
     growth = rw.op("DivNoNan", clipped(rw, rw.op("Mul", spread, factor), 0, high), spread)
     return rw.op("Sub", high, rw.op("Mul", rw.op("Sub", high, x), growth))
-
-
-@rule(Op("NonMaxSuppressionV5", name="node"))
-def refuse_soft_suppression(rw: Rewriter, node: Node) -> None:
-    """ONNX has no soft suppression, and TFLite's still drops boxes that overlap too much."""
-    rw.require(rw.constant(node.inputs[5]) == 0, "soft_nms_sigma is not zero")
-
-
-@rule(Op(_SUPPRESSIONS, name="node"))
-def cut_the_padding_off_a_selection(rw: Rewriter, node: Node) -> list[Value] | None:
-    """TFLite's kernels always pad it."""
-    if node.attr("pad_to_max_output_size"):
-        return None
-    if node.op.endswith("V5"):
-        refuse_soft_suppression.build(rw, node)
-    op, operands = node.op if node.op.endswith("V5") else "NonMaxSuppressionV4", node.inputs
-    operands += [rw.const(node.attr("iou_threshold"))] if len(operands) < 4 else []
-    operands += [rw.const(-math.inf)] if len(operands) < 5 else []
-    *padded, count = rw.node(op, *operands, pad_to_max_output_size=True).outputs
-    kept = [rw.op("Slice", value, rw.const([0]), rw.vector([count])) for value in padded]
-    return [*kept, count][: len(node.outputs)]

@@ -1,4 +1,6 @@
-"""The suppression of boxes over a batch and its classes, from that for one list of boxes."""
+"""The suppression of boxes that overlap."""
+
+import math
 
 import numpy as np
 
@@ -9,6 +11,45 @@ from graphopt.rewriting.counting import counted_loop
 from graphopt.targets.lowering.formulas import clipped, count_to
 
 _NO_SCORE = float(np.finfo(np.float32).min)
+_FAR_AWAY = -1e6
+_SUPPRESSIONS = [f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5")]
+
+
+@rule(Op("NonMaxSuppressionV5", name="node"))
+def refuse_soft_suppression(rw: Rewriter, node: Node) -> None:
+    """ONNX has no soft suppression, and TFLite's still drops boxes that overlap too much."""
+    rw.require(rw.constant(node.inputs[5]) == 0, "soft_nms_sigma is not zero")
+
+
+@rule(Op(_SUPPRESSIONS, name="node"))
+def cut_the_padding_off_a_selection(rw: Rewriter, node: Node) -> list[Value] | None:
+    """TFLite's kernels always pad it."""
+    if node.attr("pad_to_max_output_size"):
+        return None
+    if node.op.endswith("V5"):
+        refuse_soft_suppression.build(rw, node)
+    op, operands = node.op if node.op.endswith("V5") else "NonMaxSuppressionV4", node.inputs
+    operands += [rw.const(node.attr("iou_threshold"))] if len(operands) < 4 else []
+    operands += [rw.const(-math.inf)] if len(operands) < 5 else []
+    operands[0], operands[3] = _with_areas(rw, operands[0]), _just_above(rw, operands[3])
+    *padded, count = rw.node(op, *operands, pad_to_max_output_size=True).outputs
+    kept = [rw.op("Slice", value, rw.const([0]), rw.vector([count])) for value in padded]
+    return [*kept, count][: len(node.outputs)]
+
+
+def _with_areas(rw: Rewriter, boxes: Value) -> Value:
+    """TFLite selects a flat box again and again. Each becomes a box that overlaps no other."""
+    top, left, bottom, right = rw.node("Split", rw.const(-1), boxes, num_split=4).outputs
+    area = rw.op("Mul", rw.op("Sub", bottom, top), rw.op("Sub", right, left))
+    places = rw.cast(count_to(rw, rw.op("Size", area)), boxes.dtype or "")
+    places = rw.op("Reshape", places, rw.op("Shape", area))
+    apart = rw.op("Sub", np.array([0, 0, 1, 1]) + _FAR_AWAY, rw.op("Mul", places, 2))
+    return rw.op("SelectV2", rw.op("Equal", area, 0), apart, boxes)
+
+
+def _just_above(rw: Rewriter, overlap: Value) -> Value:
+    """TFLite also drops a box whose overlap equals the threshold."""
+    return clipped(rw, rw.op("Mul", overlap, 1 + 2**-23), 1e-30, 1)
 
 
 @rule(Op("CombinedNonMaxSuppression", Any("boxes"), Any("scores"), name="node"), checked=False)
@@ -42,7 +83,8 @@ def suppress_class_by_class(rw: Rewriter, node: Node, boxes: Value, scores: Valu
         return [found, *variables[1:]]
 
     empty = rw.op("Fill", rw.vector([rows, each]), -1)
-    found = counted_loop(rw, "suppress", rows, [empty, boxes, scores, *node.inputs[4:]], step)[0]
+    operands = _with_areas(rw, boxes), scores, _just_above(rw, node.inputs[4]), node.inputs[5]
+    found = counted_loop(rw, "suppress", rows, [empty, *operands], step)[0]
     row = rw.op("ExpandDims", count_to(rw, rows), 1)
     places = rw.op("Maximum", found, 0)
 

@@ -61,14 +61,19 @@ def sound_rewriters() -> Iterator[None]:
     """Without the patterns that tf2onnx matches too eagerly.
 
     It reads any `reshape(x, [shape(y)[0], -1])` as flattening `x`, and drops a convolution's own
-    padding when it folds a Pad in, which ONNX Runtime does rightly by itself.
+    padding when it folds a Pad in, which ONNX Runtime does rightly by itself. It takes a
+    placeholder of unknown rank for a scalar.
     """
-    from tf2onnx import tfonnx
+    from tf2onnx import shape_inference, tfonnx
     from tf2onnx.rewriter import conv_dilations_rewriter
 
+    infer = shape_inference.infer_shape_for_op
     with (
         mock.patch.multiple(tfonnx, rewrite_flatten=_unchanged, rewrite_conv2d_with_pad=_unchanged),
         mock.patch.object(conv_dilations_rewriter, "determine_pad_mode", _dilation_padding),
+        mock.patch.object(
+            shape_inference, "infer_shape_for_op", lambda op: op.type != "Placeholder" and infer(op)
+        ),
     ):
         yield
 

@@ -9,14 +9,13 @@ from graphopt.rewriting.building import Builder, polynomial
 from graphopt.rewriting.recognisers.gelu import gelus_around
 from graphopt.targets.lowering import (
     arithmetic,
-    images,
     indexing,
     missing_values,
     scattering,
+    suppression,
     windows,
 )
 from graphopt.targets.lowering.applying import COMMON_RULES, lower, widen_halves
-from graphopt.targets.lowering.suppression import suppress_class_by_class
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
@@ -121,13 +120,13 @@ _RULES = [
     arithmetic.floor_float_quotient,
     arithmetic.softplus_without_overflow,
     arithmetic.rsqrt_of_zero,
-    images.cut_the_padding_off_a_selection,
+    suppression.cut_the_padding_off_a_selection,
     indexing.slice_nothing,
     scattering.update_by_gathering,
     scattering.sum_segments_with_gaps,
     scattering.count_by_comparing,
     windows.pool_volumes_by_planes,
-    suppress_class_by_class,
+    suppression.suppress_class_by_class,
 ]
 _MISSING_VALUE_RULES = [
     missing_values.reduce_to_nan,
