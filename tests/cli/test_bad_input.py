@@ -111,7 +111,7 @@ def test_a_damaged_saved_model_even_without_verification(model, refusal, file, d
         (["--pass", "freeze:4096"], "key=value"),
         (["--signature", "predict"], "Choose from: serving_default"),
         (["--tags", "train"], "Use --tags with: serve"),
-        (["--outputs", "nothing"], "no output named nothing"),
+        (["--outputs", "nothing"], "cut:outputs=nothing"),
         (["--shape", "x"], "NAME=1,224,224,3"),
         (["--shape", "x=1,31"], "the model takes [?,30]"),
         (["--shape", "y=1,30"], "Its inputs are: x"),

@@ -48,8 +48,8 @@ def test_the_usual_passes_run_in_their_declared_order():
 
 def test_an_export_without_the_passes_for_speed_has_what_it_needs():
     assert exported("tflite", tuned=False) == (
-        "portable-rnn simplify lower-xla channels-last depthwise split-groups spell-layers "
-        "spell-layers erfc-to-erf erfc-to-exp lower-lists simplify tflite-forms"
+        "portable-rnn simplify lower-xla channels-last depthwise split-complex split-groups "
+        "spell-layers spell-layers erfc-to-erf erfc-to-exp lower-lists simplify tflite-forms"
     )
     assert "layer-norm spell-layers fold-affine fold-pad flatten-dense" in exported("tflite")
 

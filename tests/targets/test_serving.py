@@ -98,7 +98,8 @@ def test_a_model_that_counts_its_calls_is_not_warmed_up(tmp_path, offering):
 
 def test_an_op_that_only_xla_runs_leaves_no_result(tmp_path, offering):
     offering("simplify")
-    model = save_model(tmp_path / "model", tf.function(xla.sort, jit_compile=True), [5])
+    rounded = tf.function(lambda x: xla.reduce_precision(x, 5, 10), jit_compile=True)
+    model = save_model(tmp_path / "model", rounded, [5])
     with pytest.raises(graphopt.CheckError, match="inspect --target serving"):
         graphopt.optimize(model, target="serving", output=tmp_path / "out")
     assert not (tmp_path / "out").exists()

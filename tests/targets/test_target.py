@@ -40,7 +40,7 @@ def test_a_toy_says_what_blocks_it(tmp_path, cli):
     model = save_model(tmp_path / "model", tf.sin, [None, 3])
     assert "Sin (1): the toy has no such" in cli("inspect", model, "--target", "toy", *TOY).out
     refused = cli("export", model, "--to", "toy", "--no-verify")
-    assert (refused.code, "graphopt inspect --target toy" in refused.err) == (1, True)
+    assert (refused.code, "Sin (Sin): the toy has no such" in refused.err) == (1, True)
 
 
 def test_a_toy_is_tuned_for(model, tmp_path, cli):

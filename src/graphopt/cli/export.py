@@ -17,9 +17,9 @@ from graphopt.cli import common
 @common.pass_option("A pass to apply first, such as cut or rename; repeat it for more.")
 @click.option("--nchw", is_flag=True, help="Take images with their channels first.")
 @common.file_option("--front", "Cut off what does not convert, and write that here.", "FOLDER")
-@click.option("--opset", type=int, help="ONNX's version of its ops.  [default: 17]")
+@click.option("--opset", type=int, help="The version of the format's ops, if it has several.")
 @click.option(
-    "--select-tf-ops", is_flag=True, help="Leave the ops that TFLite lacks to TensorFlow."
+    "--select-tf-ops", is_flag=True, help="Leave the ops that the format lacks to TensorFlow."
 )
 @common.writing
 @common.checking

@@ -68,10 +68,12 @@ class Model:
     @property
     def has_keras_metadata(self) -> bool:
         """Whether Keras' own loader would rebuild the layers and ignore the graph."""
-        if self.format is not Format.SAVED_MODEL:
+        if self.format is not Format.SAVED_MODEL or self.program.is_dismantled:
             return False
-        has_file = (self.source / METADATA_FILE).exists()
-        return any(has_file or saved.user_object.metadata for saved in self.program.keras_objects)
+        objects = self.program.meta.object_graph_def.nodes
+        return (self.source / METADATA_FILE).exists() or any(
+            node.user_object.metadata for node in objects
+        )
 
     def to_text(self) -> str:
         return "\n\n".join(to_text(graph) for graph in self.program.graphs)

@@ -33,8 +33,8 @@ def write_saved_model(
     """Links make a cheap scratch copy. A real output must own all of its files."""
     weights = programs[0].weights
     rewritten = {source / name for name in (*SAVED_MODEL_FILES, _FINGERPRINT)}
-    if programs[0].object_graph is not None and not programs[0].keras_objects:
-        rewritten.add(source / METADATA_FILE)  # It describes layers that have been cut away.
+    if any(program.is_dismantled for program in programs):
+        rewritten.add(source / METADATA_FILE)
     if weights.changed or weights.removed:
         rewritten.update((source / CHECKPOINT_PREFIX).parent.glob("variables.*"))
     _copy_tree(source, folder, rewritten, _link if link_side_files else shutil.copyfile)

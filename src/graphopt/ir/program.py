@@ -51,6 +51,8 @@ class Program:
         self.requested_inputs: tuple[str, ...] = ()
         # By input of the signature. It is stored beside the model.
         self.carried: dict[str, Carried] = {}
+        # Whether it has lost the layers that a Keras metadata file describes.
+        self.is_dismantled = False
         self._declared_ops = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
 
     @classmethod
@@ -177,5 +179,5 @@ class Program:
         clone.opaque_functions = dict(self.opaque_functions)
         clone.requested_outputs = self.requested_outputs
         clone.requested_inputs = self.requested_inputs
-        clone.carried = dict(self.carried)
+        clone.carried, clone.is_dismantled = dict(self.carried), self.is_dismantled
         return clone

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -165,3 +166,12 @@ def test_a_fed_inner_tensor_keeps_its_shape(tmp_path):
     graph = save_graph(tmp_path / "g.pb", lambda: tf.tanh(tf.abs(placeholder(None, 4), "h"), "y"))
     result = graphopt.rewrite(graph, "cut:inputs=h", inputs={"h": X}, output=tmp_path / "o.pb")
     assert graphopt.inspect(result.output).signatures[""].inputs["h"].shape == (None, 4)
+
+
+def test_keras_metadata_goes_with_the_layers(model, tmp_path):
+    (shutil.copytree(model, tmp_path / "m") / "keras_metadata.pb").write_bytes(b"")
+    result = graphopt.rewrite(
+        tmp_path / "m", "cut:outputs=hidden", output=tmp_path / "o", verify=False
+    )
+    assert "keras-metadata" not in [caveat.kind for caveat in result.caveats]
+    assert not (tmp_path / "o" / "keras_metadata.pb").exists()

@@ -88,6 +88,7 @@ def keep_only_signatures(program: Program) -> None:
     for function in program.functions.values():
         function.pinned.clear()
     program.meta.graph_def.library.ClearField("registered_gradients")
+    program.is_dismantled = True
     for saved in program.keras_objects:
         saved.user_object.identifier = "_generic_user_object"
         saved.user_object.ClearField("metadata")
