@@ -185,3 +185,9 @@ def test_a_tf1_loop_exports_whole_or_behind_its_front(corpus, entry, tmp_path, t
     front = tmp_path / "front" if "string-input" in entry["features"] else None
     result = graphopt.export(corpus / entry["path"], target, tmp_path / "o", front=front, **options)
     assert result.verification.ok
+
+
+@models(lambda entry: "unregistered-op" in entry["features"])
+def test_a_model_that_does_not_run_still_gets_a_verdict(corpus, entry, cli, in_process):
+    code, out, err = cli("inspect", corpus / entry["path"], "--target", "onnx")
+    assert (code, "the target onnx" in out.splitlines()[0]) == (0, True), err

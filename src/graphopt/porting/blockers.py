@@ -1,6 +1,7 @@
 """Finds what keeps a signature from a target, where it hides, and which pass removes it."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,6 +53,17 @@ def lacking(program: Program, target: Target) -> list[Blocker]:
     ]
 
 
+def undefined_ops(program: Program, signature: Signature) -> list[Blocker]:
+    """Unregistered ones that the file does not describe either, so that no type is known."""
+    call_graph = calls.CallGraph(program)
+    served = call_graph.signature_nodes(signature)
+    return [
+        Blocker.at(node, obstacle)
+        for node in itertools.chain(served, *call_graph.functions_of(served))
+        if node.op_def is None and (obstacle := common.unregistered(program, node))
+    ]
+
+
 def culprits(program: Program, failure: str) -> list[Blocker]:
     """The node that a converter's or a runtime's message names."""
     words = {word.partition("__")[0] for word in re.findall(r"[\w./-]+", failure)}
@@ -65,7 +77,7 @@ def held_state(node: Node) -> Obstacle | None:
     if node.op in op_kinds.VARIABLES:
         return Obstacle("neither a checkpoint nor loading gives the variable a value")
     if "Table" in node.op and "Hash" not in node.op and tables.own_keys(node) is None:
-        return Obstacle("the model changes the table, or loading does not fill it")
+        return Obstacle("the model changes the table, or it cannot be loaded here")
     return None
 
 

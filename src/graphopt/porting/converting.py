@@ -24,7 +24,14 @@ from graphopt.passes.surgery.expose_state import EXPOSE_STATE
 from graphopt.pipelines.catalogue import resolve
 from graphopt.pipelines.plans import export_passes
 from graphopt.porting import frozen
-from graphopt.porting.blockers import Blocker, culprits, held_state, lacking, unfaithful
+from graphopt.porting.blockers import (
+    Blocker,
+    culprits,
+    held_state,
+    lacking,
+    undefined_ops,
+    unfaithful,
+)
 from graphopt.porting.loaded import read_loaded
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
@@ -97,6 +104,8 @@ def convert(
     }
     if target.shapes == "fixed":
         _check_fixed(signature, shapes)
+    if undefined := undefined_ops(model.program, signature):
+        raise BlockedError.of(target, undefined)
     with contextlib.ExitStack() as stack:
         # The worker imports TensorFlow while the passes run here.
         worker = worker or stack.enter_context(Worker(imports_tensorflow=bool(target.converter)))
@@ -177,7 +186,7 @@ def _check_convertible(program: Program, target: Target, reports: list[PassRepor
         Blocker.at(node, obstacle) for node in program.nodes if (obstacle := held_state(node))
     ]
     if found:
-        raise BlockedError.of(target, [*found, *lacking(program, target)])
+        raise BlockedError.of(target, [*lacking(program, target), *found])
 
 
 def _explained(error: ConversionError, program: Program, target: Target) -> ConversionError:

@@ -1,5 +1,6 @@
 """What loading a model leaves in its tables, and in the variables that no checkpoint tells."""
 
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from graphopt.analysis import op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import eventual_uses
-from graphopt.errors import RunError
+from graphopt.errors import InputError, RunError
 from graphopt.formats.model import Model
 from graphopt.ir import Node, Signature, TensorRef, Value
 from graphopt.ir.traversal import ancestors
@@ -29,7 +30,7 @@ class Loaded(NamedTuple):
 
 
 def read_loaded(model: Model, signature: Signature, allow_side_effects: bool) -> Loaded:
-    """The model is loaded only if it has any. One that loading leaves empty is left out."""
+    """The model is loaded only if it has any. What cannot be read is left out, and then blocks."""
     facts, program = Facts(model.program), model.program
     served = facts.calls.signature_nodes(signature)
     setup = program.main_nodes(*(name for step in signature.setup for name in step))
@@ -68,21 +69,17 @@ def read_loaded(model: Model, signature: Signature, allow_side_effects: bool) ->
         )
         for name, values in fetches.items()
     }
-    for call in calls.values():
-        check_runnable(copy.program, call, allow_side_effects)
-    with (
-        stored(copy) as subject,
-        tensorflow_loader(subject.path, "plain_session", program.tags).opened() as runner,
-    ):
-        for name, call in calls.items():
-            try:
-                first, *rest = runner.run(call, {}).values()
-            except RunError:
-                continue
-            if rest:
-                found.tables[name] = _entries(main.value(name).node, first, rest[0])
-            else:
-                found.variables[name] = first
+    with contextlib.suppress(InputError), stored(copy) as subject:
+        for call in calls.values():
+            check_runnable(copy.program, call, allow_side_effects)
+        with tensorflow_loader(subject.path, "plain_session", program.tags).opened() as runner:
+            for name, call in calls.items():
+                with contextlib.suppress(RunError):
+                    first, *rest = runner.run(call, {}).values()
+                    if rest:
+                        found.tables[name] = _entries(main.value(name).node, first, rest[0])
+                    else:
+                        found.variables[name] = first
     return found
 
 

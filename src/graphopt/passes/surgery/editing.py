@@ -53,6 +53,11 @@ class SignatureEditor:
 
     def tap(self, value: Value) -> Node:
         """A reader that follows the value through edits."""
+        if value.dtype is None:
+            raise InputError(
+                f"The op {value.node.op} is not registered, so {value.name} has no known type. "
+                "Register it with --load-library FILE, or name other outputs with --outputs."
+            )
         attrs = {"T": _plain(value.dtype)}
         node = self.program.main.add("Identity", f"{value.node.name}/tap", [value], attrs)
         node.set_attr("_output_shapes", [self.shape(value)], "list(shape)")

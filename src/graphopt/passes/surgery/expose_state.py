@@ -82,7 +82,6 @@ def _initial(context: PassContext, holder: Node) -> np.ndarray:
     value = context.weights.computed(fills[-1].inputs[1]) if fills else key and program.weights[key]
     if not isinstance(value, np.ndarray):
         raise InputError(
-            f"The variable {holder.name} has no stored first value. Give the SavedModel that holds "
-            "it, or use `graphopt export`, which reads the value from the loaded model."
+            f"The variable {holder.name} has no first value. Give a SavedModel that holds it."
         )
     return value
