@@ -38,6 +38,7 @@ from graphopt.rewriting.pipeline import run_pass
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target
 from graphopt.targets.job import ConversionError, Job
+from graphopt.tfapi.registries import registered_op
 from graphopt.workers.worker import Calling, Worker
 
 _MAX_NAMED = 5
@@ -186,7 +187,10 @@ def _check_convertible(program: Program, target: Target, reports: list[PassRepor
         Blocker.at(node, obstacle) for node in program.nodes if (obstacle := held_state(node))
     ]
     if found:
-        raise BlockedError.of(target, [*lacking(program, target), *found])
+        found += lacking(program, target)
+        # An unregistered op comes first, since it is why the model could not be loaded.
+        found.sort(key=lambda blocker: registered_op(blocker.op) is not None)
+        raise BlockedError.of(target, found)
 
 
 def _explained(error: ConversionError, program: Program, target: Target) -> ConversionError:
