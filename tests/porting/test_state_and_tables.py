@@ -99,8 +99,9 @@ def test_a_table_that_the_model_changes_is_refused(tmp_path):
         return seen.lookup(x)
 
     model = save_model(tmp_path / "m", serve, tf.TensorSpec([2], tf.int64), seen=seen)
-    with pytest.raises(graphopt.CheckError, match="changes the table"):
+    with pytest.raises(graphopt.CheckError, match=r"changes the table.*stay in TensorFlow") as no:
         graphopt.export(model, "onnx", tmp_path / "o", verify=False)
+    assert "graphdef" not in str(no.value)
 
 
 def test_an_asset_does_not_make_the_variables_count_as_written(tmp_path):

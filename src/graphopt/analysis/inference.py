@@ -43,14 +43,8 @@ class Inference:
             facts = self._ask_tensorflow(node, inputs) or [UNKNOWN] * len(node.outputs)
             if node.op in _KEEPS_BATCH and (sizes := facts[0].sizes) and inputs[0].dims:
                 facts = [Fact.of_dims((inputs[0].dims[0], *sizes[1:])), *facts[1:]]
-        if (
-            not is_pure
-            or "Xla" in node.op
-            or not inputs
-            or not facts
-            or facts[0].constant
-            or facts[0].entries
-        ):
+        may_run = is_pure and not node.op.startswith("Xla")
+        if not may_run or not inputs or not facts or facts[0].constant or facts[0].entries:
             return facts
         return self._with_values(node, inputs, facts) or facts
 

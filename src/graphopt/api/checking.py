@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Unpack
 
 from graphopt.errors import InputError
@@ -35,7 +34,7 @@ def verify(
     with subject_of(reference, request) as first, subject_of(candidate, request) as second:
         called = like_original(second, first, request.signature)
         if called is not second and not second.target:
-            request = replace(request, signature=called.signature(None).name or None)
+            request = request.about(called.signature(None))
         result = verify_subjects(first, called, request, Terms(tolerance))
     result.caveats = caveats_of(second.model)
     result.warnings += [caveat.text for caveat in result.caveats]

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,14 +15,15 @@ from graphopt.formats.state_files import state_file
 from graphopt.ir import Signature
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.subject import ModelSource, model_of, target_of
+from graphopt.measure.subject import ModelSource, target_of
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.catalogue import PassList, resolve
 from graphopt.porting.conversion import Conversion
 from graphopt.porting.converting import Prepared, RefusedError, convert
 from graphopt.porting.inspection import Inspection, inspect_file, inspect_model
-from graphopt.porting.trials import REPAIRED, failure_of, next_step, repaired, working_seam
+from graphopt.porting.trials import REPAIRED, Refusal, failure_of, repaired
+from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets import Target, find_target
 
@@ -54,7 +55,7 @@ def inspect(
     request = Request.of(options)
     if not isinstance(model, Model) and (own := target_of(Path(model))):
         return inspect_file(Path(model), own, found, request)
-    return inspect_model(model_of(model, request), found, request)
+    return inspect_model(model, found, request)
 
 
 def export(
@@ -115,8 +116,7 @@ def _converted(
     stages: Stages, target: Target, path: Path, tolerance: float | None
 ) -> tuple[Prepared, Verification | None]:
     model = stages.model
-    chosen = select_signature(model.program, stages.request.signature)
-    request = replace(stages.request, signature=chosen.name or None)
+    request = stages.request.about(select_signature(model.program, stages.request.signature))
     try:
         if not stages.verifies:
             return convert(model, target, path, request), None
@@ -125,27 +125,28 @@ def _converted(
             conversion = Conversion(model, target, path, request)
             verification = conversion.verified(reference, [], tolerance)
     except RefusedError as error:
-        step = next_step(model, target, request, error)
-        raise RefusedError(f"{error} {step}".rstrip(), error.blockers) from error
+        raise RefusedError(str(Refusal(model, target, request, error)), error.blockers) from error
     if earlier is not None:
         verification.add(earlier)
     return conversion.prepared, verification
 
 
 def _write_front(stages: Stages, target: Target, folder: Path, tolerance: float | None) -> None:
-    if (front := stages.front()) is None:
-        model, request = stages.model, stages.request
-        if (failure := failure_of(model, target, request)) is None:
-            raise InputError(
-                f"The whole model converts to {target.name}. Leave out --front, or say where to "
-                "cut with --pass cut:inputs=NAME."
-            )
-        seam = working_seam(model, target, request, failure)
-        if seam is None or not seam.inputs or seam.loses_layers:
-            raise CheckError(f"{failure} {next_step(model, target, request, failure)}")
-        stages.apply(resolve(seam.spec))
-        front = stages.front()
-    if front is not None:
-        if front.verifies:
-            front.verified(tolerance)
-        write_as_saved_model(front.model, folder)
+    if not stages.has_front:
+        stages.apply(resolve(_front_cut(stages.model, target, stages.request)))
+    front = stages.front()
+    if front.verifies:
+        front.verified(tolerance)
+    write_as_saved_model(front.model, folder)
+
+
+def _front_cut(model: Model, target: Target, request: Request) -> PassSpec:
+    if (failure := failure_of(model, target, request)) is None:
+        raise InputError(
+            f"The whole model converts to {target.name}. Leave out --front, or say where to "
+            "cut with --pass cut:inputs=NAME."
+        )
+    refusal = Refusal(model, target, request, failure)
+    if refusal.seam is None or not refusal.seam.inputs or refusal.seam.loses_layers:
+        raise CheckError(str(refusal))
+    return refusal.seam.spec

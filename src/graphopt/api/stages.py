@@ -11,7 +11,7 @@ from graphopt.formats.reader import reselected
 from graphopt.ir import Signature, types
 from graphopt.ir.signature import find_input
 from graphopt.measure.request import Request
-from graphopt.measure.samples import Sampler, check_shape, checked_feeds
+from graphopt.measure.samples import Sampler, check_shape
 from graphopt.measure.subject import ModelSource, Subject, as_stored, model_of, stored
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.surgery import feeds_behind, verify_surgery
@@ -38,6 +38,10 @@ class _Stage:
     @property
     def bridge(self) -> Bridge | None:
         return self.reports[0].bridge if self.reports else None
+
+    @property
+    def has_front(self) -> bool:
+        return self.bridge is not None and self.bridge.front is not None
 
 
 @dataclass
@@ -99,11 +103,13 @@ class Stages:
             found[0].add(earlier)
         return found[0]
 
-    def front(self) -> "Stages | None":
+    @property
+    def has_front(self) -> bool:
+        return any(stage.has_front for stage in self._done)
+
+    def front(self) -> "Stages":
         """The part that the first cut has left out before its inputs."""
-        stage = next((s for s in self._done if s.bridge and s.bridge.front), None)
-        if stage is None:
-            return None
+        stage = next(stage for stage in self._done if stage.has_front)
         source = self.source if stage.before is self.original else stage.before
         front = Stages(source, stage.before, stage.request, self.verifies)
         front.apply(resolve(PassSpec("cut", {"outputs": stage.steps[0].options["inputs"]})))
@@ -115,10 +121,9 @@ class Stages:
     def _apply(self, steps: list[BoundPass], request: Request) -> None:
         before = self.model
         self._check_request(steps, request)
-        is_needed = self.verifies or before is self.source or self._done
-        after = (
-            before.copy() if is_needed or any(s.definition.is_surgery for s in steps) else before
-        )
+        is_ours_alone = before is self.original and before is not self.source
+        is_read_later = self.verifies or any(step.definition.is_surgery for step in steps)
+        after = before if is_ours_alone and not is_read_later else before.copy()
         reports = apply_steps(after, steps, request, records_regions=self.verifies)
         self._done.append(stage := _Stage(before, after, steps, request, reports))
         if stage.bridge is not None:
@@ -137,7 +142,6 @@ class Stages:
         signature = select_signature(self.model.program, request.signature)
         shapes = {k: shape for k, shape in request.shapes.items() if _takes(signature, k, shape)}
         try:
-            checked_feeds(signature, request.inputs or {})
             Sampler(self.model.program, signature, replace(request, shapes={}))
         except InputError:
             request = replace(request, inputs=None)
@@ -180,10 +184,7 @@ def _verified(
 ) -> Verification:
     if stage.bridge is None:
         return verify_rewrite(before, after, stage.reports, stage.request, tolerance)
-    result = verify_surgery(before, after, stage.bridge, stage.request, tolerance)
-    if not result.ok:
-        raise VerificationError(result)
-    return result
+    return verify_surgery(before, after, stage.bridge, stage.request, tolerance)
 
 
 def _takes(signature: Signature, name: str, shape: tuple[int | None, ...]) -> bool:

@@ -12,13 +12,12 @@ from graphopt.ir import Signature
 from graphopt.ir.program import Carried, without_state
 from graphopt.measure.subject import Subject, outline
 from graphopt.rewriting.results import Bridge
-from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.targets.runner import Arrays, Loader
 
 
 class _Bridged:
     def __init__(self, inner: Loader, bridge: Bridge, front: Loader | None, _: Loader) -> None:
-        self._bridge = bridge
-        self._state = {key: state.initial for key, state in bridge.carried.items()}
+        self._bridge, self._state = bridge, bridge.first_state
         with contextlib.ExitStack() as stack:
             self._front = stack.enter_context(front.opened()) if front else None
             self._inner = stack.enter_context(inner.opened())
@@ -26,7 +25,8 @@ class _Bridged:
 
     def run(self, _: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         bridge = self._bridge
-        outputs = self._inner.run(bridge.after, crossed(bridge, feeds, self._front) | self._state)
+        inner = self._front.run(bridge.front, feeds) if self._front and bridge.front else {}
+        outputs = self._inner.run(bridge.after, crossed(bridge, feeds) | inner | self._state)
         self._state = {key: outputs[state.output] for key, state in bridge.carried.items()}
         return {former: outputs[key] for key, former in bridge.outputs.items()}
 
@@ -34,12 +34,10 @@ class _Bridged:
         self._closing.close()
 
 
-def crossed(bridge: Bridge, feeds: Mapping[str, np.ndarray], front: Runner | None) -> Arrays:
-    """The first call's feeds for the new signature. `front` runs the bridge's witness."""
+def crossed(bridge: Bridge, feeds: Mapping[str, np.ndarray]) -> Arrays:
+    """The feeds that stay, under their new keys and with their axes in the new order."""
     new = {key: feeds[former] for key, former in bridge.inputs.items() if former in feeds}
-    new |= {key: np.transpose(new[key], order).copy() for key, order in bridge.orders.items()}
-    new |= front.run(bridge.front, feeds) if front and bridge.front else {}
-    return new | {key: state.initial for key, state in bridge.carried.items()}
+    return new | {key: np.transpose(new[key], order).copy() for key, order in bridge.orders.items()}
 
 
 def bridged(subject: Subject, bridge: Bridge, front: Loader | None = None) -> Subject:
@@ -59,17 +57,14 @@ def holding_state(subject: Subject, carried: Mapping[str, Carried], name: str | 
         return subject
     after = subject.signature(name)
     before = without_state(after, carried)
-    same = [{key: key for key in refs} for refs in (before.inputs, before.outputs)]
-    return bridged(subject, Bridge(before, after, same[0], same[1], carried=carried))
+    return bridged(subject, Bridge.keeping_keys(before, after, carried=carried))
 
 
 def like_original(subject: Subject, original: Subject, name: str | None) -> Subject:
     """If the subject takes as inputs the state that the original keeps inside, it is fed that."""
     if not (stored := subject.model.program.carried or read_state(subject.path)):
         return subject
-    own, taken = (
-        None if subject.target else name,
-        original.signature(None if original.target else name),
-    )
+    own = None if subject.target else name
+    taken = original.signature(None if original.target else name)
     carried = taken_by(subject.signature(own), stored)
     return holding_state(subject, {k: c for k, c in carried.items() if k not in taken.inputs}, own)

@@ -3,14 +3,14 @@
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
 from graphopt.errors import InputError
-from graphopt.ir.signature import parse_shape
+from graphopt.ir.signature import Signature, parse_shape
 from graphopt.progress import Progress, silent
 
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None] | str]
@@ -52,6 +52,10 @@ class Request:
     @property
     def shape_sets(self) -> tuple[Shapes, ...]:
         return (self.shapes, *self.more_shapes)
+
+    def about(self, signature: Signature) -> "Request":
+        """With that signature named. A bare graph's has no name."""
+        return replace(self, signature=signature.name or None)
 
     @classmethod
     def of(cls, options: CallOptions, several_shapes: bool = False) -> "Request":

@@ -11,7 +11,7 @@ from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.ir.traversal import topological_order
 from graphopt.pipelines.catalogue import find_pass
-from graphopt.porting.frozen import drop_annotations
+from graphopt.porting.isolating import drop_annotations
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target

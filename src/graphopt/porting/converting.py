@@ -23,7 +23,6 @@ from graphopt.measure.samples import check_shape, checked_feeds
 from graphopt.passes.surgery.expose_state import EXPOSE_STATE
 from graphopt.pipelines.catalogue import resolve
 from graphopt.pipelines.plans import export_passes
-from graphopt.porting import frozen
 from graphopt.porting.blockers import (
     Blocker,
     culprits,
@@ -32,6 +31,8 @@ from graphopt.porting.blockers import (
     undefined_ops,
     unfaithful,
 )
+from graphopt.porting.frozen import frozen_model
+from graphopt.porting.isolating import record_known_shapes, tidy
 from graphopt.porting.loaded import read_loaded
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
@@ -113,7 +114,7 @@ def convert(
         job = Job(target.converter, worker, timeout, usual_shapes)
         request.progress("Freezing the signature")
         loaded = read_loaded(model, signature, request.allow_side_effects)
-        model, reports, caveats, state = frozen.frozen_model(
+        model, reports, caveats, state = frozen_model(
             model, signature, shapes, loaded, target.has_string_tables
         )
         program, settings = model.program, Settings(records_regions=checked)
@@ -124,8 +125,8 @@ def convert(
             request.progress(f"Applying {step.definition.name}")
             reports.append(run_pass(program, step.definition, step.options, settings))
             if reports[-1].applied_sites:
-                frozen.tidy(program)
-        frozen.record_known_shapes(program)
+                tidy(program)
+        record_known_shapes(program)
         _check_convertible(program, target, reports)
         request.progress(f"Converting to {target.name}")
         try:

@@ -14,9 +14,7 @@ import numpy as np
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
-from graphopt.analysis.entry_points import DEFAULT_SIGNATURE, select_signature
-from graphopt.analysis.fact import merged_shape
-from graphopt.analysis.facts import Facts
+from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.input_uses import eventual_uses
 from graphopt.errors import InputError
 from graphopt.formats.detect import Format
@@ -28,24 +26,19 @@ from graphopt.ir import (
     Program,
     Shape,
     Signature,
-    TensorRef,
     Value,
-    interface,
 )
 from graphopt.ir.program import Carried
-from graphopt.ir.recorded import record_shapes
-from graphopt.ir.signature import node_name_for
 from graphopt.ir.traversal import ancestors
 from graphopt.passes.raise_flow import RAISE_FLOW
 from graphopt.passes.surgery.expose_state import EXPOSE_STATE, expose, updated_variables
 from graphopt.passes.surgery.state_flow import thread
 from graphopt.passes.weights.freeze import freeze_reads
 from graphopt.pipelines.catalogue import find_pass
+from graphopt.porting.isolating import drop_unused, end_nodes, isolate, tidy
 from graphopt.porting.loaded import ROUTES, Loaded
-from graphopt.porting.pruning import prune_interfaces
 from graphopt.rewriting import Rewriter, serial
 from graphopt.rewriting.building import Builder
-from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.context import PassContext, Settings
 from graphopt.rewriting.inlining import inline_all_calls
 from graphopt.rewriting.pipeline import run_pass
@@ -54,12 +47,9 @@ from graphopt.rewriting.specialising import specialise
 from graphopt.targets.job import ConversionError
 from graphopt.targets.lowering.tables import lower_reads
 
-_KEPT_ATTRIBUTES = ("_output_shapes",)
 _V1_OPS = (*op_kinds.MERGES, "TensorArrayV3")
 _V1_PASSES = ("drop-training", RAISE_FLOW)
 _CHECKS = ("Assert", "PrintV2")
-_SCALARS_HAVE_SHAPES = 22
-"""The first GraphDef version in which a placeholder's empty shape means a scalar."""
 
 
 class Frozen(NamedTuple):
@@ -82,7 +72,7 @@ def frozen_model(
     program = model.program.copy()
     tables = {program.main.value(name): table for name, table in loaded.tables.items()}
     values = {program.main[name]: array for name, array in loaded.variables.items()}
-    _keep_only(program, signature, shapes)
+    isolate(program, signature, shapes)
     tables = {_own_holder(handle): table for handle, table in tables.items()}
     reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*_V1_OPS)]
     for loop in serial.serial_loops_of(program):
@@ -98,7 +88,7 @@ def frozen_model(
         for graph in context.facts.calls.bottom_up:
             if graph in _served(program):
                 _inline(context, graph)
-    _drop_unused(program)
+    drop_unused(program)
     specialise(context, _served(program).keys() - {program.main})
     for handle, table in tables.items():
         uses = eventual_uses(context.facts, handle, ROUTES) if handle.node in program.main else ()
@@ -112,7 +102,7 @@ def frozen_model(
     freeze_reads(PassContext(program), admit)
     program.meta.ClearField("saver_def")
     _drop_side_effects(program)  # Inlining orders reads, which are constants by now.
-    program.main.pinned &= {node.name for node in _ends(program)}
+    program.main.pinned &= {node.name for node in end_nodes(program)}
     program.main.fed &= program.main.pinned
     tidy(program)
     frozen = dataclasses.replace(
@@ -124,7 +114,7 @@ def frozen_model(
 def _run(program: Program, name: str, **changes: Any) -> PassReport:
     definition = dataclasses.replace(find_pass(name), **changes)
     report = run_pass(program, definition, {}, Settings(records_regions=False))
-    _drop_unused(program)
+    drop_unused(program)
     # An export is verified as the original is called, so nothing may differ.
     return dataclasses.replace(report, fidelity="exact")
 
@@ -146,7 +136,7 @@ def _without_updates(
     signature, values = select_signature(program), {n: v for n, v in values.items() if n in n.graph}
     updated = updated_variables(program, signature)
     fixed = {n.output(): Builder(n).const(v) for n, v in values.items() if n not in updated}
-    thread(program, ancestors(_ends(program)), fixed)
+    thread(program, ancestors(end_nodes(program)), fixed)
     if not updated:
         return {}
     try:
@@ -154,93 +144,14 @@ def _without_updates(
         reports.append(_run(program, EXPOSE_STATE, run=partial(expose, loaded=by_name)))
     except InputError as error:
         raise ConversionError(str(error)) from error
-    _keep_only(program, select_signature(program), {})
+    isolate(program, select_signature(program), {})
     return reports[-1].bridge.carried if reports[-1].bridge else {}
-
-
-def tidy(program: Program) -> None:
-    """Remove what the outputs no longer need, down to the variables of loops."""
-    _drop_unused(program)
-    while prune_interfaces(program):
-        _drop_unused(program)
-
-
-def record_known_shapes(program: Program) -> None:
-    """Write the known shapes where converters look for them."""
-    facts = Facts(program)
-
-    def shape_of(value: Value) -> Shape:
-        recorded = value.node.attr("_output_shapes") or ()
-        shape = facts.of(value).shape
-        return merged_shape(shape, recorded[value.port]) if value.port < len(recorded) else shape
-
-    record_shapes(program, {node: list(map(shape_of, node.outputs)) for node in program.nodes})
-
-
-def _keep_only(program: Program, signature: Signature, shapes: Mapping[str, Shape]) -> None:
-    main, meta, facts = program.main, program.meta, Facts(program)
-    declared = {
-        key: merged_shape(facts.of(main.value(ref.tensor)).shape, ref.shape)
-        for key, ref in signature.inputs.items()
-    }
-    for field in ("object_graph_def", "signature_def", "collection_def", "asset_file_def"):
-        meta.ClearField(field)
-    meta.graph_def.library.ClearField("registered_gradients")
-    if not any(graph.find("SymbolicGradient") for graph in program.graphs):
-        meta.graph_def.library.ClearField("gradient")
-    versions = meta.graph_def.versions
-    versions.producer = max(versions.producer, _SCALARS_HAVE_SHAPES)
-    meta.meta_info_def.tags[:] = ["serve"]
-    program.requested_inputs = program.requested_outputs = ()
-
-    ends: dict[tuple[str, str], Node] = {}
-    sources = {key: main.value(ref.tensor) for key, ref in signature.inputs.items()}
-    for key, ref in signature.outputs.items():
-        dtype = ref.dtype.removesuffix("_ref")
-        ends["outputs", key] = main.add("Identity", "out", [main.value(ref.tensor)], {"T": dtype})
-    # Where two keys name one tensor, a Session takes the later feed.
-    for key, ref in reversed(list(signature.inputs.items())):
-        shape = merged_shape(shapes.get(key), declared[key])
-        node = main.add("Placeholder", "in", attrs={"dtype": ref.dtype, "shape": shape})
-        main.redirect(sources[key], node.output())
-        ends["inputs", key] = node
-    named: set[Node] = set()
-    refs: dict[str, dict[str, TensorRef]] = {"inputs": {}, "outputs": {}}
-    for (side, key), node in sorted(ends.items()):
-        name = node_name_for(key)
-        if name in main and main[name] not in named:
-            main.rename(main[name], f"{name}/original")
-        main.rename(node, name)
-        named.add(node)
-        refs[side][key] = TensorRef(f"{node.name}:0", node.output().dtype or "", node.attr("shape"))
-    program.declare(Signature(signature.name or DEFAULT_SIGNATURE, refs["inputs"], refs["outputs"]))
-    main.pinned = {node.name for node in named}
-    main.fed = {node.name for node in named if node.op == "Placeholder"}
-    _drop_unused(program)
-    for graph in program.graphs:
-        drop_annotations(graph)
-
-
-def drop_annotations(graph: Graph) -> None:
-    """Devices, XLA tags, custom gradients and whatever else keeps a call from being inlined."""
-    for node in graph:
-        node.device, node.extra = "", None
-        node.attrs = {k: a for k, a in node.attrs.items() if k[0] != "_" or k in _KEPT_ATTRIBUTES}
-    for node in graph.find("StopGradient", "PreventGradient", "Snapshot", "CheckNumerics"):
-        node.drop_attrs("message")
-        graph.change_op(node, "Identity")
-    for node in graph.find("PlaceholderWithDefault"):
-        node.attrs = {"T": node.attrs["dtype"]}
-        graph.change_op(node, "Identity")
-    for node in graph.find("IdentityN"):
-        graph.hand_over_reads(node, dict(enumerate(node.inputs)))
-    interface.forget_attributes(graph)
 
 
 def _drop_side_effects(program: Program) -> int:
     """Returns how many checks went."""
     served = _served(program)
-    live = ancestors(_ends(program))
+    live = ancestors(end_nodes(program))
     checks = [n for g in served for n in g.find(*_CHECKS) if g.is_function or n in live]
     for graph in served:
         if graph.find(*op_kinds.V1_CONTROL_FLOW):
@@ -250,7 +161,7 @@ def _drop_side_effects(program: Program) -> int:
         for node in graph if graph.is_function else live:
             for before in node.control_inputs:
                 graph.remove_control(before, node)
-    _drop_unused(program)
+    drop_unused(program)
     return sum(node not in node.graph for node in checks)
 
 
@@ -280,13 +191,5 @@ def _read_references_once(context: PassContext, written: set[str] | None) -> Non
                     reader.set_attr("T", read.dtype)
 
 
-def _ends(program: Program) -> list[Node]:
-    return program.main_nodes(*(ref.tensor for ref in select_signature(program).refs))
-
-
 def _served(program: Program) -> dict[Graph, None]:
-    return {program.main: None, **CallGraph(program).functions_of(ancestors(_ends(program)))}
-
-
-def _drop_unused(program: Program) -> None:
-    keep_only(program, _ends(program))
+    return {program.main: None, **CallGraph(program).functions_of(ancestors(end_nodes(program)))}

@@ -15,12 +15,12 @@ from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.measure.request import Request
-from graphopt.measure.subject import converted_subject, stored
+from graphopt.measure.subject import ModelSource, as_stored, converted_subject, model_of
 from graphopt.measure.verification.results import VerificationError
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker, find_blockers
 from graphopt.porting.converting import RefusedError, input_shapes
-from graphopt.porting.trials import failure_of, next_step, repaired
+from graphopt.porting.trials import Refusal, failure_of, repaired
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
 from graphopt.targets import Target
@@ -53,14 +53,15 @@ class Inspection:
     """If it does not."""
 
 
-def inspect_model(model: Model, target: Target | None, request: Request) -> Inspection:
+def inspect_model(source: ModelSource, target: Target | None, request: Request) -> Inspection:
+    model = model_of(source, request)
     program = model.program
     signature = select_signature(program, request.signature)
     weights, variables = program.weights, set(Variables(program).keys.values())
     constants = [n for graph in program.graphs for n in graph.find("Const") if "value" in n.attrs]
     files = model.source.rglob("*") if model.source.is_dir() else [model.source]
     blockers, works, step = (
-        _verdict(model, signature, target, request) if target else ([], None, None)
+        _verdict(source, model, signature, target, request) if target else ([], None, None)
     )
     return Inspection(
         format=model.format.value,
@@ -116,7 +117,7 @@ def inspect_file(path: Path, own: Target, target: Target | None, request: Reques
 
 
 def _verdict(
-    model: Model, signature: Signature, target: Target, request: Request
+    source: ModelSource, model: Model, signature: Signature, target: Target, request: Request
 ) -> tuple[list[Blocker], bool, str | None]:
     """No table of ops tells which dtypes and values a converter gets right, so it is tried."""
     request.progress(f"Looking for what blocks {target.name}")
@@ -125,9 +126,10 @@ def _verdict(
         passes = " ".join(dict.fromkeys(f"--pass {b.remedy}" for b in found if b.remedy))
         step = f"Use `graphopt rewrite {passes}`." if passes else None
         return found, not found, step
-    model, cured = repaired(model, request), [blocker for blocker in found if blocker.remedy]
-    request = dataclasses.replace(request, signature=signature.name or None)
-    with stored(model) as original:
+    if (mended := repaired(model, request)) is not model:
+        source = model = mended
+    request, cured = request.about(signature), [blocker for blocker in found if blocker.remedy]
+    with as_stored(model, source) as original:
         failure = failure_of(model, target, request, original)
     if failure is None:
         return cured, True, None
@@ -138,7 +140,7 @@ def _verdict(
     cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
     own = own or [Blocker("The graph", str(cause).rstrip("."), "", "", "", None)]
     cured = [blocker for blocker in cured if blocker.op not in {each.op for each in own}]
-    return [*own, *cured], False, next_step(model, target, request, failure)
+    return [*own, *cured], False, Refusal(model, target, request, failure).next_step
 
 
 def _shaped(program: Program, signature: Signature, target: Target, request: Request) -> Program:

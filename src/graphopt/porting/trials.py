@@ -3,7 +3,9 @@
 import contextlib
 import shlex
 import tempfile
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from graphopt.analysis.entry_points import select_signature
@@ -20,7 +22,7 @@ from graphopt.porting.converting import BlockedError, RefusedError, convert, ran
 from graphopt.porting.seams import Seam, find_seam
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
-from graphopt.targets import Target
+from graphopt.targets import Target, find_target
 from graphopt.targets.obstacles import lost_reference
 from graphopt.tfapi.registries import registered_op
 
@@ -61,7 +63,7 @@ def failure_of(
     return None
 
 
-def working_seam(
+def _working_seam(
     model: Model, target: Target, request: Request, failure: CheckError
 ) -> Seam | None:
     """A cut after which the model does convert, and agree."""
@@ -89,35 +91,52 @@ def working_seam(
     return None
 
 
-def next_step(model: Model, target: Target, request: Request, failure: CheckError) -> str:
-    if isinstance(failure, VerificationError):
-        return failure.verification.next_step or ""
-    signature = select_signature(model.program, request.signature)
-    unknown = [
-        k for k, shape in rankless(model.program, signature, request).items() if shape is None
-    ]
-    if unknown and not isinstance(failure, BlockedError):
-        return (
-            f"The rank is not known for: {', '.join(unknown)}. Give --inputs FILE.npz or --shape."
-        )
-    blockers = failure.blockers if isinstance(failure, RefusedError) else []
-    seam, steps = working_seam(model, target, request, failure), []
-    if seam is not None:
-        kept = "The part before that" if seam.loses_layers else "The rest"
-        steps.append(f"{kept} converts with --pass {shlex.quote(str(seam.spec))}.")
-    if seam is not None and seam.inputs:
-        steps.append("--front FOLDER makes that cut, and writes the front as a SavedModel.")
-    if target.last_resort:
-        lenient = target.configured({target.last_resort: True})
-        if failure_of(model, lenient, request) is None:
-            steps.append(f"The last resort is --{target.last_resort.replace('_', '-')}.")
-    if (
-        seam is None
-        and not target.runs_in_tensorflow
-        and all(registered_op(b.op) for b in blockers)
-    ):
-        steps.append("`--to graphdef` freezes the model for TensorFlow's own runtime.")
-    return " ".join(steps)
+@dataclass
+class Refusal:
+    """Each step that it names has been tried."""
+
+    model: Model
+    target: Target
+    request: Request
+    failure: CheckError
+
+    def __str__(self) -> str:
+        return f"{self.failure} {self.next_step}".rstrip()
+
+    @cached_property
+    def seam(self) -> Seam | None:
+        return _working_seam(self.model, self.target, self.request, self.failure)
+
+    @property
+    def next_step(self) -> str:
+        if isinstance(self.failure, VerificationError):
+            return self.failure.verification.next_step or ""
+        program, request = self.model.program, self.request
+        demanded = rankless(program, select_signature(program, request.signature), request)
+        unknown = ", ".join(key for key, shape in demanded.items() if shape is None)
+        if unknown and not isinstance(self.failure, BlockedError):
+            return f"The rank is not known for: {unknown}. Give --inputs FILE.npz or --shape."
+        return " ".join(self._ways_out())
+
+    def _ways_out(self) -> Iterator[str]:
+        seam, option = self.seam, self.target.last_resort
+        if seam is not None:
+            kept = "The part before that" if seam.loses_layers else "The rest"
+            yield f"{kept} converts with --pass {shlex.quote(str(seam.spec))}."
+        if seam is not None and seam.inputs:
+            yield "--front FOLDER makes that cut, and writes the front as a SavedModel."
+        if option and self._converts(self.target.configured({option: True})):
+            yield f"The last resort is --{option.replace('_', '-')}."
+        blockers = self.failure.blockers if isinstance(self.failure, RefusedError) else []
+        if seam is not None or not all(registered_op(blocker.op) for blocker in blockers):
+            return
+        if not self.target.runs_in_tensorflow and self._converts(find_target("graphdef", "export")):
+            yield "`--to graphdef` freezes the model for TensorFlow's own runtime."
+        else:
+            yield "It has to stay in TensorFlow, where `graphopt optimize` can still speed it up."
+
+    def _converts(self, target: Target) -> bool:
+        return failure_of(self.model, target, self.request) is None
 
 
 def _is_installed(target: Target) -> bool:

@@ -102,6 +102,15 @@ class Bridge:
     front: Signature | None = None
     """Of the witness: its values for the new inputs."""
 
+    @classmethod
+    def keeping_keys(cls, before: Signature, after: Signature, **changes: Any) -> "Bridge":
+        inputs, outputs = ({key: key for key in refs} for refs in (before.inputs, before.outputs))
+        return cls(before, after, inputs, outputs, **changes)
+
+    @property
+    def first_state(self) -> dict[str, np.ndarray]:
+        return {key: state.initial for key, state in self.carried.items()}
+
 
 @dataclass
 class PassReport:

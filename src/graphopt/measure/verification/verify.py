@@ -101,7 +101,7 @@ def _verify_converted(
         else subject
         for subject in (reference, candidate)
     )
-    request = dataclasses.replace(request, signature=signature.name or None)
+    request = request.about(signature)
     terms = dataclasses.replace(terms, is_converted=True, skips_checks=True)
     result = _Verifier(first, second, request, terms, hosts).run()
     if not result.ok and (node := randomness.random_source(source.model.program, signature)):

@@ -5,7 +5,12 @@ from graphopt.analysis.frames import frames_in, v1_nesting
 from graphopt.ir import Graph, Node
 from graphopt.ir.traversal import BACK_EDGE_OPS
 from graphopt.passes.raise_flow.arrays import arrays_to_lists
-from graphopt.passes.raise_flow.constructs import NotRaisedError, raise_branch, raise_loop
+from graphopt.passes.raise_flow.constructs import (
+    UNUSUAL_LOOP,
+    NotRaisedError,
+    raise_branch,
+    raise_loop,
+)
 from graphopt.rewriting import PassContext, Place, register_pass
 
 RAISE_FLOW = "raise-flow"
@@ -39,15 +44,15 @@ def _raise_all(context: PassContext, graph: Graph) -> None:
             if not any(value.node.op in BACK_EDGE_OPS for value in merge.inputs)
         ]
         deepest = max([*merges, *frames], key=lambda node: len(nesting[node]), default=None)
+        if deepest is None:
+            context.declined(graph.find(*sorted(op_kinds.MERGES))[0], UNUSUAL_LOOP)
+            return
         try:
-            if deepest is None:
-                deepest = graph.find(*sorted(op_kinds.MERGES))[0]
-                raise NotRaisedError("the loop is not built in the usual way")
             if deepest in frames:
                 raise_loop(context, frames[deepest])
             else:
                 raise_branch(context, deepest, merges, nesting)
         except NotRaisedError as reason:
-            context.declined(deepest or next(iter(graph)), str(reason))
+            context.declined(deepest, str(reason))
             return
         context.applied(deepest, "raise loop" if deepest in frames else "raise branch")

@@ -11,6 +11,8 @@ from graphopt.rewriting import PassContext
 from graphopt.rewriting.building import Builder
 from graphopt.rewriting.replacing import add_waits, stand_in
 
+UNUSUAL_LOOP = "the loop is not built in the usual way"
+
 
 class NotRaisedError(Exception):
     """The message says why."""
@@ -21,7 +23,7 @@ def raise_loop(context: PassContext, frame: Frame) -> None:
     entered = {variable.enter for variable in variables}
     invariants = [n for n in frame.nodes if n.op in op_kinds.ENTERS and n not in entered]
     if len(frame.condition.output().readers) != len(variables):
-        raise NotRaisedError("the loop is not built in the usual way")
+        raise NotRaisedError(UNUSUAL_LOOP)
     aliases = [[v.merge.output(), v.in_body] for v in variables]
     aliases += [[node.output()] for node in invariants]
     enters = [*(v.enter for v in variables), *invariants]
@@ -34,7 +36,7 @@ def raise_loop(context: PassContext, frame: Frame) -> None:
         for reader in variable.in_body.node.output(0).readers
     }
     if any(node.op != "Exit" for node in exits):
-        raise NotRaisedError("the loop is not built in the usual way")
+        raise NotRaisedError(UNUSUAL_LOOP)
     condition = _function(context, "while_cond", aliases, frame.condition.inputs, inside)
     body = _function(context, "while_body", aliases, results, inside, ends)
     op = "While" if any(map(interface.is_stateful, (condition, body))) else "StatelessWhile"

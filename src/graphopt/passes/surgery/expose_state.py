@@ -31,7 +31,6 @@ def expose_state(context: PassContext) -> None:
 def expose(context: PassContext, loaded: Mapping[str, np.ndarray]) -> None:
     """`loaded` has the values that loading gives to variables, by the name of their node."""
     editor, program = SignatureEditor(context), context.program
-    same = [{key: key for key in ends} for ends in (editor.inputs, editor.outputs)]
     after, carried = editor.before, {}
     if holders := updated_variables(program, editor.before):
         keys: dict[Node, str] = {}
@@ -64,7 +63,7 @@ def expose(context: PassContext, loaded: Mapping[str, np.ndarray]) -> None:
             f"The caller holds the state. Feed each call's {pairs} in the next. The first values "
             "are beside the result, in the file that ends in .state.npz.",
         )
-    context.report.bridge = Bridge(editor.before, after, same[0], same[1], carried=carried)
+    context.report.bridge = Bridge.keeping_keys(editor.before, after, carried=carried)
 
 
 def updated_variables(program: Program, signature: Signature) -> list[Node]:

@@ -69,8 +69,7 @@ def signatures(
         prune_main(program)
     chosen = context.settings.signature
     after = select_signature(program, chosen if chosen in program.signatures else None)
-    inputs, outputs = ({key: key for key in refs} for refs in (after.inputs, after.outputs))
-    bridge = Bridge(before[after.name], after, inputs, outputs)
+    bridge = Bridge.keeping_keys(before[after.name], after)
     _report(context, bridge, f"drop {', '.join(sorted(gone))}" if gone else "")
 
 
@@ -101,8 +100,7 @@ def nchw_inputs(
         )
     after = editor.declare(fed, {key: tap.inputs[0] for key, tap in results.items()})
     prune_main(context.program)
-    same = [{key: key for key in ends} for ends in (fed, results)]
-    _report(context, Bridge(editor.before, after, same[0], same[1], orders), "channels first")
+    _report(context, Bridge.keeping_keys(editor.before, after, orders=orders), "channels first")
 
 
 def _renamed(key: str, names: dict[str, str], signature: Signature) -> str:
