@@ -32,6 +32,7 @@ def test_each_part_of_the_footprint_breaks_a_tie(heavy):
     assert "heavier" in why_no_better(candidate(), candidate(**heavy), slight)
     assert why_no_better(candidate(), candidate(**heavy), clear) == ""
     assert why_no_better(candidate(**heavy), candidate(), SpeedUp(0.9, 0.8, 0.95)) == "slower"
+    assert "noise" in why_no_better(candidate(**heavy), candidate(), SpeedUp(0.99, 0.94, 1.04))
 
 
 def test_a_slight_gain_is_not_worth_needing_xla():

@@ -43,8 +43,8 @@ def why_no_better(holder: Candidate[Any], challenger: Candidate[Any], gain: Spee
     if gain.high < 1:
         return "slower"
     if gain.ratio < _MIN_GAIN or gain.low < 1 - (gain.ratio - 1) / 2:
-        is_lighter = weight < 1 / _CLEARLY_HEAVIER and gain.ratio > 1 / _MIN_GAIN
-        return "" if is_lighter else "no gain beyond the noise"
+        is_tie = gain.ratio > 1 / _MIN_GAIN and gain.low > 1 / WORTHWHILE
+        return "" if is_tie and weight < 1 / _CLEARLY_HEAVIER else "no gain beyond the noise"
     if challenger.compiles and not holder.compiles and gain.ratio < WORTHWHILE:
         return "about as fast, but needs XLA"
     is_heavier = weight > _CLEARLY_HEAVIER and gain.ratio < WORTHWHILE
