@@ -138,8 +138,12 @@ def enter(name: str, load: Callable[[Path], Run], path: Path, feeds: Arrays) -> 
         )
         if not difference.agrees:
             return f"wrong result: {difference}"
-    _runs[name] = run
+    admit(name, run)
     return None
+
+
+def admit(name: str, run: Run) -> None:
+    _runs[name] = run
 
 
 def race(feeds: Arrays, seconds: float, rounds: int) -> dict[str, list[float]]:

@@ -31,8 +31,9 @@ CATALOG = {
     "ranking": Entry("ranking", "export"),
     "convnext-tiny-fresh": Entry("vision", "convnext_tiny_fresh"),
     "focalnet-tiny-keras2": Entry("vision", "focalnet_tiny", keras2=True),
+    "resnet-50-pretrained": Entry("pretrained_resnet", "export", keras2=True),
 }
-EXTRAS = ("convnext-tiny-fresh", "focalnet-tiny-keras2")
+EXTRAS = ("convnext-tiny-fresh", "focalnet-tiny-keras2", "resnet-50-pretrained")
 ZOO = tuple(name for name in CATALOG if name not in EXTRAS)
 CORE = ZOO[:8]
 """The models over which means are taken, so that those of different commits compare."""

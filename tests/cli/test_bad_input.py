@@ -133,7 +133,7 @@ def test_a_wrong_option(model, refusal, arguments, cause):
         ({"y": weights(1, 30)}, "no input named y"),
         ({"x": weights(1, 29)}, "has shape [1,29]"),
         ({"x": np.full((1, 30), "a")}, "has dtype"),
-        ({"x": np.zeros((1, 30), np.int32)}, "has dtype int32"),
+        ({"x": np.zeros((1, 30), np.complex64)}, "has dtype complex64"),
         ({"x": np.array([{}], object)}, "Cannot read"),
     ],
 )

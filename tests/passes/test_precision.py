@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -178,3 +180,12 @@ def test_widening_a_graph_keeps_half_feeds_fetches_and_bits(tmp_path):
     assert dtypes(result.model, "MatMul", "Const") == {"float32"}
     assert result.verification.max_error < 0.01
     assert decline_reasons(result) == {"its type is part of its meaning"}
+
+
+def test_a_frozen_model_gets_smaller_in_half_precision(tmp_path, cli):
+    keras.Sequential(
+        [keras.Input((200,)), keras.layers.Dense(300), keras.layers.Dense(200)]
+    ).export(tmp_path / "model", verbose=False)
+    passes = ["-p", "freeze", "-p", "precision:dtype=float16"]
+    printed = cli("rewrite", tmp_path / "model", *passes, "-o", tmp_path / "half").out
+    assert 50 <= int(re.search(r"Size: .* before, .* after \((\d+)%\)", printed)[1]) < 60

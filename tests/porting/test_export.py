@@ -226,7 +226,7 @@ def test_an_op_that_the_target_lacks_is_a_failure(target, tmp_path, in_process, 
 def test_a_result_that_disagrees_is_not_written(tmp_path, in_process, monkeypatch, cli):
     model, other = (save_model(tmp_path / str(n), lambda x, n=n: x * n, [2]) for n in (2, 3))
     freeze = frozen.frozen_model
-    monkeypatch.setattr(frozen, "frozen_model", lambda _, *a: freeze(graphopt.load(other), *a))
+    monkeypatch.setattr(converting, "frozen_model", lambda _, *a: freeze(graphopt.load(other), *a))
     outcome = cli("export", model, "--to", "onnx", "-o", tmp_path / "out", "--json")
     assert outcome.code == 1
     assert "differs" in json.loads(outcome.out)["error"]

@@ -46,7 +46,7 @@ def test_options_survive_saving(tmp_path_factory, options):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "Upgrade graphopt"),
+        ('"version": 1', '"version": 3', "Upgrade graphopt"),
         ('"version": 1', '"version": "1"', "no valid version"),
         ("graphopt-recipe", "other", "not a recipe"),
         ('"name": "depthwise"', '"nam": "depthwise"', '"passes"'),

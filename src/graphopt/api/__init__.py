@@ -4,9 +4,10 @@ from graphopt.api.accelerating import accelerate
 from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
 from graphopt.api.costing import calibrate, estimate, profile
+from graphopt.api.exporting import ExportResult, export
+from graphopt.api.inspecting import inspect
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
-from graphopt.api.porting import ExportResult, export, inspect
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.api.sweeping import sweep
 from graphopt.cost import Device, Estimate
@@ -14,12 +15,14 @@ from graphopt.errors import CheckError, GraphoptError, InputError, PassError
 from graphopt.formats.model import Model
 from graphopt.ir import Signature
 from graphopt.live.accelerated import Accelerated
+from graphopt.measure.quality.tally import Quality
 from graphopt.measure.timing.bench import Benchmark, Timing
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.profiling import Profile
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.porting.blockers import Blocker
 from graphopt.porting.inspection import Inspection
+from graphopt.porting.quantising import Quantization
 from graphopt.rewriting import register_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.registry import Pass
@@ -49,6 +52,8 @@ __all__ = [
     "PassReport",
     "PassSpec",
     "Profile",
+    "Quality",
+    "Quantization",
     "Recipe",
     "RewriteResult",
     "Signature",

@@ -3,72 +3,36 @@
 import contextlib
 import math
 import os
-import platform
 import shutil
-from dataclasses import dataclass, field, replace
+import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack, get_args
 
 from graphopt.analysis.entry_points import select_signature
-from graphopt.display import Displayed
+from graphopt.api.optimization import OptimizeResult as OptimizeResult
+from graphopt.api.optimization import Run, terms_of
 from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model
 from graphopt.measure.hosts import WorkerHost
+from graphopt.measure.quality.examples import Data
+from graphopt.measure.quality.guard import Guard
+from graphopt.measure.quality.metrics import Function
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.arena import Arena
-from graphopt.measure.timing.footprint import Footprint
-from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.workload import Workload
-from graphopt.measure.verification.results import Verification
-from graphopt.rewriting.results import Caveat
-from graphopt.search.finishing import Finding
-from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal, Shortfall, Trial
-from graphopt.search.recipes import Recipe
+from graphopt.rewriting.results import Fidelity
+from graphopt.search.lossy.frontier import Minimize
+from graphopt.search.lossy.search import BUDGET_SECONDS
+from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal
 from graphopt.search.schedule import Schedule
-from graphopt.search.search import Search
-from graphopt.search.stored import StoredEvaluator
 from graphopt.targets import Target, all_targets, find_target
 from graphopt.targets.tensorflow import TENSORFLOW
-from graphopt.tfapi.lazy import tf
 
 _FASTEST = "fastest"
-
-
-@dataclass
-class OptimizeResult(Displayed):
-    model: Model
-    """After the recipe's passes. For another target, it is what the converter was given."""
-    recipe: Recipe
-    speed_up: SpeedUp
-    """Over the original, measured anew once the search has chosen it."""
-    original_seconds: float
-    optimized_seconds: float
-    verification: Verification
-    trials: list[Trial]
-    untried: int
-    """The changes that the budget had no time for."""
-    shapes: list[dict[str, tuple[int, ...]]]
-    """Of the inputs that were timed."""
-    generated: bool
-    calls: int | None
-    """How many calls share the cost of compiling; None when it was not counted."""
-    elapsed_seconds: float
-    output: Path | None = None
-    warnings: list[str] = field(default_factory=list)
-    """They include the text of each caveat."""
-    caveats: list[Caveat] = field(default_factory=list)
-    shortfall: Shortfall | None = None
-    """None when the search ran out of changes within its budget."""
-    remembered: int = 0
-    """The changes that an earlier search had decided."""
-    original_footprint: Footprint | None = None
-    optimized_footprint: Footprint | None = None
-
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
-        return self.model.save(path, force=force)
 
 
 def optimize(
@@ -77,10 +41,15 @@ def optimize(
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
     target: str | None = None,
-    budget: float = DEFAULT_BUDGET_SECONDS,
+    budget: float | None = None,
     calls: int | None = None,
-    allow: Literal["exact", "approximate"] = "exact",
+    allow: Fidelity = "exact",
     tolerance: float | None = None,
+    data: Data | None = None,
+    metric: str | Function | None = None,
+    labels: str | None = None,
+    max_drop: float | None = None,
+    minimize: Minimize = "latency",
     compile_every_shape: bool = False,
     afresh: bool = False,
     **options: Unpack[CallOptions],
@@ -93,13 +62,23 @@ def optimize(
     admits passes that change the outputs by up to `tolerance` of their scale. The `target` is
     "serving" for a model that is laid out for TF Serving, and otherwise "tensorflow". With one that
     converts, `output` is required, and gets the extension of the runtime that was chosen.
+
+    With `data`, the limit is `max_drop` in `metric` instead, and the default budget 900 and not
+    300. The search then also chooses a quantisation, and by default the runtime, to `minimize`
+    the latency or the size. `allow="changes-model"` lets it narrow the MLPs too.
     """
-    _check(budget, calls, allow, tolerance)
+    guard = Guard.of(data, metric, labels, max_drop)
+    if budget is None:
+        budget = DEFAULT_BUDGET_SECONDS if data is None else BUDGET_SECONDS
+    _check(budget, calls, minimize)
+    _check_limit(allow, tolerance, guard, minimize)
     schedule, request = Schedule(budget), Request.of(options, several_shapes=True)
     path = None if output is None else Path(output)
-    outputs = _outputs(path, chosen_targets(target, model, path, request.train))
+    outputs = _outputs(path, chosen_targets(target, model, path, request.train, data is not None))
     # The worker imports TensorFlow while this process reads the model.
-    with Arena(WorkerHost()) as arena, subject_of(model, request) as original:
+    with contextlib.ExitStack() as stack:
+        arena = stack.enter_context(Arena(WorkerHost()))
+        original = stack.enter_context(subject_of(model, request))
         sources = [original.model.source, original.model.given_path]
         if original.target is not None:
             raise InputError(
@@ -112,46 +91,70 @@ def optimize(
         program = original.model.program
         routed = {route: outputs[each] for each in outputs for route in each.routes(program)}
         stem = next((path.stem for each, path in routed.items() if path and each.converts), "model")
-        goal = Goal(calls, tolerance, allow == "approximate", request.train, tuple(routed), stem)
+        is_approximate = allow == "approximate" and data is None
+        goal = Goal(calls, tolerance, is_approximate, request.train, tuple(routed), stem)
         goal = replace(goal, compiles_every_shape=compile_every_shape, afresh=afresh)
-        with contextlib.closing(StoredEvaluator(original, request, goal, arena)) as evaluator:
-            search = Search(evaluator, goal, schedule, request.progress)
-            evaluator.start(meanwhile=search.prepare)
-            finding = search.run()
-            result, winner = _result(finding, search, evaluator, goal), finding.winner
-            result.output = routed[winner.target]
-            result.model = _furnished(result.model, winner.target, request, arena.workload)
-            request.progress("Writing the result")
-            if result.output is not None and not winner.target.converts:
-                result.model.save(result.output, force=force)
-            elif result.output is not None:
-                with atomic.staged(result.output, sources, force) as draft:
-                    for file in evaluator.files.subjects[winner].path.parent.iterdir():
-                        shutil.move(file, draft.with_name(file.name))
+        terms = None
+        if data is not None:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphopt-")))
+            terms, request = terms_of(original, request, guard, minimize, allow, scratch)
+        run = stack.enter_context(contextlib.closing(Run(original, request, goal, arena, schedule)))
+        result, winner, files = run.exact() if terms is None else run.lossy(terms)
+        result.output = routed[winner]
+        result.model = _furnished(result.model, winner, request, arena.workload)
+        request.progress("Writing the result")
+        if result.output is not None and files is None:
+            result.model.save(result.output, force=force)
+        elif result.output is not None and files is not None:
+            with atomic.staged(result.output, sources, force) as draft:
+                for file in files.iterdir():
+                    shutil.move(file, draft.with_name(file.name))
     result.elapsed_seconds = schedule.elapsed
     return result
 
 
-def _check(budget: float, calls: int | None, allow: str, tolerance: float | None) -> None:
+def _check(budget: float, calls: int | None, minimize: str) -> None:
     if not 0 < budget < math.inf:
         raise InputError(f"The budget is {budget}. Give a positive number of seconds.")
     if calls is not None and calls < 1:
         raise InputError(f"The number of calls is {calls}. Give at least 1.")
-    if allow not in ("exact", "approximate"):
-        raise InputError(f"Cannot allow {allow}. Choose exact or approximate.")
-    if allow == "approximate" and tolerance is None:
-        raise InputError("Approximate passes need a limit. Add, for example, --tolerance 0.01.")
+    if minimize not in get_args(Minimize):
+        raise InputError(f"Cannot minimize {minimize}. Choose latency or size.")
+
+
+def _check_limit(allow: str, tolerance: float | None, guard: Guard, minimize: str) -> None:
+    on_data = "--data FILE.npz --metric top1 --max-drop 0.01"
+    if allow not in get_args(Fidelity):
+        raise InputError(f"Cannot allow {allow}. Choose exact or approximate, or changes-model.")
+    if guard.data is not None:
+        if allow == "exact" or guard.max_drop is None:
+            raise InputError(
+                "--data is for a search that may lose accuracy. Give --allow approximate "
+                "and --max-drop."
+            )
+    elif allow == "changes-model" or minimize == "size":
+        flag = "--minimize size" if minimize == "size" else "--allow changes-model"
+        raise InputError(f"{flag} needs a limit on your data. Add, for example, {on_data}.")
+    elif allow == "approximate" and tolerance is None:
+        raise InputError(
+            "Approximate passes need a limit. Add, for example, --tolerance 0.01, or for int8, "
+            f"{on_data}."
+        )
 
 
 def chosen_targets(
-    name: str | None, model: ModelSource, output: Path | None, train: bool
+    name: str | None, model: ModelSource, output: Path | None, train: bool, has_data: bool = False
 ) -> list[Target]:
     """The runtimes that may win."""
     every = all_targets("optimize")
+    if train and has_data:
+        raise InputError("--data is for a model's outputs. Leave out --data or --train.")
     if name is None:
         source = model.given_path if isinstance(model, Model) else Path(model)
-        return [next((t for t in every if not train and t.is_meant(source, output)), TENSORFLOW)]
-    if name == _FASTEST:
+        meant = [t for t in every if not train and t.is_meant(source, output)]
+        if meant or not has_data:
+            return meant[:1] or [TENSORFLOW]
+    if name is None or name == _FASTEST:
         chosen = [target for target in every if target.competes]
     else:
         chosen = [find_target(name, "optimize", _FASTEST)]
@@ -178,36 +181,3 @@ def _furnished(model: Model, target: Target, request: Request, workload: Workloa
     is_repeatable = request.inputs is not None and not keeps_state(model.program, signature)
     calls = workload.feeds if is_repeatable else []
     return replace(model, side_files=target.side_files(model, signature, calls))
-
-
-def _result(
-    finding: Finding[Model], search: Search[Model], evaluator: StoredEvaluator, goal: Goal
-) -> OptimizeResult:
-    winner, workload = finding.winner, evaluator.arena.workload
-    shapes, caveats = workload.shapes[: len(workload.timed)], evaluator.files.caveats(winner)
-    measured = {
-        "speed_up": round(finding.speed_up.ratio, 3),
-        "shapes": shapes,
-        "machine": f"{os.cpu_count()} x {platform.machine()}",
-        "tensorflow": tf.__version__,
-    }
-    return OptimizeResult(
-        winner.draft.model,
-        Recipe(winner.draft.passes, winner.target.name, goal.tolerance, measured),
-        finding.speed_up,
-        evaluator.entrants[evaluator.stock].latency_seconds,
-        evaluator.entrants[winner].latency_seconds,
-        finding.verification,
-        search.trials,
-        search.untried,
-        shapes,
-        workload.generated,
-        workload.calls,
-        elapsed_seconds=0.0,
-        warnings=[*evaluator.files.notes(winner), *(caveat.text for caveat in caveats)],
-        caveats=caveats,
-        shortfall=search.shortfall,
-        remembered=search.remembered,
-        original_footprint=evaluator.stock.footprint,
-        optimized_footprint=winner.footprint,
-    )

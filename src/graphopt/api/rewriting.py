@@ -8,11 +8,13 @@ from typing import Unpack
 
 from graphopt.api.stages import Stages
 from graphopt.display import Displayed
+from graphopt.errors import InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_model
 from graphopt.measure.caveats import caveats_of
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, Subject, stored
+from graphopt.measure.timing.footprint import bytes_at
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.catalogue import PassList, catalogue, resolve
@@ -33,6 +35,9 @@ class RewriteResult(Displayed):
     warnings: list[str] = field(default_factory=list)
     """They include the text of each caveat."""
     caveats: list[Caveat] = field(default_factory=list)
+    original_bytes: int | None = None
+    file_bytes: int | None = None
+    """Both are None unless it was written."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -60,6 +65,10 @@ def rewrite(
     """
     target = TENSORFLOW
     if isinstance(passes, Recipe):
+        if passes.quantization is not None:
+            raise InputError(
+                "The recipe quantises a converted file. Use `graphopt export --recipe`."
+            )
         target = find_target(passes.target, "optimize")
         tolerance = passes.tolerance if tolerance is None else tolerance
         passes = passes.passes
@@ -85,6 +94,7 @@ def rewrite(
             request.progress("Writing the result")
             draft = stack.enter_context(atomic.staged(Path(output), sources, force))
             write_model(result.model, draft)
+            result.original_bytes, result.file_bytes = map(bytes_at, (sources[0], draft))
         if verify:
             if output is None:
                 candidate = stack.enter_context(stored(result.model))

@@ -71,6 +71,11 @@ class Stages:
         return self._done[-1].after if self._done else self.original
 
     @property
+    def after_surgery(self) -> Model:
+        """The earliest model that is called as the present one is."""
+        return next((s.after for s in reversed(self._done) if s.bridge), self.original)
+
+    @property
     def reports(self) -> list[PassReport]:
         return [report for stage in self._done for report in stage.reports]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
+import graphopt
 from graphopt.errors import CheckError, GraphoptError, InputError
 
 if TYPE_CHECKING:
@@ -191,12 +193,33 @@ def file_option(name: str, help_text: str, metavar: str = "FILE") -> Callable[[B
     return click.option(name, type=PATH, metavar=metavar, help=help_text)
 
 
+guarding = options(
+    file_option("--data", "Many examples, by input name, to measure --metric on.", "FILE.npz"),
+    click.option(
+        "--metric",
+        metavar="NAME",
+        help="top1, accuracy, cosine, tokens, error, or FILE.py:function. NAME:OUTPUT reads one "
+        "output.  [default: error]",
+    ),
+    click.option("--labels", metavar="KEY", help="The array of --data that holds the labels."),
+    click.option(
+        "--max-drop", type=_NOT_NEGATIVE, metavar="D", help="The limit, in the metric's units."
+    ),
+)
+
 html_option = file_option("--html", "Also write a self-contained page.")
 
 
 def pass_option(help_text: str) -> Callable[[Body], Body]:
     metavar = "NAME[:KEY=VALUE,...]"
     return click.option("-p", "--pass", "passes", multiple=True, metavar=metavar, help=help_text)
+
+
+def with_recipe(file: Path | None, passes: list[str]) -> graphopt.Recipe:
+    recipe = graphopt.Recipe(()) if file is None else graphopt.Recipe.load(file)
+    return dataclasses.replace(
+        recipe, passes=(*recipe.passes, *map(graphopt.PassSpec.parse, passes))
+    )
 
 
 def beside(model: Path, ending: str = "optimized") -> Path:

@@ -9,11 +9,15 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.errors import InputError
+
+_TO = common.TargetName("export")
 
 
 @click.command()
 @click.argument("model", type=common.PATH)
-@click.option("--to", required=True, type=common.TargetName("export"), help="The format to write.")
+@click.option("--to", type=_TO, help="The format to write.")
+@common.file_option("--recipe", "Replay what `graphopt optimize` chose, before any --pass.")
 @common.pass_option("A pass to apply first, such as cut or rename; repeat it for more.")
 @click.option("--nchw", is_flag=True, help="Take images with their channels first.")
 @common.file_option("--front", "Cut off what does not convert, and write that here.", "FOLDER")
@@ -21,6 +25,14 @@ from graphopt.cli import common
 @click.option(
     "--select-tf-ops", is_flag=True, help="Leave the ops that the format lacks to TensorFlow."
 )
+@click.option(
+    "--quantize",
+    type=click.Choice(["int8", "dynamic", "float16"]),
+    help="int8 needs --data, unless the model was trained with ranges.",
+)
+@click.option("--keep-float", multiple=True, metavar="LAYER", help="A layer not to quantise.")
+@click.option("--integer-only", is_flag=True, help="No float op, and int8 inputs and outputs.")
+@common.guarding
 @common.writing
 @common.checking
 @common.handled
@@ -29,7 +41,8 @@ def export(
     ui: common.Terminal,
     call: common.CallOptions,
     model: Path,
-    to: str,
+    to: str | None,
+    recipe: Path | None,
     output: Path | None,
     passes: list[str],
     nchw: bool,
@@ -44,11 +57,14 @@ def export(
     from graphopt.report.verification import verification_text
     from graphopt.targets import find_target
 
+    steps = common.with_recipe(recipe, [*passes, *(["nchw-inputs"] if nchw else [])])
+    if to is None and not find_target(steps.target, "optimize").converts:
+        raise InputError(f"Missing option '--to'. Choose from: {', '.join(_TO.choices)}.")
+    to = to or steps.target
     target = find_target(to, "export")
     output = output or _beside(model, target.default_ending or target.suffix)
-    passes = [*passes, *(["nchw-inputs"] if nchw else [])]
     try:
-        ui.present(graphopt.export(model, to, output, passes=passes, **how, **call))
+        ui.present(graphopt.export(model, to, output, passes=steps, **how, **call))
     except graphopt.VerificationError as error:
         ui.show([*verification_text(error.verification), text.line("Nothing was written.")])
         verdict = error.verification

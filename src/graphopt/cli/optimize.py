@@ -20,9 +20,11 @@ from graphopt.errors import InputError
     "--target",
     type=common.TargetName("optimize", "fastest"),
     help="The runtime to tune for. `fastest` picks one too.  "
-    "[default: serving for a model that is laid out for it, else tensorflow]",
+    "[default: serving for a model that is laid out for it, fastest with --data, else tensorflow]",
 )
-@common.seconds_option("--budget", "How long it may take in all.", 300, float)
+@common.seconds_option(
+    "--budget", "How long it may take in all.  [default: 300, or 900 with --data]", None, float
+)
 @click.option("--calls", type=int, metavar="N", help="Count compile time, spread over N calls.")
 @click.option(
     "--compile-every-shape",
@@ -32,12 +34,21 @@ from graphopt.errors import InputError
 @click.option("--afresh", is_flag=True, help="Ignore what earlier searches have measured here.")
 @click.option(
     "--allow",
-    type=click.Choice(["exact", "approximate"]),
+    type=click.Choice(["exact", "approximate", "changes-model"]),
     default="exact",
     show_default=True,
-    help="The kind of pass to try. Approximate ones need --tolerance.",
+    help="The kind of pass to try. Approximate ones need --tolerance, or for int8, --data.",
 )
 @common.tolerance_option
+@common.guarding
+@click.option(
+    "--minimize",
+    type=click.Choice(["latency", "size"]),
+    default="latency",
+    show_default=True,
+    help="The goal within --max-drop.",
+)
+@common.html_option
 @common.train_option
 @common.handled
 @common.calling
@@ -48,6 +59,7 @@ def optimize(
     output: Path | None,
     force: bool,
     recipe: Path | None,
+    html: Path | None,
     **goal: Any,
 ) -> None:
     """Search for the fastest equivalent of MODEL on this machine."""
@@ -56,13 +68,20 @@ def optimize(
     from graphopt.report import text
 
     output = output or common.beside(model)
-    target, *_ = chosen_targets(goal["target"], model, output, call["train"])
+    target, *_ = chosen_targets(
+        goal["target"], model, output, call["train"], goal["data"] is not None
+    )
     recipe = recipe or target.recipe_path(output)
     if not recipe.resolve().is_relative_to(output.resolve()):  # Else the output's check covers it.
         atomic.check_output(recipe, [model], force)
     if recipe.is_dir() or output.resolve().is_relative_to(recipe.resolve()):
         raise InputError(f"The recipe {recipe} needs a file of its own. Choose another --recipe.")
+    common.check_page(html, [model, output, recipe])
     result = graphopt.optimize(model, output=output, force=force, **goal, **call)
     result.recipe.save(recipe)
+    if html is not None:
+        from graphopt.report.html import optimization_page
+
+        atomic.write_text(html, optimization_page(str(model), result))
     ui.present(result, recipe=recipe)
     ui.show([text.line(f"Wrote {result.output} and {recipe}")])

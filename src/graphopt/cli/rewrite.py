@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -46,18 +45,22 @@ def rewrite(
     output = output or common.beside(model)
     common.check_page(html, [model, output])
     verification: graphopt.Verification | None
+    sizes: tuple[int | None, int | None]
     try:
-        result = graphopt.rewrite(model, _with_recipe(recipe, passes), output=output, **how, **call)
+        result = graphopt.rewrite(
+            model, common.with_recipe(recipe, passes), output=output, **how, **call
+        )
     except graphopt.VerificationError as error:
         reports, verification, warnings = error.passes, error.verification, []
-        is_written, caveats = False, []
+        is_written, caveats, sizes = False, [], (None, None)
     else:
         reports, warnings, is_written = result.passes, result.warnings, True
         verification, caveats = result.verification, result.caveats
+        sizes = result.original_bytes, result.file_bytes
     for report in reports:
         ui.show(pass_text(report, explain))
     ui.show(verification_text(verification, warnings))
-    ui.show([text.line(f"Wrote {output}" if is_written else "Nothing was written.")])
+    ui.show(text.written(output, *sizes) if is_written else [text.line("Nothing was written.")])
     if bench and any(report.bridge for report in reports):
         bench = False
         ui.show([text.warning("The result is called in another way, so it was not timed.")])
@@ -66,17 +69,16 @@ def rewrite(
     if html is not None:
         written = [output] if is_written else []
         _write_page(html, [model, *written], reports, verification, warnings, call)
-    outcome = {"passes": reports, "warnings": warnings, "caveats": caveats, "bench": timing}
+    outcome: dict[str, Any] = {
+        "passes": reports,
+        "warnings": warnings,
+        "caveats": caveats,
+        "bench": timing,
+    }
+    outcome |= {"original_bytes": sizes[0], "file_bytes": sizes[1]}
     written_to = output if is_written else None
     ui.emit({"ok": is_written, "output": written_to, "verification": verification, **outcome})
     return 0 if is_written else common.CHECK_FAILED
-
-
-def _with_recipe(file: Path | None, passes: list[str]) -> graphopt.Recipe:
-    recipe = graphopt.Recipe(()) if file is None else graphopt.Recipe.load(file)
-    return dataclasses.replace(
-        recipe, passes=(*recipe.passes, *map(graphopt.PassSpec.parse, passes))
-    )
 
 
 def _write_page(

@@ -14,11 +14,15 @@ from graphopt.cli import common
 @click.argument("reference", type=common.PATH)
 @click.argument("candidate", type=common.PATH)
 @common.tolerance_option
+@common.guarding
 @common.train_option
 @common.handled
 @common.calling
 def verify(ui: common.Terminal, call: common.CallOptions, **compared: Any) -> int:
-    """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients."""
+    """Check that CANDIDATE gives the same outputs as REFERENCE, and with --train its gradients.
+
+    With --data, measure how far it falls behind by --metric instead.
+    """
     result = graphopt.verify(**compared, **call)
     ui.present(result, caveats=result.caveats)
     return 0 if result.ok else common.CHECK_FAILED

@@ -14,6 +14,8 @@ from graphopt.measure.subject import Subject, outline
 from graphopt.rewriting.results import Bridge
 from graphopt.targets.runner import Arrays, Loader
 
+_QUANTISED = ("int8", "uint8")
+
 
 class _Bridged:
     def __init__(self, inner: Loader, bridge: Bridge, front: Loader | None, _: Loader) -> None:
@@ -61,10 +63,22 @@ def holding_state(subject: Subject, carried: Mapping[str, Carried], name: str | 
 
 
 def like_original(subject: Subject, original: Subject, name: str | None) -> Subject:
-    """If the subject takes as inputs the state that the original keeps inside, it is fed that."""
+    """It is fed the state that the original keeps inside, and floats for its quantised inputs."""
+    taken = original.signature(None if original.target else name)
+    subject = _taking_floats(subject, taken) if subject.target else subject
     if not (stored := subject.model.program.carried or read_state(subject.path)):
         return subject
     own = None if subject.target else name
-    taken = original.signature(None if original.target else name)
     carried = taken_by(subject.signature(own), stored)
     return holding_state(subject, {k: c for k, c in carried.items() if k not in taken.inputs}, own)
+
+
+def _taking_floats(subject: Subject, original: Signature) -> Subject:
+    """The runner of a file with quantised inputs scales the floats that it is given."""
+    own = subject.signature(None)
+    floats = {key for key, ref in original.inputs.items() if ref.dtype == "float32"}
+    inputs = {
+        key: replace(ref, dtype="float32") if key in floats and ref.dtype in _QUANTISED else ref
+        for key, ref in own.inputs.items()
+    }
+    return replace(subject, model=outline(replace(own, inputs=inputs), own.name, subject.path))

@@ -15,6 +15,8 @@ from graphopt.progress import Progress, silent
 
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None] | str]
 Shapes: TypeAlias = Mapping[str, tuple[int | None, ...]]
+UNNAMED = "arr_0"
+"""What numpy.savez calls an array that is given without a name."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -48,6 +50,8 @@ class Request:
     progress: Progress = silent
     more_shapes: tuple[Shapes, ...] = ()
     train: bool = False
+    calibration: Mapping[str, np.ndarray] | None = None
+    """What a pass observes the model on, in place of `inputs`."""
 
     @property
     def shape_sets(self) -> tuple[Shapes, ...]:
@@ -100,15 +104,19 @@ def _arrays(
             name: np.asarray(value, object if isinstance(value, bytes) else None)
             for name, value in inputs.items()
         }
-    next_step = "Save the feeds with numpy.savez(file, NAME=array), and text as dtype S or U."
     if not isinstance(inputs, str | os.PathLike):
         raise InputError("The inputs need names. Give a dict of arrays, or an .npz file.")
-    if not Path(inputs).is_file():
-        raise InputError(f"The inputs file {inputs} does not exist. {next_step}")
-    if not zipfile.is_zipfile(inputs):
-        raise InputError(f"{inputs} is not an .npz file, or is truncated. {next_step}")
+    return read_arrays(inputs, "inputs")
+
+
+def read_arrays(file: str | os.PathLike[str], kind: str) -> dict[str, np.ndarray]:
+    next_step = "Save the feeds with numpy.savez(file, NAME=array), and text as dtype S or U."
+    if not Path(file).is_file():
+        raise InputError(f"The {kind} file {file} does not exist. {next_step}")
+    if not zipfile.is_zipfile(file):
+        raise InputError(f"{file} is not an .npz file, or is truncated. {next_step}")
     try:
-        with np.load(inputs, allow_pickle=False) as archive:
+        with np.load(file, allow_pickle=False) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {inputs}: {error}. {next_step}") from error
+        raise InputError(f"Cannot read {file}: {error}. {next_step}") from error

@@ -15,7 +15,7 @@ from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
 from graphopt.measure.encoded import align_ragged, align_sparse, encoder_for
-from graphopt.measure.request import Request
+from graphopt.measure.request import UNNAMED, Request
 from graphopt.targets.runner import Arrays, Runner
 
 _T = TypeVar("_T")
@@ -220,7 +220,8 @@ def checked_feeds(signature: Signature, arrays: Mapping[str, np.ndarray]) -> Arr
     """Keyed by the signature's input names, in its dtypes."""
     feeds = {}
     for name, array in arrays.items():
-        key = find_input(signature, name)
+        is_the_one = name == UNNAMED and len(arrays) == len(signature.inputs) == 1
+        key = next(iter(signature.inputs)) if is_the_one else find_input(signature, name)
         check_shape(key, signature.inputs[key].shape, array.shape)
         feeds[key] = _converted(key, array, signature.inputs[key].dtype)
     return feeds
@@ -232,9 +233,9 @@ def _converted(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
         items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
         return np.array(items, object).reshape(array.shape)
     if wanted is not None and dtype != "string":
-        both_floats = dtype in types.FLOATS and (array.dtype.kind == "f" or array.dtype == wanted)
+        becomes_float = dtype in types.FLOATS and array.dtype.kind in "fiu"
         both_integers = array.dtype.kind in "iu" and wanted.kind in "iu"
-        if array.dtype == wanted or both_floats:
+        if array.dtype == wanted or becomes_float:
             return array.astype(wanted, copy=False)
         if both_integers and np.array_equal(array.astype(wanted), array):
             return array.astype(wanted)

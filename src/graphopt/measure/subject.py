@@ -15,7 +15,7 @@ from graphopt.formats.detect import Format
 from graphopt.formats.model import Model, write_model
 from graphopt.formats.reader import read_model, reselected
 from graphopt.ir import Program, Signature, TensorRef
-from graphopt.measure.request import Request
+from graphopt.measure.request import UNNAMED, Request
 from graphopt.targets import Target, all_targets
 from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
@@ -61,7 +61,7 @@ class Subject:
 
 
 def model_of(source: ModelSource, request: Request) -> Model:
-    fed = list(dict.fromkeys([*(request.inputs or ()), *request.shapes]))
+    fed = [n for n in dict.fromkeys([*(request.inputs or ()), *request.shapes]) if n != UNNAMED]
     if isinstance(source, Model):
         return reselected(source, request.tags, fed, request.outputs)
     request.progress("Reading the model")

@@ -131,7 +131,8 @@ def export_passes(target: Target, tuned: bool) -> list[PassSpec]:
     for move in moves_for(target, False, False) if tuned else ():
         if move.way.usual and move.definition.place.serves == "export":
             plan.setdefault(move.name, move.choice)
-    own = [*target.needs, *(target.prefers if tuned else ()), target.lowering]
+    lowering = f"{target.lowering}:keep_ranges=true" if target.keeps_ranges else target.lowering
+    own = [*target.needs, *(target.prefers if tuned else ()), lowering]
     plan |= {spec.name: (spec,) for spec in map(PassSpec.parse, filter(None, own))}
     staged = [(_stage(spec.name), spec) for spec in passes_of(plan)]
     for name, choice in plan.items():

@@ -92,7 +92,11 @@ class Conversion:
         raise self.failures[0]
 
     def verified(
-        self, original: Subject, earlier: Sequence[PassReport], tolerance: float | None
+        self,
+        original: Subject,
+        earlier: Sequence[PassReport],
+        tolerance: float | None,
+        may_retry: bool = True,
     ) -> Verification:
         """`earlier` are the passes that made the model out of the original."""
 
@@ -100,16 +104,26 @@ class Conversion:
             reports, caveats = [*earlier, *self.prepared.passes], self.prepared.caveats
             return verify_rewrite(original, result, reports, self._request, tolerance, caveats)
 
-        return self.passing(verify)
+        return self.passing(verify) if may_retry else verify(self.passing(lambda subject: subject))
 
-    def _written(self, deadline: float | None) -> Subject:
-        pinned, untuned, target = self._attempts[len(self.failures)]
-        request, path = self._request, self._path
+    @property
+    def route(self) -> Target:
+        """That of the present file."""
+        return self._attempts[len(self.failures)][2]
+
+    @property
+    def favoured_shapes(self) -> Sizes | None:
+        pinned, untuned, _ = self._attempts[len(self.failures)]
+        return None if untuned or pinned else self._usual_shapes()
+
+    def convert_as(self, target: Target, path: Path, deadline: float | None) -> Prepared:
+        """With the settings of the present attempt."""
+        (pinned, untuned, _), request = self._attempts[len(self.failures)], self._request
         if self._keeps_sizes_free and not pinned:
             ranks = {name: (None,) * len(shape) for name, shape in request.shapes.items()}
             request = replace(request, shapes=ranks)
         timeout = None if deadline is None else max(deadline - time.monotonic(), 0.5)
-        self.prepared = prepared = convert(
+        return convert(
             self._model,
             target,
             path,
@@ -119,8 +133,12 @@ class Conversion:
             tuned=not untuned,
             checked=True,
             worker=self._worker,
-            usual_shapes=None if untuned or pinned else self._usual_shapes(),
+            usual_shapes=self.favoured_shapes,
         )
+
+    def _written(self, deadline: float | None) -> Subject:
+        (pinned, untuned, target), path = self._attempts[len(self.failures)], self._path
+        self.prepared = prepared = self.convert_as(target, path, deadline)
         prepared.notes += [_UNTUNED] if untuned else []
         prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
         if not target.can_run(path):

@@ -8,18 +8,22 @@ from typing import Any
 from graphopt.api.optimizing import OptimizeResult
 from graphopt.cost import Estimate
 from graphopt.ir import Signature, TensorRef
+from graphopt.measure.quality.tally import Quality
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.compare import Difference
 from graphopt.measure.verification.results import Verification
 from graphopt.rewriting.options import Option
 from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
+from graphopt.search.lossy.frontier import Point
 from graphopt.search.sweeping import Sweep
 
 _PROPERTIES: dict[type, str] = {
     Difference: "agrees",
     Estimate: "macs flops bytes",
     PassReport: "applied declined",
+    Point: "drop",
+    Quality: "within_limit is_decided",
     SpeedUp: "within_noise",
     Sweep: "ok",
     Verification: "ok max_error failures next_step",
@@ -33,7 +37,11 @@ _LEFT_OUT: dict[type, str] = {
     Verification: "problems caveats",
 }
 _ADDED: dict[type, Callable[[Any], dict[str, Any]]] = {
-    OptimizeResult: lambda r: {"target": r.recipe.target, "passes": r.recipe.passes},
+    OptimizeResult: lambda r: {
+        "target": r.recipe.target,
+        "passes": r.recipe.passes,
+        "quantization": r.recipe.quantization,
+    },
     Option: lambda option: {"kind": option.kind.__name__},
     Pass: lambda entry: {"options": list(entry.options.values())},
 }

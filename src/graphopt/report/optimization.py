@@ -9,11 +9,14 @@ from graphopt.live.accelerated import Accelerated
 from graphopt.measure.timing.footprint import Footprint
 from graphopt.report import text
 from graphopt.report.benchmark import describe
+from graphopt.report.frontier import frontier_text, quantization_text
 from graphopt.report.passes import pass_text
 from graphopt.report.verification import verification_text
 from graphopt.search.outcome import Trial
 from graphopt.targets import find_target
 from graphopt.targets.tensorflow import TENSORFLOW
+
+TRIAL_HEADINGS = ["Change", "Outcome", "Step", "Total"]
 
 
 def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
@@ -26,7 +29,8 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
             f"An earlier search decided {result.remembered} change(s). --afresh times them again."
         )
     if result.trials:
-        yield text.table(["Change", "Outcome", "Step", "Total"], map(_row, result.trials), left=2)
+        yield text.table(TRIAL_HEADINGS, map(trial_row, result.trials), left=2)
+    yield from frontier_text(result.frontier)
     if (shortfall := result.shortfall) is not None:
         left = [f"{result.untried} change(s) untried"] if result.untried else []
         left += (
@@ -42,6 +46,7 @@ def optimization_text(result: OptimizeResult) -> Iterator[RenderableType]:
         yield text.line(f"{verdict}, so the model is unchanged.", "bold")
         return
     yield text.line(f"Passes: {' '.join(map(str, recipe.passes)) or 'none'} ({recipe.target})")
+    yield from quantization_text(recipe.quantization)
     yield text.line("The gain holds for the shapes timed. Repeat --shape to tune for others too.")
     if (old := result.original_footprint) and (new := result.optimized_footprint):
         rows = [["Original", *_cells(old)], ["Result", *_cells(new)]]
@@ -55,7 +60,7 @@ def _cells(footprint: Footprint) -> list[str]:
     return [*times, *map(text.size, (footprint.file_bytes, footprint.memory_bytes))]
 
 
-def _row(trial: Trial) -> list[str]:
+def trial_row(trial: Trial) -> list[str]:
     change = trial.summary or trial.change
     return [
         change if trial.target == TENSORFLOW.name else f"{trial.target}: {change}",

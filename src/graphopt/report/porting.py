@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from graphopt.api.porting import ExportResult
+from graphopt.api.exporting import ExportResult
 from graphopt.grouping import grouped
 from graphopt.ir import Signature
 from graphopt.ir.types import format_shape
 from graphopt.porting.blockers import Blocker
 from graphopt.porting.inspection import Inspection
 from graphopt.report import text
+from graphopt.report.frontier import quantization_text
 from graphopt.report.verification import verification_text
 
 _MAX_PLACES = 3
@@ -73,7 +74,8 @@ def export_text(result: ExportResult) -> Iterator[RenderableType]:
     if names := dict.fromkeys(report.name for report in result.passes if report.applied_sites):
         yield text.line(f"Applied: {', '.join(names)}.")
     yield from verification_text(result.verification, result.warnings)
-    yield text.line(f"Wrote {result.output}")
+    yield from quantization_text(result.quantization)
+    yield from text.written(result.output, result.original_bytes, result.file_bytes)
     yield from signature_text(result.signature)
     if result.state is not None:
         yield text.line(f"Wrote the state's first values to {result.state}")

@@ -1,6 +1,7 @@
 """Building blocks of terminal output. Users' text never passes through rich's markup."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich import box
 from rich.table import Table
@@ -48,3 +49,12 @@ def size(count: float) -> str:
             return f"{count:.0f} {unit}"
         count /= 1024
     return f"{count:.2f} GiB"
+
+
+def written(path: Path, before: int | None, after: int | None) -> list[Text]:
+    change = (
+        f"Size: {size(before)} before, {size(after)} after ({after / before:.0%})."
+        if before and after
+        else ""
+    )
+    return [line(each) for each in (change, f"Wrote {path}") if each]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 
+from graphopt.measure.quality.tally import Quality
 from graphopt.measure.verification.probes import SIZE_KINDS
 from graphopt.measure.verification.results import Verification
 from graphopt.report import text
@@ -34,10 +35,27 @@ def verification_text(
     loaders += "; oneDNN on and off" if {True, False} <= settings else ""
     has_gradients = any(found.name.startswith(GRADIENT) for found in result.differences)
     what = "outputs and gradients" if has_gradients else "outputs"
-    verdict = f"Drift: {what} move by" if result.drift_expected else f"Verified: {what} agree to"
+    verdict, verb = ("Drift", "move by") if result.drift_expected else ("Verified", "agree to")
+    verdict = f"{f'{verdict} {result.scope}'.strip()}: {what} {verb}"
     if result.comparisons:
         yield text.line(f"{verdict} {result.max_error:.2g} of their scale ({loaders}).", "green")
     yield from (text.line(f"  {line}") for line in _coverage(result))
+    if result.quality is not None:
+        yield from _quality_text(result.quality)
+
+
+def _quality_text(quality: Quality) -> Iterator[RenderableType]:
+    yield text.line(f"The metric {quality}.", "bold")
+    if quality.max_drop is None:
+        yield text.line("No limit was checked. Set one with --data, --metric and --max-drop.")
+    elif quality.is_decided:
+        yield text.line(f"That is within the limit of {quality.max_drop:g}.", "green")
+    else:
+        more = f" About {quality.examples_needed} would." if quality.examples_needed else ""
+        yield text.warning(
+            f"The drop is within the limit of {quality.max_drop:g}, but {quality.examples} "
+            f"example(s) are too few to show that it stays there.{more}"
+        )
 
 
 def _coverage(result: Verification) -> Iterator[str]:

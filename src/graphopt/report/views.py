@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
+from graphopt.api.exporting import ExportResult
 from graphopt.api.optimizing import OptimizeResult
-from graphopt.api.porting import ExportResult
 from graphopt.api.rewriting import RewriteResult
 from graphopt.cost import Estimate
 from graphopt.display import Displayed

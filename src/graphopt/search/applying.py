@@ -32,7 +32,7 @@ def apply_steps(
     settings = Settings(
         request.signature,
         request.shapes,
-        observer(model, request),
+        observer(model, _for_observing(request)),
         shares_weights=len(model.programs) > 1,
         records_regions=records_regions,
         example=example,
@@ -48,6 +48,11 @@ def apply_steps(
                 if program is not model.program:
                     run_pass(program, step.definition, step.options, other_settings)
     return reports
+
+
+def _for_observing(request: Request) -> Request:
+    is_usual = request.calibration is None
+    return request if is_usual else replace(request, inputs=request.calibration, shapes={})
 
 
 def _suits_every_meta_graph(definition: Pass) -> bool:

@@ -49,8 +49,6 @@ class CandidateFiles:
         target = candidate.target
         is_demanded = all(each.name == target.name for each in self._goal.targets)
         if candidate not in self._conversions:
-            self._converter = self._converter or WorkerHost()
-            self._converter.renew_beyond(_CONVERTER_BYTES)
             self._conversions[candidate] = Conversion(
                 candidate.draft.model,
                 target,
@@ -59,9 +57,14 @@ class CandidateFiles:
                 may_pin=is_demanded and target not in self.failures,
                 keeps_sizes_free=True,
                 failures=self.failures.get(target, ()),
-                worker=self._converter,
+                worker=self.converter(),
             )
         return self._conversions[candidate]
+
+    def converter(self) -> WorkerHost:
+        self._converter = self._converter or WorkerHost()
+        self._converter.renew_beyond(_CONVERTER_BYTES)
+        return self._converter
 
     def discard(self, candidate: Candidate[Model]) -> None:
         self._conversions.pop(candidate, None)

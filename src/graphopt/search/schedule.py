@@ -18,15 +18,18 @@ _LONGEST_CONVERSION_SECONDS = 900.0
 
 class Schedule:
     def __init__(self, budget_seconds: float) -> None:
-        self._budget = budget_seconds
+        self.budget = budget_seconds
         self._start = self._trial_start = time.monotonic()
-        self._end = self._start + budget_seconds
         self.reserve = 0.0
         """What finishing the best candidate so far would take."""
         self.trials_ahead = math.inf
         """Those that wait behind the present one."""
         self._trial_seconds: dict[bool, list[float]] = {False: [], True: []}
         self._attempts = 0
+
+    @property
+    def _end(self) -> float:
+        return self._start + self.budget
 
     @property
     def elapsed(self) -> float:
@@ -37,7 +40,7 @@ class Schedule:
         return self._end - time.monotonic()
 
     def can_finish(self, needed: float) -> bool:
-        return needed <= max(self.left + _OVERRUN * self._budget, self.reserve)
+        return needed <= max(self.left + _OVERRUN * self.budget, self.reserve)
 
     def begin_attempt(self) -> None:
         """It leads to no trial if it changes nothing in the model."""
@@ -60,18 +63,18 @@ class Schedule:
     def enough_for(self, attempts: int, finishing_seconds: float) -> float:
         """A budget for all that is done and that many more attempts, in whole half minutes."""
         more = attempts * sum(map(sum, self._trial_seconds.values())) / max(self._attempts, 1)
-        seconds = max(self.elapsed + more + finishing_seconds, self._budget) * _SPARE
+        seconds = max(self.elapsed + more + finishing_seconds, self.budget) * _SPARE
         return 30.0 * math.ceil(seconds / 30)
 
     def trial_deadline(self) -> float:
         """When a candidate counts as hung. No single one may take half of the budget."""
         return min(
-            self._end - self.reserve + _OVERRUN * self._budget, time.monotonic() + self._budget / 2
+            self._end - self.reserve + _OVERRUN * self.budget, time.monotonic() + self.budget / 2
         )
 
     def required_deadline(self) -> float:
         """For the candidates that are always tried, however slow the original is to verify."""
-        return max(self.trial_deadline(), time.monotonic() + self._budget / 5)
+        return max(self.trial_deadline(), time.monotonic() + self.budget / 5)
 
     def last_resort_deadline(self) -> float:
         """For a conversion without which there would be no result at all."""
@@ -79,13 +82,13 @@ class Schedule:
 
     def site_deadline(self) -> float:
         spare = self.left - self.reserve - self._expected(False)
-        return time.monotonic() + min(spare, self._budget / 10)
+        return time.monotonic() + min(spare, self.budget / 10)
 
     def duel_seconds(self) -> float:
         """Longer where the trials ahead leave time over."""
         spare = (self.left - self.reserve) / (self.trials_ahead + 1) - self._expected(False)
-        least = self._budget / 60
+        least = self.budget / 60
         return min(max(spare / 2, least), 2 * least, _LONGEST_DUEL_SECONDS)
 
     def confirm_seconds(self) -> float:
-        return max(min(self.left - 1, self._budget / 40, _CONFIRM_SECONDS), 0.3)
+        return max(min(self.left - 1, self.budget / 40, _CONFIRM_SECONDS), 0.3)

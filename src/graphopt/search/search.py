@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic
@@ -25,7 +25,7 @@ from graphopt.targets import Target
 _LEAST = "only what the target needs"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Climb(Generic[M]):
     """For one runtime."""
 
@@ -58,8 +58,8 @@ class Search(Generic[M]):
     ) -> None:
         self._evaluator, self._goal = evaluator, goal
         self._schedule, self._progress = schedule, progress
-        self._referee = Referee(evaluator, goal, schedule)
-        self.trials = self._referee.trials
+        self.referee = Referee(evaluator, goal, schedule)
+        self.trials = self.referee.trials
         self.untried = 0
         self.remembered = 0
         """How many moves an earlier search has decided."""
@@ -67,6 +67,7 @@ class Search(Generic[M]):
         self.shortfall: Shortfall | None = None
         stock = evaluator.stock
         self._climbs = [_Climb(t, Agenda(goal, t), stock) for t in _by_promise(goal.targets)]
+        self._unopened: list[_Climb[M]] = []
         self._prepared: list[Draft[M]] = []
         self._deadline = 0.0
 
@@ -77,12 +78,22 @@ class Search(Generic[M]):
             self._prepared = [self._evaluator.drafts.build(passes)]
 
     def run(self) -> Finding[M]:
-        evaluator, schedule, referee = self._evaluator, self._schedule, self._referee
-        schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
+        self.begin()
+        self.explore()
+        return self.conclude()
+
+    def begin(self) -> None:
+        evaluator = self._evaluator
+        self._schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
         evaluator.arena.timeout = lambda: max(self._deadline - time.monotonic(), 0.5)
         self._memory = evaluator.memory()
         self._climbs.sort(key=lambda climb: self._memory.turn_of(climb.name))
-        for climb in self._climbs:
+        self._unopened = list(self._climbs)
+
+    def open(self, targets: Container[Target]) -> None:
+        evaluator, schedule, referee = self._evaluator, self._schedule, self.referee
+        for climb in [each for each in self._unopened if each.target in targets]:
+            self._unopened.remove(climb)
             if (branch := evaluator.shape_branch()) is not None:
                 climb.agenda.compile_behind(branch)
             if referee.best is not evaluator.stock and not schedule.has_time_for_trial(False):
@@ -91,6 +102,10 @@ class Search(Generic[M]):
             self._open(climb)
             self._confine(climb)
             self._note_standing(climb)
+
+    def explore(self) -> None:
+        evaluator, schedule, referee = self._evaluator, self._schedule, self.referee
+        self.open(self._goal.targets)
         while options := self._affordable_moves():
             schedule.trials_ahead = len(self._open_moves()) - 1
             self._try(*options[0])
@@ -103,6 +118,9 @@ class Search(Generic[M]):
         unconfirmed = lost if lost > referee.best.speed_up else None
         if self.untried or unconfirmed:
             self.shortfall = Shortfall(schedule.enough_for(self.untried, needed), unconfirmed)
+
+    def conclude(self) -> Finding[M]:
+        evaluator, schedule, referee = self._evaluator, self._schedule, self.referee
         searched = len(self.trials)
         finding = finish(evaluator, referee.finalists, self._goal, schedule, referee.record)
         if any(trial.verdict == "dropped" for trial in self.trials[searched:]):
@@ -116,7 +134,7 @@ class Search(Generic[M]):
         """The opening holds its place even if it is slower, since later moves build on it."""
         schedule, target = self._schedule, climb.target
         deadline = schedule.trial_deadline if target.converts else schedule.required_deadline
-        if not (has_result := self._referee.best.target in self._goal.targets):
+        if not (has_result := self.referee.best.target in self._goal.targets):
             deadline = schedule.last_resort_deadline
         if earlier := self._memory.plans.get(climb.name):
             change = ", ".join(filter(None, ["the best of an earlier search", target.route]))
@@ -138,7 +156,7 @@ class Search(Generic[M]):
                 return  # Time is up, or the hunt for a pass to blame has tried the original.
 
     def _opponent(self, climb: _Climb[M]) -> Candidate[M]:
-        return self._evaluator.stock if climb is self._climbs[0] else self._referee.best
+        return self._evaluator.stock if climb is self._climbs[0] else self.referee.best
 
     def _remember(self, climb: _Climb[M], move: Move) -> None:
         """A pass of the user's own may be another one by the next run."""
@@ -157,8 +175,8 @@ class Search(Generic[M]):
         found = []
         for climb in self._climbs:
             holder = climb.holder
-            standing = holder.speed_up / self._referee.best.speed_up
-            is_in_reach = standing >= WITHIN_REACH or self._referee.best.target is climb.target
+            standing = holder.speed_up / self.referee.best.speed_up
+            is_in_reach = standing >= WITHIN_REACH or self.referee.best.target is climb.target
             if holder.target is climb.target and is_in_reach:
                 ranked = climb.agenda.ranked(climb.plan, holder.speed_up, self._shares(climb))
                 found += [(gain * standing, climb, move) for gain, move in ranked if gain > 0]
@@ -180,7 +198,7 @@ class Search(Generic[M]):
         return climb.shares
 
     def _try(self, climb: _Climb[M], move: Move) -> None:
-        earlier, unconfirmed = len(self.trials), len(self._referee.unconfirmed)
+        earlier, unconfirmed = len(self.trials), len(self.referee.unconfirmed)
         holder = climb.holder
         climb.agenda.close(move)
         with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
@@ -189,7 +207,7 @@ class Search(Generic[M]):
         for trial in self.trials[earlier:]:
             if trial.gain is not None:
                 climb.agenda.reconsider(move, climb.holder.speed_up, trial.gain.ratio)
-        if len(self._referee.unconfirmed) == unconfirmed and time.monotonic() < self._deadline:
+        if len(self.referee.unconfirmed) == unconfirmed and time.monotonic() < self._deadline:
             self._remember(climb, move)
         if climb.holder is not holder:
             self._confine(climb)
@@ -198,7 +216,7 @@ class Search(Generic[M]):
 
     def _confine(self, climb: _Climb[M]) -> None:
         """A holder that loses at another batch size may still serve the timed shapes."""
-        holder, referee, branch = climb.holder, self._referee, self._evaluator.shape_branch()
+        holder, referee, branch = climb.holder, self.referee, self._evaluator.shape_branch()
         is_due = holder.flaw == BEHIND and holder.speed_up > referee.to_beat
         if not (branch and is_due and self._schedule.has_time_for_trial(holder.compiles)):
             return
@@ -211,7 +229,7 @@ class Search(Generic[M]):
 
     def _fall_back(self, climb: _Climb[M]) -> None:
         """Where the original cannot be the result, the least change to it stands in."""
-        best, target = self._referee.best, climb.target
+        best, target = self.referee.best, climb.target
         if (least := least_plan(target)) and (best.flaw or best.speed_up < 1):
             with self._attempt(_LEAST, target, self._schedule.required_deadline()):
                 self._contest(_LEAST, best, self._evaluator.candidate(least, target))
@@ -223,8 +241,8 @@ class Search(Generic[M]):
             return
         with self._attempt(str(move), climb.target, self._schedule.trial_deadline()):
             yardstick = self._evaluator.candidate({move.name: move.choice}, climb.target)
-            self._contest(str(move), self._referee.best, yardstick)
-            if yardstick.speed_up < self._referee.best.speed_up:
+            self._contest(str(move), self.referee.best, yardstick)
+            if yardstick.speed_up < self.referee.best.speed_up:
                 self._remember(climb, move)
 
     def _choices(self, climb: _Climb[M], move: Move) -> Iterator[Choice]:
@@ -256,7 +274,7 @@ class Search(Generic[M]):
     @contextlib.contextmanager
     def _attempt(self, change: str, target: Target, deadline: float) -> Iterator[None]:
         """Whatever goes wrong with a candidate costs only that candidate."""
-        self._progress(f"Best {self._referee.best.speed_up:.2f}x. Trying {change} ({target.name})")
+        self._progress(f"Best {self.referee.best.speed_up:.2f}x. Trying {change} ({target.name})")
         self._deadline = deadline
         self._schedule.begin_attempt()
         try:
@@ -266,7 +284,7 @@ class Search(Generic[M]):
             reason = (
                 "it hung, or took longer than the budget had left" if is_late else summarise(error)
             )
-            self._referee.record(Trial(change, "dropped", target.name, reason=reason))
+            self.referee.record(Trial(change, "dropped", target.name, reason=reason))
 
     def _challenge(
         self, change: str, climb: _Climb[M], plan: Plan, opponent: Candidate[M], opens: bool = False
@@ -289,7 +307,7 @@ class Search(Generic[M]):
                 if has_won and challenger.elsewhere and not challenger.flaw:
                     climb.sound = plan
                 return
-            self._referee.record(Trial(str(culprit), "dropped", climb.target.name, reason=reason))
+            self.referee.record(Trial(str(culprit), "dropped", climb.target.name, reason=reason))
             plan = without(plan, culprit, climb.plan)
 
     def _culprit(self, failed: Candidate[M], holder: Candidate[M]) -> PassSpec | None:
@@ -304,6 +322,6 @@ class Search(Generic[M]):
     ) -> bool:
         meanwhile = (lambda: None) if opens else self._prepare_next
         try:
-            return self._referee.contest(change, holder, challenger, meanwhile, opens)
+            return self.referee.contest(change, holder, challenger, meanwhile, opens)
         finally:
-            self._referee.unload_all_but({challenger, *(climb.holder for climb in self._climbs)})
+            self.referee.unload_all_but({challenger, *(climb.holder for climb in self._climbs)})

@@ -140,13 +140,13 @@ class StoredEvaluator(Evaluator[Model]):
         else:
             load_and_check(self.files.written(candidate))
 
-    def verify(self, candidate: Candidate[Model]) -> Verification:
+    def verify(self, candidate: Candidate[Model], may_convert_again: bool = True) -> Verification:
         reports, tolerance = candidate.draft.reports, self._goal.tolerance
         if not candidate.target.converts:
             subject = self.files.written(candidate)
             return verify_rewrite(self._original, subject, reports, self._request, tolerance)
         conversion = self.files.conversion(candidate)
-        verification = conversion.verified(self._original, reports, tolerance)
+        verification = conversion.verified(self._original, reports, tolerance, may_convert_again)
         self.files.subjects[candidate] = conversion.passing(lambda subject: subject)
         return verification
 

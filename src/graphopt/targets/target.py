@@ -1,5 +1,6 @@
 """What graphopt asks of a target."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from graphopt.formats.model import Model
 from graphopt.ir import Node, Program, Signature
 from graphopt.rewriting.results import Caveat
 from graphopt.targets.job import Job
+from graphopt.targets.quantising import Quantiser
 from graphopt.targets.runner import Arrays, Loader, Runner
 
 Command: TypeAlias = Literal["inspect", "export", "optimize"]
@@ -68,6 +70,10 @@ class Target:
     has_xla = True
     competes = True
     """Whether `optimize --target fastest` considers it."""
+    quantiser: Quantiser | None = None
+    keeps_ranges = False
+    """Whether the ranges of a quantisation-aware model become the file's own."""
+    has_integer_only = False
     promise = 0
     """`fastest` starts where this is highest, since a short budget may not reach the others."""
 
@@ -81,6 +87,12 @@ class Target:
             flag = min(options).replace("_", "-")
             raise InputError(f"--{flag} does not apply to {self.name}. Leave it out.")
         return self
+
+    def with_trained_ranges(self, integer_only: bool) -> "Target":
+        """For one that has a `quantiser`."""
+        twin = copy.copy(self)
+        twin.keeps_ranges = True
+        return twin
 
     def routes(self, program: Program) -> Sequence["Target"]:
         """One of the same name for each way to make its file, the likely fastest first."""

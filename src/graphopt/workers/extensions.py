@@ -10,6 +10,7 @@ from pathlib import Path
 from graphopt.errors import explained
 from graphopt.tfapi.lazy import tf
 
+_PREFIX = "graphopt_extension_"
 LOADED_LIBRARIES: list[str] = []
 LOADED_MODULES: list[str] = []
 """Worker processes load the same."""
@@ -24,18 +25,21 @@ def load_extensions(libraries: Iterable[str] = (), modules: Iterable[str] = ()) 
         LOADED_LIBRARIES.append(library)
     for module in modules:
         with explained(f"Cannot import {module}", "Install it, or give a .py file."):
-            LOADED_MODULES.append(_import(module))
+            name = import_module(module)
+            is_file = name.startswith(_PREFIX)
+            LOADED_MODULES.append(str(sys.modules[name].__file__) if is_file else name)
 
 
-def _import(module: str) -> str:
+def import_module(module: str) -> str:
+    """Returns its name in `sys.modules`."""
     file = Path(module if module.endswith(".py") else f"{module}.py").resolve()
     if not module.endswith(".py") and (not file.is_file() or importlib.util.find_spec(module)):
         importlib.import_module(module)
         return module
-    name = f"graphopt_extension_{file.stem}"
+    name = _PREFIX + file.stem
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python file")
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
-    return str(file)
+    return name

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphopt.display import Displayed
 from graphopt.errors import CheckError
 from graphopt.ir.types import format_shapes
+from graphopt.measure.quality.tally import Quality
 from graphopt.measure.verification.compare import Difference
 from graphopt.measure.verification.probes import SIZE_KINDS
 from graphopt.measure.verification.regions import RegionCheck
@@ -46,6 +47,10 @@ class Verification(Displayed):
     """The rewritten sites that no region check stands for."""
     caveats: list[Caveat] = field(default_factory=list)
     """Of the second model, from `verify`. Other results hold their own."""
+    quality: Quality | None = None
+    """On the user's data, or for a quantised file without any, on one call."""
+    scope: str = ""
+    """If the comparisons are not of the result itself: of which step, as in `before quantising`."""
 
     def add(self, earlier: "Verification") -> None:
         """The evidence for the steps that came before, which have passed."""
@@ -81,13 +86,27 @@ class Verification(Displayed):
         ]
         first = self.first_difference
         located = [f"The first tensor that differs is {first}."] if first else []
-        return [*self.problems, *outputs.values(), *located, *regions]
+        return [*self.problems, *outputs.values(), *located, *regions, *self._excess]
+
+    @property
+    def _excess(self) -> list[str]:
+        if self.quality is None or self.quality.within_limit:
+            return []
+        limit = self.quality.max_drop
+        return [
+            f"The metric {self.quality}." + ("" if limit is None else f" The limit is {limit:g}.")
+        ]
 
     @property
     def next_step(self) -> str | None:
         """What to do about the failures."""
         if self.ok:
             return None
+        if self._excess:
+            return (
+                "`graphopt optimize --allow approximate` with the same data, metric and limit "
+                "finds the layers that have to stay in float."
+            )
         wrong = self._wrong_outputs
         if any(not check.agrees for check in self.regions):
             return "Leave out the pass that has this rule; `--explain` lists each pass's rules."

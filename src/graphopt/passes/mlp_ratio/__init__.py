@@ -4,6 +4,7 @@ import re
 from typing import Annotated
 
 from graphopt.errors import InputError
+from graphopt.ir import Program
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
 from graphopt.passes.mlp_ratio.blocks import Block, find_blocks
 from graphopt.passes.mlp_ratio.calibration import Moments, calibrate
@@ -11,6 +12,7 @@ from graphopt.passes.mlp_ratio.parameters import Parameters
 from graphopt.passes.mlp_ratio.reshaping import reshape_graphs
 from graphopt.passes.mlp_ratio.reweighting import reweight
 from graphopt.rewriting import PassContext, Place, register_pass
+from graphopt.rewriting.context import Settings
 from graphopt.rewriting.options import compile_pattern
 from graphopt.rewriting.results import Site
 
@@ -44,6 +46,13 @@ def mlp_ratio(
         with context.editing():
             reshape_graphs(context, parameters, widths)
         _add_notes(context, widths, moments)
+
+
+def least_ratio(program: Program, signature: str | None) -> float | None:
+    """Of the blocks that the pass would resize. A smaller one widens none of them."""
+    context = PassContext(program, Settings(signature))
+    blocks = find_blocks(context, Parameters(context), accepts_narrow=False)
+    return min((b.width / b.input_width for b in blocks if b.problem is None), default=None)
 
 
 def _new_widths(

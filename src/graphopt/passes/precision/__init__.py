@@ -5,10 +5,13 @@ from typing import Annotated, Literal
 from graphopt.analysis import op_kinds
 from graphopt.passes.precision.lowering import lower
 from graphopt.passes.precision.widening import widen
+from graphopt.passes.weights.drop_unread_weights import drop_unread_weights
+from graphopt.passes.weights.store_weights import large_constants
 from graphopt.rewriting import PassContext, Place, Try, register_pass
 from graphopt.rewriting.options import compile_pattern
 
 _HALVES = frozenset({"float16", "bfloat16"})
+_WEIGHT_BYTES = 2048
 _PLACE = Place(
     "store",
     [Try(0.3, "dtype=bfloat16,keep=Depthwise")],
@@ -34,3 +37,7 @@ def precision(
     widen(context, _HALVES - {dtype})
     if dtype in _HALVES:
         lower(context, dtype, kept)
+        if any(
+            node.output().dtype == dtype for node in large_constants(context.graphs, _WEIGHT_BYTES)
+        ):
+            drop_unread_weights(context)  # Or a frozen model would hold its weights twice.

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +15,11 @@ from matplotlib.figure import Figure
 
 from graphopt.cost import Device
 from graphopt.ir.types import format_shape
+from graphopt.limits import MIB
+from graphopt.measure.quality.tally import Quality
 from graphopt.report import text
 from graphopt.rewriting.results import SketchNode
+from graphopt.search.lossy.frontier import Point
 
 COLOURS = {
     "compute": "#0072b2",
@@ -113,6 +117,29 @@ def roofline(dots: Sequence[Dot], device: Device) -> str:
             axis.set_minor_formatter("")
         axes.set(xlabel="FLOPs per byte", ylabel="GFLOP/s")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=1.2)
+        return _svg(figure)
+
+
+def frontier(points: Sequence[Point], quality: Quality) -> str:
+    """The drop against latency, and against size. `quality` names the metric and its limit."""
+    with _styled():
+        figure = Figure(figsize=(9, 3.8))
+        by_time, by_size = figure.subplots(1, 2, sharey=True)
+        for index, point in enumerate(p for p in points if math.isfinite(p.drop)):
+            ends = (point.quality.low, point.quality.high) if point.quality else (0, 0)
+            reach = [[abs(end - point.drop) if math.isfinite(end) else 0] for end in ends]
+            style = {"fmt": "*" if point.is_chosen else "o", "ms": 13 if point.is_chosen else 6}
+            label, colour = _label(f"{point.target}: {point.form}"), f"C{index}"
+            by_time.errorbar(point.latency_seconds * 1e3, point.drop, reach, c=colour, **style)
+            by_size.errorbar(
+                point.file_bytes / MIB, point.drop, reach, c=colour, label=label, **style
+            )
+        for axes, unit in ((by_time, "latency, ms"), (by_size, "size, MiB")):
+            axes.axhline(quality.max_drop or 0, color="#444", ls=":", label="the limit")
+            axes.set_xlabel(unit)
+            axes.set_xlim(left=0)
+        by_time.set_ylabel(f"drop in {_label(quality.metric)}")
+        by_size.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=1)
         return _svg(figure)
 
 

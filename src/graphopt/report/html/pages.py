@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import jinja2
 
+from graphopt.api.optimizing import OptimizeResult
 from graphopt.cost import OpCost
 from graphopt.cost.results import seconds_by_bound
 from graphopt.cost.roofline import Bound
@@ -16,8 +17,10 @@ from graphopt.cost.scopes import scope_of
 from graphopt.grouping import grouped
 from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
-from graphopt.report import cost, text
+from graphopt.report import cost, frontier, text
+from graphopt.report.benchmark import describe
 from graphopt.report.html import charts
+from graphopt.report.optimization import TRIAL_HEADINGS, trial_row
 from graphopt.report.profile import summary
 from graphopt.rewriting.results import PassReport
 
@@ -92,6 +95,32 @@ def rewrite_page(
         sections = [totals, *sections, *details]
     warnings = cost.warnings(estimates[-1][1]) if estimates else []
     return _page(f"Rewrite of {label}", lead, warnings, sections)
+
+
+def optimization_page(label: str, result: OptimizeResult) -> str:
+    quality, points = result.verification.quality, result.frontier
+    lead = f"{result.recipe.target}: a speed-up of {describe(result.speed_up)}."
+    sections = [
+        Section(
+            "Changes tried", headings=TRIAL_HEADINGS, rows=_cells(map(trial_row, result.trials), 2)
+        )
+    ]
+    if quality is not None and points:
+        lead += f" The metric {quality}."
+        lead += "" if quality.is_decided else " That is too few examples to show the limit."
+        chart, rows = (
+            charts.frontier(points, quality),
+            _cells(map(frontier.frontier_row, points), 1),
+        )
+        sections.insert(
+            0, Section("Frontier", [frontier.CAPTION], [[("", chart)]], frontier.HEADINGS, rows)
+        )
+    return _page(f"Optimisation of {label}", lead, result.warnings, sections)
+
+
+def _cells(rows: Iterable[Sequence[str]], left: int) -> list[list[Cell]]:
+    """The first `left` columns hold text."""
+    return [[Cell(v, None if i < left else 0) for i, v in enumerate(row)] for row in rows]
 
 
 def _pass_section(report: PassReport) -> Section:

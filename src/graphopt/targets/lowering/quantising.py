@@ -4,6 +4,8 @@ Converters write quantise and dequantise ops instead. Those round ties otherwise
 range, and invite the runtime to quantise the weights and biases between them too.
 """
 
+from typing import Annotated, TypeAlias
+
 import numpy as np
 
 from graphopt.ir import Node, Value
@@ -12,6 +14,11 @@ from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.targets.lowering.formulas import clipped
 
 _FAKE = [f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel")]
+KeepRanges: TypeAlias = Annotated[bool, "leave the 8-bit FakeQuant ops, for a quantised file"]
+
+
+def is_trained_range(node: Node) -> bool:
+    return node.op in _FAKE and node.attr("num_bits") == 8
 
 
 @rule(Op(_FAKE, Any("x"), name="node"))

@@ -21,6 +21,7 @@ from graphopt.targets.lowering import PLAIN_FORMS
 from graphopt.targets.onnx import converter, runner
 from graphopt.targets.onnx.converter import OPSET, OPSETS
 from graphopt.targets.onnx.onnx_forms import ONNX_FORMS
+from graphopt.targets.onnx.quantiser import OnnxQuantiser
 from graphopt.targets.runner import Loader, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
 
@@ -31,7 +32,7 @@ class Onnx(Target):
     needs = ("portable-rnn", "simplify", "no-xla:keep_groups=true", "split-complex", *PLAIN_FORMS)
     lowering, promise = ONNX_FORMS, 2
     fuses_attention, has_string_tables = False, True
-    opset = OPSET
+    opset, quantiser = OPSET, OnnxQuantiser()
 
     def configured(self, options: Mapping[str, Any]) -> Target:
         import onnx

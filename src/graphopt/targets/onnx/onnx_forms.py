@@ -11,6 +11,7 @@ from graphopt.targets.lowering import (
     windows,
 )
 from graphopt.targets.lowering.applying import COMMON_RULES, lower, widen_halves
+from graphopt.targets.lowering.quantising import KeepRanges, is_trained_range
 from graphopt.targets.onnx.strings import compare_by_looking_up, refuse_formatting
 
 ONNX_FORMS = "onnx-forms"
@@ -48,8 +49,8 @@ _MISSING_VALUE_RULES = [missing_values.reduce_to_nan, missing_values.pass_over_n
 
 
 @register_pass(ONNX_FORMS, use="inference", place=Place("finish"))
-def onnx_forms(context: PassContext) -> None:
+def onnx_forms(context: PassContext, *, keep_ranges: KeepRanges = False) -> None:
     """Spell out the ops that tf2onnx or ONNX Runtime get wrong, in ops that they get right."""
     widen_halves(context, {"bfloat16"})  # tf2onnx would write it as float16.
     missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
-    lower(context, _RULES)
+    lower(context, _RULES, lambda node: not (keep_ranges and is_trained_range(node)))

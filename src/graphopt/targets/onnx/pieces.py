@@ -15,6 +15,7 @@ from graphopt.targets.onnx import cuts, norms
 from graphopt.targets.onnx.attention import attention_cut
 from graphopt.targets.onnx.converter import Task
 from graphopt.targets.onnx.cuts import Cut
+from graphopt.targets.onnx.ranges import range_cut
 from graphopt.targets.onnx.recurrent import recurrent_cut
 from graphopt.targets.onnx.strings import lookup_cut
 
@@ -24,6 +25,7 @@ _FINDERS = {
     cuts.loop_cut: range(19),
     cuts.branch_cut: range(19),
     lookup_cut: range(19),
+    range_cut: range(13, 19),
     norms.layer_norm_cut: range(17, 19),
     norms.rms_norm_cut: range(18),
 }

@@ -13,6 +13,7 @@ from graphopt.targets.job import Job, saved_for_converter
 from graphopt.targets.onnx import Onnx
 from graphopt.targets.openvino import converter, library, runner
 from graphopt.targets.openvino.openvino_forms import OPENVINO_FORMS
+from graphopt.targets.openvino.quantiser import OpenVinoQuantiser
 from graphopt.targets.runner import Loader, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
 
@@ -33,7 +34,11 @@ _NUMBERS = Caveat(
 class OpenVino(Target):
     name, suffix, converter = "openvino", ".xml", "OpenVINO's converter"
     needs, lowering, promise = Onnx.needs, OPENVINO_FORMS, 3
-    caveats = (_PRECISION, _NUMBERS)
+    caveats, quantiser = (_PRECISION, _NUMBERS), OpenVinoQuantiser()
+
+    def with_trained_ranges(self, integer_only: bool) -> Target:
+        """Only the ONNX stores the weights in 8 bits."""
+        return Target.with_trained_ranges(_FromOnnx(), integer_only)
 
     def routes(self, program: Program) -> Sequence[Target]:
         if self.route:

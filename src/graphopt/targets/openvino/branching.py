@@ -7,6 +7,8 @@ import numpy as np
 
 from graphopt.targets.openvino import library
 
+_BRANCH = "graphopt/usual_shapes"
+
 
 def with_fixed_copy(model: Any, shapes: list[tuple[int, ...]]) -> Any:
     """There is a shape for each input. The file holds equal weights once."""
@@ -27,6 +29,7 @@ def with_fixed_copy(model: Any, shapes: list[tuple[int, ...]]) -> Any:
         arguments.append(argument)
     fixed = openvino.Model(fixed.get_results(), arguments)
     branch = ops.if_op(reduce(ops.logical_and, tests).output(0))
+    branch.set_friendly_name(_BRANCH)
     branch.set_then_body(fixed)
     branch.set_else_body(model)
     for outer, *inner in zip(inputs, arguments, model.get_parameters(), strict=True):
@@ -35,6 +38,22 @@ def with_fixed_copy(model: Any, shapes: list[tuple[int, ...]]) -> Any:
     branched = openvino.Model([branch.set_output(*pair) for pair in pairs], inputs, model.name)
     branched.validate_nodes_and_infer_types()
     return branched
+
+
+def without_fixed_copy(model: Any) -> Any:
+    """The branch for any shape, with the names of the whole."""
+    branch = next((op for op in model.get_ops() if op.get_friendly_name() == _BRANCH), None)
+    if branch is None:
+        return model
+    plain = branch.get_else_body()
+    copy_names(model, plain)
+    return plain
+
+
+def copy_names(source: Any, model: Any) -> None:
+    ports = ([*each.inputs, *each.outputs] for each in (source, model))
+    for named, port in zip(*ports, strict=True):
+        port.set_names(named.get_names())
 
 
 def _can_branch(model: Any) -> bool:

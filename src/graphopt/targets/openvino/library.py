@@ -18,6 +18,14 @@ def check_installed() -> None:
         raise InputError("An OpenVINO model needs OpenVINO. Run: pip install openvino")
 
 
+def nncf() -> Any:
+    """Its telemetry is the same module, which stays unimportable."""
+    imported()
+    if importlib.util.find_spec("nncf") is None:
+        raise InputError("Quantising for OpenVINO needs NNCF. Run: pip install nncf")
+    return importlib.import_module("nncf")
+
+
 def imported() -> Any:
     """The import alone would send an event. Without that module, OpenVINO uses a silent stub."""
     check_installed()

@@ -5,6 +5,7 @@ from graphopt.ir import Node, Value, types
 from graphopt.ir.traversal import reachable
 from graphopt.rewriting import Any, Op, PassContext, Place, Rewriter, register_pass, rule
 from graphopt.targets.lowering.applying import lower
+from graphopt.targets.lowering.quantising import KeepRanges
 from graphopt.targets.onnx.onnx_forms import onnx_forms
 
 OPENVINO_FORMS = "openvino-forms"
@@ -43,8 +44,8 @@ def divide_narrow_integers(rw: Rewriter, node: Node, x: Value) -> Value | None:
 
 
 @register_pass(OPENVINO_FORMS, use="inference", place=Place("finish"))
-def openvino_forms(context: PassContext) -> None:
+def openvino_forms(context: PassContext, *, keep_ranges: KeepRanges = False) -> None:
     """Do what onnx-forms does, and spell out the divisions that OpenVINO gets wrong."""
     lower(context, [divide_narrow_integers])
-    onnx_forms(context)
+    onnx_forms(context, keep_ranges=keep_ranges)
     lower(context, [divide_before_rounding])

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.passes.lower_lists.families import LOWERED_OPS
 from graphopt.rewriting.results import Caveat
 from graphopt.targets import obstacles
-from graphopt.targets.job import Job, saved_for_converter
-from graphopt.targets.lowering import PLAIN_FORMS, tables
+from graphopt.targets.job import Job
+from graphopt.targets.lowering import PLAIN_FORMS
+from graphopt.targets.quantising import Quantiser
 from graphopt.targets.runner import Loader, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
 from graphopt.targets.tflite import runner
 from graphopt.targets.tflite.contents import contents
-from graphopt.targets.tflite.converter import convert, has_builtin
+from graphopt.targets.tflite.converter import Flags, has_builtin, write
+from graphopt.targets.tflite.quantiser import TfliteQuantiser, check_integer_only
 from graphopt.targets.tflite.tflite_forms import TFLITE_FORMS
-from graphopt.targets.tflite.variables import keep_in_variables
 
 _CONVOLUTIONS = ("channels-last", "depthwise", "split-groups")
 _COMPLEX = "split-complex:keep_rfft=true"
@@ -32,11 +32,18 @@ class Tflite(Target):
     lowering, promise = TFLITE_FORMS, 1
     keeps_state = has_string_tables = True
     last_resort = "select_tf_ops"
-    selects_tf_ops = False
+    flags = Flags()
+    quantiser: Quantiser | None = TfliteQuantiser()
+    has_integer_only = True
 
     def configured(self, options: Mapping[str, Any]) -> Target:
         super().configured({key: value for key, value in options.items() if key != "select_tf_ops"})
         return _WithTfOps() if options else self
+
+    def with_trained_ranges(self, integer_only: bool) -> Target:
+        twin = Tflite()
+        twin.keeps_ranges, twin.flags = True, Flags(False, "int8", True, integer_only)
+        return twin
 
     def obstacles(self, facts: Facts, node: Node, is_compiled: bool) -> Iterator[Obstacle | None]:
         yield obstacles.channels_first(node)
@@ -53,11 +60,9 @@ class Tflite(Target):
         return Obstacle("the list's items have no fixed shape", "lower-lists")
 
     def write(self, program: Program, path: Path, job: Job) -> None:
-        program = program.copy()
-        tables.fill_on_loading(program)
-        keep_in_variables(program, job.state)
-        with saved_for_converter(program) as folder:
-            job.call(convert, folder, select_signature(program).name, path, self.selects_tf_ops)
+        write(program, path, job, self.flags)
+        if self.flags.integer_ends:
+            job.call(check_integer_only, path)
 
     def check_installed(self) -> None:
         runner.check_installed()
@@ -76,7 +81,7 @@ class Tflite(Target):
 
 
 class _WithTfOps(Tflite):
-    selects_tf_ops, last_resort = True, ""
+    flags, last_resort, quantiser = Flags(selects_tf_ops=True), "", None
     caveats = (
         Caveat(
             "runtime-ops",

@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class TfliteRunner:
             self._interpreter = Interpreter(str(loader.path), num_threads=usable_cores())
             self._names = list(self._interpreter.get_signature_list())
         self._entries: dict[str, Any] = {}
+        self._scalings: dict[str, list[dict[str, _Scaling]]] = {}
 
     def entry(self, name: str) -> Any:
         """The signature of that name; without one, what the file offers by default."""
@@ -36,8 +37,20 @@ class TfliteRunner:
         return self._entries[name]
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
+        """Floats for quantised inputs are scaled, and the quantised outputs are then floats too."""
+        entry = self.entry(signature.name)
+        if signature.name not in self._scalings:
+            sides = entry.get_input_details(), entry.get_output_details()
+            self._scalings[signature.name] = list(map(_scalings, sides))
+        inputs, outputs = self._scalings[signature.name]
+        levels = {k: s.levels(feeds[k]) for k, s in inputs.items() if feeds[k].dtype.kind == "f"}
+        if not levels:
+            return self._run(entry, feeds)
+        found = self._run(entry, {**feeds, **levels})
+        return found | {key: scaling.floats(found[key]) for key, scaling in outputs.items()}
+
+    def _run(self, entry: Any, feeds: Mapping[str, np.ndarray]) -> Arrays:
         with reported("The model fails in LiteRT"):
-            entry = self.entry(signature.name)
             try:
                 return dict(entry(**feeds))
             except ValueError as error:
@@ -54,6 +67,29 @@ class TfliteRunner:
     def close(self) -> None:
         self._entries.clear()
         self._interpreter = None
+
+
+class _Scaling(NamedTuple):
+    step: float
+    zero: int
+    dtype: Any
+
+    def levels(self, x: np.ndarray) -> np.ndarray:
+        ends = np.iinfo(self.dtype)
+        return np.asarray(
+            np.clip(np.rint(x / self.step) + self.zero, ends.min, ends.max), self.dtype
+        )
+
+    def floats(self, levels: np.ndarray) -> np.ndarray:
+        return np.asarray((levels.astype(np.float32) - self.zero) * self.step, np.float32)
+
+
+def _scalings(details: Mapping[str, Any]) -> dict[str, _Scaling]:
+    return {
+        key: _Scaling._make([*info["quantization"], info["dtype"]])
+        for key, info in details.items()
+        if info["quantization"][0]
+    }
 
 
 class _Unsigned:

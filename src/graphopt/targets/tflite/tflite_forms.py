@@ -16,6 +16,7 @@ from graphopt.targets.lowering import (
     windows,
 )
 from graphopt.targets.lowering.applying import COMMON_RULES, lower, widen_halves
+from graphopt.targets.lowering.quantising import KeepRanges, is_trained_range
 from graphopt.targets.tflite.centring import centre_apart
 
 TFLITE_FORMS = "tflite-forms"
@@ -137,13 +138,13 @@ _MISSING_VALUE_RULES = [
 
 
 @register_pass(TFLITE_FORMS, use="inference", place=Place("finish"))
-def tflite_forms(context: PassContext) -> None:
+def tflite_forms(context: PassContext, *, keep_ranges: KeepRanges = False) -> None:
     """Spell out the ops that TFLite lacks, gets wrong or runs slowly, in its built-in ops."""
     widen_halves(context, {"float16", "bfloat16"})
     # Grappler treats the model's own divisions as the converter does.
     own = {node for graph in context.graphs for node in graph.find("RealDiv")}
     lower(context, [arithmetic.select_the_zero_case])  # It lays bare the Log inside Xlogy.
     missing_values.keep_missing_values(context, _MISSING_VALUE_RULES)
-    lower(context, _RULES)
+    lower(context, _RULES, lambda node: not (keep_ranges and is_trained_range(node)))
     lower(context, [divide_exactly], lambda node: node not in own)
     _restate_shapes(context)

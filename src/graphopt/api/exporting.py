@@ -1,12 +1,13 @@
-"""Looking at a model, and taking it to another runtime."""
+"""Taking a model to another runtime."""
 
 import contextlib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from graphopt.analysis.entry_points import select_signature
+from graphopt.api.export_steps import Export
 from graphopt.api.stages import Stages
 from graphopt.errors import CheckError, InputError
 from graphopt.formats import atomic
@@ -14,18 +15,22 @@ from graphopt.formats.model import Model, write_as_saved_model
 from graphopt.formats.state_files import state_file
 from graphopt.ir import Signature
 from graphopt.measure.caveats import recorded_caveats
+from graphopt.measure.quality.examples import Data
+from graphopt.measure.quality.guard import Guard
+from graphopt.measure.quality.metrics import Function
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.subject import ModelSource, target_of
+from graphopt.measure.subject import ModelSource
+from graphopt.measure.timing.footprint import bytes_at
 from graphopt.measure.verification import host_pairs
 from graphopt.measure.verification.results import Verification
 from graphopt.pipelines.catalogue import PassList, resolve
-from graphopt.porting.conversion import Conversion
-from graphopt.porting.converting import Prepared, RefusedError, convert
-from graphopt.porting.inspection import Inspection, inspect_file, inspect_model
+from graphopt.porting.quantising import Quantization
 from graphopt.porting.trials import REPAIRED, Refusal, failure_of, repaired
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.search.recipes import Recipe
 from graphopt.targets import Target, find_target
+from graphopt.targets.quantising import Scheme
 
 
 @dataclass(frozen=True)
@@ -43,19 +48,9 @@ class ExportResult:
     state: Path | None = None
     """The first value of each input that carries state, if there is any."""
     front: Path | None = None
-
-
-def inspect(
-    model: ModelSource,
-    target: str | None = None,
-    **options: Unpack[CallOptions],
-) -> Inspection:
-    """Signatures, sizes and op counts, and for a `target`, whether it works and what blocks it."""
-    found = None if target is None else find_target(target, "inspect")
-    request = Request.of(options)
-    if not isinstance(model, Model) and (own := target_of(Path(model))):
-        return inspect_file(Path(model), own, found, request)
-    return inspect_model(model, found, request)
+    quantization: Quantization | None = None
+    original_bytes: int = 0
+    file_bytes: int = 0
 
 
 def export(
@@ -63,10 +58,17 @@ def export(
     to: str,
     output: str | os.PathLike[str],
     *,
-    passes: PassList = (),
+    passes: PassList | Recipe = (),
     front: str | os.PathLike[str] | None = None,
     opset: int | None = None,
     select_tf_ops: bool = False,
+    quantize: Scheme | None = None,
+    keep_float: Sequence[str] = (),
+    integer_only: bool = False,
+    data: Data | None = None,
+    metric: str | Function | None = None,
+    labels: str | None = None,
+    max_drop: float | None = None,
     force: bool = False,
     verify: bool = True,
     tolerance: float | None = None,
@@ -77,6 +79,9 @@ def export(
     `passes` are applied first, as by `rewrite`. With `front`, what comes before the inputs of a
     cut is written there as a SavedModel; if `passes` have no such cut, it is looked for.
 
+    `quantize`, or a Recipe's quantisation, is applied to the verified float file. The result is
+    measured by `metric` on `data`, apart from the examples that have calibrated it.
+
     If the model cannot be converted, CheckError is raised. If the result does not run or agree,
     that is a VerificationError. Either way nothing is written. `shapes` pin the inputs' shapes.
     """
@@ -84,6 +89,13 @@ def export(
     target = find_target(to, "export").configured(
         own | {"select_tf_ops": True} if select_tf_ops else own
     )
+    guard, wanted = Guard.of(data, metric, labels, max_drop), None
+    if isinstance(passes, Recipe):
+        tolerance = passes.tolerance if tolerance is None else tolerance
+        wanted, passes = passes.quantization, passes.passes
+    wanted = _quantization(wanted, quantize, keep_float, integer_only, target)
+    if max_drop is not None and not verify:
+        raise InputError("--max-drop needs the result to run. Leave out --no-verify.")
     steps, request, path = resolve(passes), Request.of(options), Path(output)
     if verify:
         target.check_installed()
@@ -95,40 +107,51 @@ def export(
         atomic.check_output(Path(front), [*sources, path], force)
     if (mended := repaired(stages.original, request)) is not stages.original:
         stages = Stages(mended, mended, request, verify, [REPAIRED])
-    if steps:
-        stages.apply(steps)
     with contextlib.ExitStack() as stack:
+        export = stack.enter_context(contextlib.closing(Export(stages, target, guard, wanted)))
+        export.apply(steps)
         if front is not None:
             folder = stack.enter_context(atomic.staged(Path(front), sources, force))
             _write_front(stages, target, folder, tolerance)
         draft = stack.enter_context(atomic.staged(path, sources, force))
-        prepared, verification = _converted(stages, target, draft, tolerance)
+        prepared, verification = export.written(draft, tolerance)
         state = state_file(path) if state_file(draft).exists() else None
+        sizes = bytes_at(stages.original.source), bytes_at(draft.parent)
     caveats = list(dict.fromkeys([*recorded_caveats(stages.reports), *prepared.caveats]))
-    warnings = [*stages.warnings, *prepared.notes, *(caveat.text for caveat in caveats)]
-    reports, written = [*stages.reports, *prepared.passes], None if front is None else Path(front)
     return ExportResult(
-        path, to, prepared.signature, reports, verification, warnings, caveats, state, written
+        path,
+        to,
+        prepared.signature,
+        [*stages.reports, *prepared.passes],
+        verification,
+        [*stages.warnings, *prepared.notes, *(caveat.text for caveat in caveats)],
+        caveats,
+        state,
+        None if front is None else Path(front),
+        export.quantization,
+        *sizes,
     )
 
 
-def _converted(
-    stages: Stages, target: Target, path: Path, tolerance: float | None
-) -> tuple[Prepared, Verification | None]:
-    model = stages.model
-    request = stages.request.about(select_signature(model.program, stages.request.signature))
-    try:
-        if not stages.verifies:
-            return convert(model, target, path, request), None
-        earlier = stages.verified(tolerance) if stages.reports else None
-        with stages.stored(model) as reference:
-            conversion = Conversion(model, target, path, request)
-            verification = conversion.verified(reference, [], tolerance)
-    except RefusedError as error:
-        raise RefusedError(str(Refusal(model, target, request, error)), error.blockers) from error
-    if earlier is not None:
-        verification.add(earlier)
-    return conversion.prepared, verification
+def _quantization(
+    replayed: Quantization | None,
+    scheme: Scheme | None,
+    keep_float: Sequence[str],
+    integer_only: bool,
+    target: Target,
+) -> Quantization | None:
+    """The options add to a recipe's."""
+    wanted = (
+        replayed if scheme is None else replace(replayed or Quantization(scheme), scheme=scheme)
+    )
+    if wanted is None and (keep_float or integer_only):
+        flag = "--keep-float" if keep_float else "--integer-only"
+        raise InputError(f"{flag} is for a quantised file. Add --quantize int8.")
+    if wanted is not None:
+        kept = (*wanted.keep_float, *([keep_float] if isinstance(keep_float, str) else keep_float))
+        wanted = replace(wanted, keep_float=kept, integer_only=integer_only or wanted.integer_only)
+        wanted.check(target)
+    return wanted
 
 
 def _write_front(stages: Stages, target: Target, folder: Path, tolerance: float | None) -> None:

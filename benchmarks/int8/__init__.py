@@ -1,0 +1,1 @@
+"""Quantised results beside the stock quantisers', on real weights."""

@@ -1,0 +1,1 @@
+"""How far a model's outputs are from its original's, over many examples."""

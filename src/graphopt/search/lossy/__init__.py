@@ -1,0 +1,1 @@
+"""Trades accuracy for speed or size, within the limit of a metric on the user's data."""

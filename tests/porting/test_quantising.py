@@ -1,0 +1,145 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+import graphopt
+from graphopt.measure.hosts import Host
+from tests import quantised
+from tests.support import run, save_model, weights
+
+TARGETS = ["onnx", "tflite", "openvino"]
+SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "openvino": ".xml"}
+IMAGES = weights(150, 8, 8, 3)
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    return quantised.convolutional(tmp_path_factory.mktemp("network") / "model")
+
+
+def exported(model, target, tmp_path, **options):
+    """Verification of the float file has tests of its own."""
+    path = tmp_path / f"result{SUFFIXES[target]}"
+    return graphopt.export(model, target, path, force=True, **{"verify": False} | options)
+
+
+def error(model, result, x):
+    expected, actual = (run(each, x=x)["y"] for each in (model, result.output))
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def weight_bytes(result):
+    return graphopt.inspect(result.output).constant_bytes
+
+
+@pytest.fixture(autouse=True)
+def here(in_process, monkeypatch):
+    monkeypatch.setattr("graphopt.api.export_steps.WorkerHost", Host)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("scheme", "share"), [("int8", 0.3), ("dynamic", 0.35), ("float16", 0.52)])
+def test_each_scheme_is_small_and_near(network, tmp_path, target, scheme, share):
+    result = exported(network, target, tmp_path, quantize=scheme, data=IMAGES)
+    assert weight_bytes(result) < share * 4 * graphopt.inspect(network).parameters
+    assert 1e-5 < error(network, result, weights(5, 8, 8, 3)) < 0.06
+    assert "quantized" in [caveat.kind for caveat in result.caveats]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_tables_and_loops_are_quantised(tmp_path, target, scheme):
+    model = quantised.generator(tmp_path / "model")
+    ids = np.random.default_rng(0).integers(0, 300, (60, 6), np.int32)
+    result = exported(model, target, tmp_path, quantize=scheme, data=[ids, ids[:, :2]])
+    assert weight_bytes(result) < 0.33 * 4 * graphopt.inspect(model).parameters
+    assert error(model, result, ids[:3, :4]) < 0.1
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_a_layer_can_stay_in_float(tmp_path, target, scheme):
+    model, x = quantised.dense_stack(tmp_path / "model", outlier=2, depth=4), weights(200, 96)
+    plain = exported(model, target, tmp_path, quantize=scheme, data=x)
+    assert error(model, plain, x) > 0.5
+    mixed = exported(model, target, tmp_path, quantize=scheme, data=x, keep_float=["layer_2"])
+    assert error(model, mixed, x) < 0.1 and len(mixed.quantization.keep_float) == 1
+    assert weight_bytes(mixed) < 0.5 * 4 * graphopt.inspect(model).parameters
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_signed_onnx_weights_cannot_saturate(tmp_path, scheme):
+    model = quantised.dense_stack(tmp_path / "model", depth=2)
+    result = exported(model, "onnx", tmp_path, quantize=scheme, data=weights(20, 96))
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(result.output).graph.initializer)
+    largest = [np.abs(a.astype(int)).max() for a in arrays if a.dtype == np.int8 and a.ndim == 2]
+    assert len(largest) == 2 and max(largest) * 255 * 2 < 2**15
+
+
+def tensor_types(path):
+    return {info["dtype"] for info in Interpreter(str(path)).get_tensor_details()}
+
+
+def test_an_integer_only_file_has_no_float(network, tmp_path, cli):
+    np.savez(data := tmp_path / "data.npz", IMAGES)
+    flags = ["--to", "tflite", "--quantize", "int8", "--integer-only", "--data", data]
+    report = json.loads(cli("export", network, *flags, "-o", tmp_path / "m.tflite", "--json").out)
+    assert tensor_types(report["output"]) == {np.int8, np.int32}
+    assert report["signature"]["inputs"]["x"]["dtype"] == "int8"
+    quality = report["verification"]["quality"]
+    assert quality["examples"] == 120 and 0 < quality["drop"] < 0.05
+    assert graphopt.verify(network, report["output"], data=IMAGES[:9], max_drop=0.05).ok
+
+
+def test_an_op_without_an_integer_form_is_named(tmp_path):
+    model = save_model(tmp_path / "m", lambda x: tf.atan2(x @ weights(96, 96), x), [None, 96])
+    with pytest.raises(graphopt.CheckError, match=r"ATAN2.*no integer form"):
+        exported(model, "tflite", tmp_path, quantize="int8", data=weights(9, 96), integer_only=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_trained_ranges_need_no_data(tmp_path, target):
+    kernel, fake = tf.Variable(weights(96, 96) / 10), tf.quantization.fake_quant_with_min_max_vars
+
+    def serve(x):
+        product = fake(x, -1.0, 1.5) @ fake(kernel, -0.2, 0.2, narrow_range=True)
+        return {"y": fake(product, -2.0, 2.0)}
+
+    model = save_model(tmp_path / "m", serve, [None, 96], kernel=kernel)
+    only = {"integer_only": target == "tflite"}
+    result = exported(model, target, tmp_path, quantize="int8", **only)
+    assert weight_bytes(result) < 0.3 * 4 * 96 * 96
+    # Any other range would not clip these inputs, or the weights, as the model does.
+    assert graphopt.verify(model, result.output, data=3 * weights(20, 96), max_drop=0.01).ok
+
+
+def test_a_drop_over_the_limit_writes_nothing(tmp_path, cli):
+    model = quantised.dense_stack(tmp_path / "model", outlier=1, depth=2)
+    np.savez(data := tmp_path / "data.npz", x=weights(40, 96))
+    flags = ["--to", "onnx", "--quantize", "dynamic", "-o", (path := tmp_path / "m.onnx")]
+    refused = cli("export", model, *flags, "--data", data, "--max-drop", 0.05)
+    assert refused.code == 1 and "graphopt optimize" in refused.out and not path.exists()
+    unguarded = cli("export", model, *flags).out
+    assert "Verified before quantising" in unguarded and "No limit was checked" in unguarded
+    assert "Size: " in unguarded
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        ("onnx", {"quantize": "int8"}, "needs examples"),
+        ("onnx", {"quantize": "int4"}, "no scheme int4"),
+        ("onnx", {"quantize": "int8", "integer_only": True}, "does not apply to onnx"),
+        ("onnx", {"quantize": "dynamic", "keep_float": ["thrid"]}, "nearest: .*third"),
+        ("tflite", {"integer_only": True}, "Add --quantize"),
+        ("tflite", {"max_drop": 0.1}, "needs examples"),
+        ("tflite", {"quantize": "int8", "data": IMAGES[:1]}, "2 separate parts"),
+    ],
+)
+def test_bad_options(network, tmp_path, target, options, message):
+    with pytest.raises(graphopt.InputError, match=message):
+        exported(network, target, tmp_path, **options)
