@@ -1,6 +1,8 @@
 """Bounds that keep a broken or enormous model from exhausting the machine."""
 
+import math
 import os
+import time
 
 MIB = 1 << 20
 
@@ -23,3 +25,10 @@ MAX_PROTO_BYTES = 2048 * MIB - 1
 def usable_cores() -> int:
     """The runtimes' own defaults are one core, or those of the host outside a container."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    """As a timeout: none for no deadline or an infinite one, and a moment for one that is past."""
+    return (
+        None if deadline is None or deadline == math.inf else max(deadline - time.monotonic(), 0.5)
+    )

@@ -68,7 +68,7 @@ class Export:
         except RefusedError as error:
             refusal = Refusal(stages.model, self._target, request, error)
             raise RefusedError(str(refusal), error.blockers) from error
-        prepared, result = conversion.prepared, conversion.passing(lambda subject: subject)
+        prepared, result = conversion.prepared, conversion.file()
         if self.quantization is not None:
             prepared, result = self._quantised(conversion, self.quantization, parts, path)
         if verification is not None and (parts or self.quantization):
@@ -106,7 +106,7 @@ class Export:
             path, worker = Path(tempfile.mkdtemp(dir=self._scratch), path.name), self._worker
         conversion = Conversion(stages.model, target, path, request, worker=worker)
         if not stages.verifies:
-            conversion.passing(lambda subject: subject)
+            conversion.file()
             return conversion, None
         earlier = stages.verified(tolerance) if stages.reports else None
         with stages.stored(stages.model) as reference:

@@ -15,6 +15,7 @@ from graphopt.errors import CheckError, RunError
 from graphopt.formats.exporting import Scratch
 from graphopt.formats.model import Model, write_as_saved_model
 from graphopt.ir import types
+from graphopt.limits import seconds_until
 from graphopt.measure.bridged import holding_state
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, converted_subject
@@ -91,6 +92,10 @@ class Conversion:
                     break
         raise self.failures[0]
 
+    def file(self) -> Subject:
+        """The present one, or else the first that loads."""
+        return self.passing(lambda subject: subject)
+
     def verified(
         self,
         original: Subject,
@@ -104,7 +109,7 @@ class Conversion:
             reports, caveats = [*earlier, *self.prepared.passes], self.prepared.caveats
             return verify_rewrite(original, result, reports, self._request, tolerance, caveats)
 
-        return self.passing(verify) if may_retry else verify(self.passing(lambda subject: subject))
+        return self.passing(verify) if may_retry else verify(self.file())
 
     @property
     def route(self) -> Target:
@@ -122,13 +127,12 @@ class Conversion:
         if self._keeps_sizes_free and not pinned:
             ranks = {name: (None,) * len(shape) for name, shape in request.shapes.items()}
             request = replace(request, shapes=ranks)
-        timeout = None if deadline is None else max(deadline - time.monotonic(), 0.5)
         return convert(
             self._model,
             target,
             path,
             request,
-            timeout=timeout,
+            timeout=seconds_until(deadline),
             pinned=pinned,
             tuned=not untuned,
             checked=True,

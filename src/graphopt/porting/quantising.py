@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,6 +11,7 @@ from typing import get_args
 from graphopt.errors import InputError
 from graphopt.formats.state_files import state_file
 from graphopt.ir import Program
+from graphopt.limits import seconds_until
 from graphopt.measure.bridged import holding_state
 from graphopt.measure.subject import Subject, outline
 from graphopt.porting.conversion import Conversion
@@ -76,7 +76,7 @@ class Quantising:
         """If the model `is_trained` with ranges, int8 takes those."""
         self._conversion, self._worker, self.target = conversion, worker, conversion.route
         self._takes_ranges = is_trained and wanted.scheme == "int8"
-        source = conversion.passing(lambda subject: subject).path
+        source = conversion.file().path
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self._order = Order(wanted.scheme, source, calibration, folder, wanted.integer_only)
         self._layers: Layers | None = None
@@ -133,7 +133,7 @@ class Quantising:
         return [*found, _INTEGER_ENDS] if order.integer_only else found
 
     def _job(self, deadline: float | None) -> Job:
-        timeout = None if deadline is None else max(deadline - time.monotonic(), 0.5)
+        timeout = seconds_until(deadline)
         job = Job("The quantiser", self._worker, timeout, self._conversion.favoured_shapes)
         job.state = self._conversion.prepared.state if self.target.keeps_state else {}
         return job

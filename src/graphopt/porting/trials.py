@@ -54,7 +54,7 @@ def failure_of(
                 convert(model, target, path, request)
                 return None
             conversion = Conversion(model, target, path, request)
-            conversion.passing(lambda subject: subject)
+            conversion.file()
             if original is not None:
                 with contextlib.suppress(InputError):
                     conversion.verified(original, [], None)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Generic
 
 from graphopt.errors import CheckError, summarise
+from graphopt.limits import seconds_until
 from graphopt.pipelines.plans import Choice, Move, Plan, confined, least_plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
@@ -85,7 +86,7 @@ class Search(Generic[M]):
     def begin(self) -> None:
         evaluator = self._evaluator
         self._schedule.reserve = evaluator.finishing_seconds(evaluator.stock)
-        evaluator.arena.timeout = lambda: max(self._deadline - time.monotonic(), 0.5)
+        evaluator.arena.timeout = lambda: seconds_until(self._deadline)
         self._memory = evaluator.memory()
         self._climbs.sort(key=lambda climb: self._memory.turn_of(climb.name))
         self._unopened = list(self._climbs)

@@ -147,7 +147,7 @@ class StoredEvaluator(Evaluator[Model]):
             return verify_rewrite(self._original, subject, reports, self._request, tolerance)
         conversion = self.files.conversion(candidate)
         verification = conversion.verified(self._original, reports, tolerance, may_convert_again)
-        self.files.subjects[candidate] = conversion.passing(lambda subject: subject)
+        self.files.subjects[candidate] = conversion.file()
         return verification
 
     def confirm(self, winner: Candidate[Model], seconds: float) -> tuple[Verification, SpeedUp]:

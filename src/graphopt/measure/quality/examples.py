@@ -50,7 +50,7 @@ class Examples:
     def __iter__(self) -> Iterator[Call]:
         """A stream may be good for one pass only."""
         pending: list[Arrays] = []
-        is_empty, rows = True, 1
+        rows = 1
         for batch in self._batches:
             arrays = self._keyed(batch)
             rows = self._rows(arrays)
@@ -60,8 +60,7 @@ class Examples:
                     yield self._call(pending, rows)
                     pending = []
                 pending.append(row)
-                is_empty = False
-        if is_empty:
+        if not pending:
             raise InputError("The data has no examples. Give arrays with a row for each.")
         yield self._call(pending, rows)
 

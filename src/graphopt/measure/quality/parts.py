@@ -11,7 +11,7 @@ import numpy as np
 
 from graphopt.errors import InputError
 from graphopt.ir import Signature
-from graphopt.measure.quality.examples import Call
+from graphopt.measure.quality.examples import Call, shapes_of
 from graphopt.measure.timing.workload import batched_inputs
 from graphopt.targets.runner import Arrays
 
@@ -46,7 +46,7 @@ class Part:
     def as_one_call(self, signature: Signature) -> Arrays:
         """Those of the first call's shapes, if the batch size is free."""
         calls = [call.feeds for call in (self if batched_inputs(signature) else self[:1])]
-        alike = [c for c in calls if all(c[k].shape == a.shape for k, a in calls[0].items())]
+        alike = [c for c in calls if shapes_of(c) == shapes_of(calls[0])]
         return {
             key: np.concatenate([each[key] for each in alike]) if array.ndim else array
             for key, array in calls[0].items()

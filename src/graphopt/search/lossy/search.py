@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from graphopt.errors import CheckError, RunError, summarise
 from graphopt.formats.model import Model
+from graphopt.limits import seconds_until
 from graphopt.measure.quality.examples import shapes_of
 from graphopt.measure.quality.guard import Guard
 from graphopt.measure.quality.metrics import metric_named
@@ -92,7 +93,7 @@ class LossySearch:
         self._evaluator, self._arena, self._referee = evaluator, evaluator.arena, referee
         self._goal, self._terms, self._schedule, self._request = goal, terms, schedule, request
         self._held, self._deadline = contextlib.ExitStack(), 0.0
-        self._arena.timeout = self._seconds_left
+        self._arena.timeout = lambda: seconds_until(self._deadline)
         self._original, best = evaluator.entrants[evaluator.stock], referee.best
         self._original_seconds = self._original.latency_seconds
         self.exact = self._exact_entry(best)
@@ -108,9 +109,6 @@ class LossySearch:
         by_error = Guard(None, metric_named(f"error:{guard.metric.output}"))
         self._probe = self._exam(parts.calibration.first(_PROBES), stand_in, by_error, 1)
         schedule.reserve = evaluator.finishing_seconds(best) + self.report.seconds_for(stand_in)
-
-    def _seconds_left(self) -> float | None:
-        return None if self._deadline == math.inf else max(self._deadline - time.monotonic(), 0.5)
 
     def close(self) -> None:
         self._held.close()

@@ -15,7 +15,7 @@ from graphopt.targets.job import ConversionError
 from graphopt.targets.onnx.attention import RUNTIME_OPSET
 from graphopt.targets.onnx.pieces import Part
 from graphopt.targets.onnx.strings import ML_OPSET
-from graphopt.targets.onnx.writer import Writer, declared, names_read, subgraphs
+from graphopt.targets.onnx.writer import Writer, all_graphs, declared, names_read, subgraphs
 from graphopt.version import __version__
 
 MAX_EMBEDDED_ONNX_BYTES = 1024 * MIB
@@ -134,7 +134,4 @@ def _upgraded(model: Any, opset: int, weights: Mapping[str, np.ndarray]) -> Any:
 
 
 def _uses_domain(graph: Any, domain: str) -> bool:
-    return any(
-        node.domain == domain or any(_uses_domain(body, domain) for body in subgraphs(node))
-        for node in graph.node
-    )
+    return any(node.domain == domain for each in all_graphs(graph) for node in each.node)

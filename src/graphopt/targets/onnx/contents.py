@@ -7,15 +7,14 @@ from pathlib import Path
 import onnx
 
 from graphopt.errors import explained
-from graphopt.targets.onnx.writer import subgraphs
+from graphopt.targets.onnx.writer import all_graphs
 from graphopt.targets.target import Contents
 
 
 def contents(path: Path) -> Contents:
     with explained(f"Cannot read {path}", "Export it again."):
-        graphs = [onnx.load(path, format="protobuf", load_external_data=False).graph]
-    for graph in graphs:
-        graphs += [body for node in graph.node for body in subgraphs(node)]
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    graphs = list(all_graphs(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     size = sum(
         math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize

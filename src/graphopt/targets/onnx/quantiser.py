@@ -3,7 +3,6 @@
 Weights have 7 bits. With 8, x86 without VNNI saturates while it adds two products.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -49,8 +48,10 @@ class OnnxQuantiser:
 
 
 def _prepare(order: Order) -> Layers:
+    from graphopt.targets.onnx.writer import all_graphs
+
     model = onnx.load(order.source, format="protobuf")
-    graphs = list(_graphs(model.graph))
+    graphs = list(all_graphs(model.graph))
     constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
     for graph in graphs:
         _fold_transposes(graph, model.graph, constants)
@@ -66,14 +67,6 @@ def _prepare(order: Order) -> Layers:
         if order.scheme == "int8" or n.op_type != "ConvTranspose"
     ]
     return layers_of(steps)
-
-
-def _graphs(graph: Any) -> Iterator[Any]:
-    from graphopt.targets.onnx.writer import subgraphs
-
-    yield graph
-    for body in (body for node in graph.node for body in subgraphs(node)):
-        yield from _graphs(body)
 
 
 def _fold_transposes(graph: Any, outermost: Any, constants: dict[str, Any]) -> None:

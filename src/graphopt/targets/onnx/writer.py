@@ -72,6 +72,13 @@ def subgraphs(node: Any) -> list[Any]:
     return [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH]
 
 
+def all_graphs(graph: Any) -> Iterator[Any]:
+    """Itself, and the bodies of its loops and branches at any depth."""
+    yield graph
+    for body in (body for node in graph.node for body in subgraphs(node)):
+        yield from all_graphs(body)
+
+
 def names_read(node: Any) -> Iterator[str]:
     """A body reads the values around it without listing them."""
     yield from node.input

@@ -10,10 +10,14 @@ from graphopt.targets.target import Contents
 from graphopt.targets.tflite.converter import schema
 
 
+def read(path: Path) -> Any:
+    return schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+
+
 def contents(path: Path) -> Contents:
     ops, foreign = Counter[str](), []
     with explained(f"Cannot read {path}", "Export it again."):
-        model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+        model = read(path)
         for graph in model.subgraphs:
             for operator in graph.operators or ():
                 ops[op := op_of(model, operator)] += 1

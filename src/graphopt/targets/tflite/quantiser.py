@@ -22,7 +22,7 @@ from graphopt.targets.quantising import (
     members,
 )
 from graphopt.targets.tflite import converter
-from graphopt.targets.tflite.contents import op_of
+from graphopt.targets.tflite.contents import op_of, read
 from graphopt.targets.tflite.converter import Flags, flatbuffer_utils, schema
 
 _CONVOLUTIONS = ops("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")
@@ -65,7 +65,7 @@ class _Op(NamedTuple):
 
 
 def check_integer_only(path: Path) -> None:
-    for op in _ops(_read(path)):
+    for op in _ops(read(path)):
         tensors = [op.graph.tensors[i] for i in (*op.operator.inputs, *op.operator.outputs)]
         is_float = any(tensor.type == schema.TensorType.FLOAT32 for tensor in tensors)
         if is_float and op.kind not in ("QUANTIZE", "DEQUANTIZE"):
@@ -77,10 +77,6 @@ def check_integer_only(path: Path) -> None:
 
 def _shared(order: Order) -> Path:
     return order.scratch / "shared.tflite"
-
-
-def _read(path: Path) -> Any:
-    return schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
 
 
 def _ops(model: Any) -> Iterator[_Op]:
@@ -120,7 +116,7 @@ def _role(model: Any, op: _Op) -> Role:
 
 def _calibrate(order: Order) -> Layers:
     _shared(order).write_bytes(converter.calibrated(order.source.read_bytes(), order.calibration))
-    model, steps = _read(order.source), []
+    model, steps = read(order.source), []
     for op in _ops(model):
         inputs, outputs = (
             [op.graph.tensors[i] for i in side if i >= 0]
@@ -133,7 +129,7 @@ def _calibrate(order: Order) -> Layers:
 
 
 def _quantise(order: Order, chosen: Collection[str], path: Path) -> None:
-    others = [op.name for op in _ops(_read(order.source)) if op.name not in chosen]
+    others = [op.name for op in _ops(read(order.source)) if op.name not in chosen]
     floats = [] if order.integer_only else others
     path.write_bytes(converter.quantised(_shared(order).read_bytes(), floats, order.integer_only))
     if order.integer_only:
@@ -155,12 +151,12 @@ def _twins(plain: Any, small: Any) -> dict[str, tuple[_Op, _Op]]:
 
 
 def _dynamic_layers(order: Order) -> Layers:
-    return {name: [name] for name in _twins(_read(order.source), _read(_shared(order)))}
+    return {name: [name] for name in _twins(read(order.source), read(_shared(order)))}
 
 
 def _restore(order: Order, kept: list[str], path: Path) -> None:
     """This quantiser cannot be told to skip a layer, so the layer gets its float weights back."""
-    plain, small = _read(order.source), _read(_shared(order))
+    plain, small = read(order.source), read(_shared(order))
     twins, buffers = _twins(plain, small), dict[int, int]()
     for old, new in map(twins.__getitem__, kept):
         tensor = copy.copy(old.weights)
@@ -179,14 +175,14 @@ def _drop_unread(model: Any) -> None:
     used = {entry.buffer for entry in model.metadata or ()}
     for graph in model.subgraphs:
         operators = graph.operators or []
-        read = {*graph.outputs, *(index for each in operators for index in each.inputs)}
+        in_use = {*graph.outputs, *(index for each in operators for index in each.inputs)}
         graph.operators = [
             each
             for each in operators
-            if op_of(model, each) != "DEQUANTIZE" or each.outputs[0] in read
+            if op_of(model, each) != "DEQUANTIZE" or each.outputs[0] in in_use
         ]
-        read = {*graph.outputs, *(index for each in graph.operators for index in each.inputs)}
+        in_use = {*graph.outputs, *(index for each in graph.operators for index in each.inputs)}
         for index, tensor in enumerate(graph.tensors):
-            tensor.buffer = tensor.buffer if index in read else 0
+            tensor.buffer = tensor.buffer if index in in_use else 0
             used.add(tensor.buffer)
     model.buffers = [b if i in used else schema.BufferT() for i, b in enumerate(model.buffers)]
