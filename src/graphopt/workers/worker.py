@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from graphopt.errors import GraphoptError, RunError, summarise
+from graphopt.tfapi.importing import import_without_keras
 from graphopt.workers import extensions
 
 T = TypeVar("T")
@@ -117,8 +118,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
 def _start(imports_tensorflow: bool, libraries: list[str], modules: list[str]) -> None:
     if imports_tensorflow:
-        import tensorflow  # noqa: F401 (paid here, so that no measurement includes it)
-
+        import_without_keras()  # Paid here, so that no measurement includes it.
     extensions.load_extensions(libraries, modules)
 
 
