@@ -306,6 +306,22 @@ def test_a_gain_on_top_of_a_losing_opening_is_still_timed_against_the_original_e
     assert opponents == [True]
 
 
+def test_a_clear_loss_elsewhere_is_not_excused_by_an_earlier_lucky_glance(
+    model, offering, every_change_wins, monkeypatch
+):
+    def gain_elsewhere(evaluator, holder, challenger):
+        if "fold-affine" not in challenger.draft.key:
+            return 2.0
+        return 0.8 if holder is evaluator.stock else 0.65
+
+    offering("simplify", "fold-affine")
+    monkeypatch.setattr(StoredEvaluator, "gain_elsewhere", gain_elsewhere)
+    monkeypatch.setattr(StoredEvaluator, "shape_branch", lambda _: None)
+    result = graphopt.optimize(model)
+    assert [*map(str, result.recipe.passes)] == ["simplify"]
+    assert any("another batch size" in trial.reason for trial in result.trials)
+
+
 def test_memory_is_read_in_a_process_that_has_freed_no_candidate(
     model, offering, every_change_wins, monkeypatch
 ):

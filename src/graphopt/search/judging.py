@@ -10,6 +10,7 @@ from graphopt.search.outcome import Goal
 
 _MIN_GAIN = 1.015
 _LEAST_ELSEWHERE = 0.97
+_CLEAR_LOSS = 0.9
 _CLEARLY_HEAVIER = 1.2
 # Twice the original's is promised, and the original also paid for starting the runtime.
 _SLOWEST_START = 1.7
@@ -29,8 +30,10 @@ def eligible(finalists: list[Candidate[M]], goal: Goal) -> list[Candidate[M]]:
 def why_behind(evaluator: Evaluator[M], holder: Candidate[M], challenger: Candidate[M]) -> str:
     if challenger.is_confined:
         return ""
-    gain = holder.elsewhere and holder.elsewhere * evaluator.gain_elsewhere(holder, challenger)
-    if gain is None or gain < _LEAST_ELSEWHERE:  # A product of glances is too noisy to condemn it.
+    step = evaluator.gain_elsewhere(holder, challenger) if holder.elsewhere else 0
+    gain = step * (holder.elsewhere or 0)
+    # A product of glances is too noisy to condemn it, or to show that there was room for a loss.
+    if gain < _LEAST_ELSEWHERE or step < _CLEAR_LOSS:
         gain = evaluator.gain_elsewhere(evaluator.stock, challenger)
     challenger.elsewhere = gain
     return BEHIND if gain < _LEAST_ELSEWHERE else ""
