@@ -83,6 +83,19 @@ def test_ties_and_integer_quotients_are_tensorflows(tmp_path, index):
     assert_same(model, tmp_path / "m.xml", x=weights(2, 40).round(), n=np.arange(-7, 8, dtype="i4"))
 
 
+@pytest.mark.parametrize(
+    ("rows", "is_pooled"), [([0, 2, 4], True), ([0, 3], True), ([0, 2], False), ([1, 3], False)]
+)
+def test_every_nth_pixel_is_taken_by_pooling(tmp_path, rows, is_pooled):
+    def serve(x):
+        return {"y": tf.gather(tf.gather(x, rows, axis=1), [0, 2, 4], axis=2)}
+
+    model = save_model(tmp_path / "m", serve, [None, 5, 6, 3])
+    result = graphopt.export(model, "openvino", tmp_path / "m.xml", verify=False)
+    assert ('type="AvgPool"' in result.output.read_text()) == is_pooled
+    assert_same(model, result.output, x=weights(2, 5, 6, 3))
+
+
 def test_what_one_route_misreads_takes_the_other(tmp_path):
     model = save_model(tmp_path / "model", lambda x: tf.nn.lrn(x, 1, 2, 0.3), [None, 3, 3, 5])
     result = graphopt.export(model, "openvino", tmp_path / "m.xml")

@@ -1,4 +1,6 @@
-"""The divisions that OpenVINO gets wrong, on top of all that ONNX needs spelled out."""
+"""What OpenVINO gets wrong or runs slowly, on top of all that ONNX needs spelled out."""
+
+import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.ir import Node, Value, types
@@ -43,9 +45,30 @@ def divide_narrow_integers(rw: Rewriter, node: Node, x: Value) -> Value | None:
     return rw.cast(rw.op(node.op, *(rw.cast(value, "int32") for value in node.inputs)), x.dtype)
 
 
+@rule(Op("GatherV2", Op("GatherV2", Any("x"), name="rows", shared=True), name="columns"))
+def subsample_by_pooling(rw: Rewriter, columns: Node, rows: Node, x: Value) -> Value | None:
+    """A Gather has OpenVINO change the image's layout and back, where pooling keeps it."""
+    shape = rw.shape(x) or ()
+    if x.dtype != "float32" or len(shape) != 4:
+        return None
+    strides = [_stride(rw, rows, 1, shape[1]), _stride(rw, columns, 2, shape[2])]
+    if None in strides:
+        return None
+    return rw.op("AvgPool", x, ksize=[1] * 4, strides=[1, *strides, 1], padding="VALID")
+
+
+def _stride(rw: Rewriter, gather: Node, axis: int, size: int | None) -> int | None:
+    """If it takes every n-th entry of that axis."""
+    indices, along = map(rw.constant, gather.inputs[1:])
+    if size is None or indices is None or along != axis or gather.attr("batch_dims"):
+        return None
+    step = int(indices[1]) if indices.ndim == 1 and len(indices) > 1 else 0
+    return step if step > 0 and np.array_equal(indices, range(0, size, step)) else None
+
+
 @register_pass(OPENVINO_FORMS, use="inference", place=Place("finish"))
 def openvino_forms(context: PassContext, *, keep_ranges: KeepRanges = False) -> None:
     """Do what onnx-forms does, and spell out the divisions that OpenVINO gets wrong."""
-    lower(context, [divide_narrow_integers])
+    lower(context, [divide_narrow_integers, subsample_by_pooling])
     onnx_forms(context, keep_ranges=keep_ranges)
     lower(context, [divide_before_rounding])
