@@ -8,6 +8,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import graphopt
 from graphopt.measure.hosts import Host
+from graphopt.targets.openvino import library
+from graphopt.targets.openvino.branching import without_fixed_copy
 from tests import quantised
 from tests.support import run, save_model, weights
 
@@ -80,6 +82,53 @@ def test_signed_onnx_weights_cannot_saturate(tmp_path, scheme):
     assert len(largest) == 2 and max(largest) * 255 * 2 < 2**15
 
 
+def test_openvino_keeps_products_of_two_activations_in_float(tmp_path):
+    def serve(x):
+        queries, keys = (x @ (weights(96, 96, seed=n) / 10) for n in (0, 1))
+        return {"y": tf.matmul(queries, keys, transpose_b=True)}
+
+    model = save_model(tmp_path / "m", serve, [None, 5, 96])
+    result = exported(model, "openvino", tmp_path, quantize="int8", data=weights(20, 5, 96))
+    read = library.imported().Core().read_model(str(result.output))
+    *dense, attention = (
+        {value.get_node().get_type_name() for value in op.input_values()}
+        for op in without_fixed_copy(read).get_ordered_ops()
+        if op.get_type_name() == "MatMul"
+    )
+    assert dense and all("FakeQuantize" in each for each in dense)
+    assert "FakeQuantize" not in attention
+
+
+def test_a_layer_has_the_same_name_in_every_conversion(tmp_path):
+    def serve(x):
+        for index in range(2):
+            with tf.name_scope(f"layer_{index}"):
+                x = tf.nn.relu(tf.nn.bias_add(x @ weights(96, 96, seed=index), weights(96)))
+        return {"y": x}
+
+    model, kept = save_model(tmp_path / "m", serve, [1, 96]), ("layer_1",)
+    for _ in range(2):
+        result = exported(model, "onnx", tmp_path, quantize="dynamic", keep_float=kept)
+        kept = result.quantization.keep_float
+        assert len(kept) == 1 and 4 * 96**2 < weight_bytes(result) < 6 * 96**2
+
+
+def test_a_loss_is_measured_behind_surgery_and_never_hidden_by_it(tmp_path):
+    first, second = held = [tf.Variable(weights(8, 32)), tf.Variable(weights(32, 8))]
+    model = save_model(
+        tmp_path / "m", lambda x: tf.nn.relu(x @ first) @ second, [None, 8], held=held
+    )
+    passes = ["mlp-ratio:ratio=1", "rename:x=given"]
+    guard = {"data": weights(300, 8), "max_drop": 0.01, "verify": True}
+    with pytest.raises(graphopt.InputError, match="cannot show what mlp-ratio loses"):
+        exported(model, "onnx", tmp_path, passes=passes, **guard)
+    with pytest.raises(graphopt.VerificationError, match=r"on 240 example.*The limit is 0\.01"):
+        exported(model, "onnx", tmp_path, passes=passes[::-1], **guard)
+    assert "needs fine-tuning" in " ".join(
+        exported(model, "onnx", tmp_path, passes=passes).warnings
+    )
+
+
 def tensor_types(path):
     return {info["dtype"] for info in Interpreter(str(path)).get_tensor_details()}
 
@@ -93,6 +142,14 @@ def test_an_integer_only_file_has_no_float(network, tmp_path, cli):
     quality = report["verification"]["quality"]
     assert quality["examples"] == 120 and 0 < quality["drop"] < 0.05
     assert graphopt.verify(network, report["output"], data=IMAGES[:9], max_drop=0.05).ok
+
+
+def test_integer_outputs_are_scaled_where_the_inputs_are_ids(tmp_path):
+    table, ids = weights(300, 96), np.arange(40, dtype=np.int32)[:, None]
+    spec = tf.TensorSpec([None, 1], tf.int32)
+    model = save_model(tmp_path / "m", lambda x: tf.gather(table, x[:, 0]) @ weights(96, 96), spec)
+    result = exported(model, "tflite", tmp_path, quantize="int8", data=ids, integer_only=True)
+    assert graphopt.verify(model, result.output, data=ids, max_drop=0.1).ok
 
 
 def test_an_op_without_an_integer_form_is_named(tmp_path):
@@ -135,6 +192,7 @@ def test_a_drop_over_the_limit_writes_nothing(tmp_path, cli):
         ("onnx", {"quantize": "int4"}, "no scheme int4"),
         ("onnx", {"quantize": "int8", "integer_only": True}, "does not apply to onnx"),
         ("onnx", {"quantize": "dynamic", "keep_float": ["thrid"]}, "nearest: .*third"),
+        ("onnx", {"quantize": "float16", "keep_float": ["third"]}, "Leave out --keep-float"),
         ("tflite", {"integer_only": True}, "Add --quantize"),
         ("tflite", {"max_drop": 0.1}, "needs examples"),
         ("tflite", {"quantize": "int8", "data": IMAGES[:1]}, "2 separate parts"),

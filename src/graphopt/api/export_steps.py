@@ -47,11 +47,14 @@ class Export:
         self._held.close()
 
     def apply(self, steps: list[BoundPass]) -> None:
-        """A pass that refits the model does so on the data, if that is for its signature."""
+        """The data is for the last signature. Behind that, a pass that refits does so on it."""
         stages, passes = self._stages, [step.definition for step in steps]
-        refits = any(entry.fidelity == "changes-model" for entry in passes)
-        if refits and self._guard.data is not None and not any(e.is_surgery for e in passes):
-            self._calibrates = True
+        last = max((n + 1 for n, entry in enumerate(passes) if entry.is_surgery), default=0)
+        refits = any(entry.fidelity == "changes-model" for entry in passes[last:])
+        if refits and self._guard.data is not None:
+            if last:
+                stages.apply(steps[:last])
+            steps, self._calibrates = steps[last:], True
             feeds = self._parts.calibration.as_one_call(self._signature)
             stages.request = replace(stages.request, calibration=feeds)
         if steps:
@@ -59,6 +62,11 @@ class Export:
 
     def written(self, path: Path, tolerance: float | None) -> tuple[Prepared, Verification | None]:
         stages = self._stages
+        if self._guard.data is not None and (lossy := stages.lossy_before_surgery):
+            raise InputError(
+                f"--data cannot show what {lossy} loses, since a later step changes the signature. "
+                "Take that step first, with `graphopt rewrite`."
+            )
         parts = None if self._guard.data is None else self._parts
         request = stages.request.about(self._signature)
         try:
@@ -93,7 +101,9 @@ class Export:
     @cached_property
     def _parts(self) -> Parts:
         stages = self._stages
-        whole, stages.request = self._guard.spooled(self._signature, stages.request, self._scratch)
+        whole, stages.request = self._guard.spooled(
+            self._signature, stages.request, self._scratch, mixes=self._calibrates
+        )
         return divided(whole, False) if self._calibrates else Parts(whole[:0], whole[:0], whole)
 
     def _converted(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from graphopt.api.export_steps import Export
-from graphopt.api.stages import Stages
+from graphopt.api.stages import Stages, is_lossy
 from graphopt.errors import CheckError, InputError
 from graphopt.formats import atomic
 from graphopt.formats.model import Model, write_as_saved_model
@@ -118,13 +118,14 @@ def export(
         state = state_file(path) if state_file(draft).exists() else None
         sizes = bytes_at(stages.original.source), bytes_at(draft.parent)
     caveats = list(dict.fromkeys([*recorded_caveats(stages.reports), *prepared.caveats]))
+    notes = [note for report in stages.reports if is_lossy(report) for note in report.notes]
     return ExportResult(
         path,
         to,
         prepared.signature,
         [*stages.reports, *prepared.passes],
         verification,
-        [*stages.warnings, *prepared.notes, *(caveat.text for caveat in caveats)],
+        [*stages.warnings, *notes, *prepared.notes, *(caveat.text for caveat in caveats)],
         caveats,
         state,
         None if front is None else Path(front),

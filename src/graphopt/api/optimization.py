@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphopt.display import Displayed
-from graphopt.errors import InputError
+from graphopt.errors import CheckError, InputError
 from graphopt.formats.model import Model
 from graphopt.measure.quality.guard import Guard
-from graphopt.measure.quality.parts import divided
+from graphopt.measure.quality.parts import Part, divided
 from graphopt.measure.request import Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject
@@ -22,7 +22,8 @@ from graphopt.measure.verification.results import Verification
 from graphopt.rewriting.results import Caveat, Fidelity
 from graphopt.search.finishing import Finding
 from graphopt.search.lossy.frontier import Minimize, Point
-from graphopt.search.lossy.search import LossySearch, Proven, Terms, check_metric, exact_seconds
+from graphopt.search.lossy.search import LossySearch, Proven
+from graphopt.search.lossy.terms import Terms, check_metric, exact_seconds
 from graphopt.search.outcome import Goal, Shortfall, Trial
 from graphopt.search.recipes import Recipe
 from graphopt.search.schedule import Schedule
@@ -92,7 +93,7 @@ def terms_of(
             "The model keeps state, so its examples cannot be divided into parts. Use "
             "`graphopt export --quantize dynamic`, or apply --pass expose-state first."
         )
-    whole, request = guard.spooled(signature, request, scratch)
+    whole, request = guard.spooled(signature, request, scratch, mixes=True)
     parts = divided(whole, selects=True)
     return Terms(guard, parts, minimize, allow == "changes-model", scratch), request
 
@@ -102,7 +103,7 @@ class Run:
         self, original: Subject, request: Request, goal: Goal, arena: Arena, schedule: Schedule
     ) -> None:
         self._request, self._goal, self._schedule = request, goal, schedule
-        self._held = contextlib.ExitStack()
+        self._original, self._held = original, contextlib.ExitStack()
         self._evaluator = StoredEvaluator(original, request, goal, arena)
         self._held.callback(self._evaluator.close)
         self._search = Search(self._evaluator, goal, schedule, request.progress)
@@ -131,9 +132,8 @@ class Run:
         if (proven := lossy.run()) is not None:
             found = self._found_lossy(proven)
         else:
-            quality = lossy.exact_quality()
-            found = self._found(search.conclude(), evaluator)
-            found.result.verification.quality = quality
+            lossy.settle_on((finding := search.conclude()).winner)
+            found = self._found_within(finding, terms.guard, lossy.report.part)
         result = found.result
         result.frontier, result.untried = lossy.frontier(), lossy.untried
         needed = schedule.enough_for(lossy.untried * _TRIALS_IN_A_LANE, 0)
@@ -153,6 +153,18 @@ class Run:
                 "measures on all that it is given."
             )
         return found
+
+    def _found_within(self, finding: Finding[Model], guard: Guard, part: Part) -> Found:
+        """An exact result rounds in its own way, and is held to the limit like any other."""
+        result = self._evaluator.files.written(finding.winner)
+        quality = guard.measured(self._original, result, part, self._request)
+        if not quality.within_limit:
+            raise CheckError(
+                f"Even in float, the metric {quality}. The limit is {quality.max_drop:g}, and "
+                "nothing was written. Raise it, or leave out --data and --max-drop."
+            )
+        finding.verification.quality = quality
+        return self._found(finding, self._evaluator)
 
     def _found_lossy(self, proven: Proven) -> Found:
         (entry, verification, speed_up), lane = proven, proven.entry.lane

@@ -26,7 +26,7 @@ from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.workload import Workload
 from graphopt.rewriting.results import Fidelity
 from graphopt.search.lossy.frontier import Minimize
-from graphopt.search.lossy.search import BUDGET_SECONDS
+from graphopt.search.lossy.terms import BUDGET_SECONDS
 from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target, all_targets, find_target

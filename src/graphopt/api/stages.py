@@ -27,6 +27,10 @@ _RESHAPED = (
 )
 
 
+def is_lossy(report: PassReport) -> bool:
+    return report.fidelity != "exact" and report.bridge is None and bool(report.applied)
+
+
 @dataclass
 class _Stage:
     before: Model
@@ -74,6 +78,13 @@ class Stages:
     def after_surgery(self) -> Model:
         """The earliest model that is called as the present one is."""
         return next((s.after for s in reversed(self._done) if s.bridge), self.original)
+
+    @property
+    def lossy_before_surgery(self) -> str | None:
+        """A pass whose loss that model already has."""
+        reports = self.reports
+        last = max((n for n, report in enumerate(reports) if report.bridge), default=0)
+        return next((report.name for report in reports[:last] if is_lossy(report)), None)
 
     @property
     def reports(self) -> list[PassReport]:

@@ -25,10 +25,14 @@ from graphopt.workers.worker import Calling
 
 _IN_WORDS = {
     "int8": "Weights and activations are 8-bit integers. An activation beyond the range that "
-    "calibration or training saw is clipped.",
+    "calibration saw is clipped.",
     "dynamic": "Weights are 8-bit integers, and activations are scaled to those in each call.",
     "float16": "Weights are 16-bit floats.",
 }
+_TRAINED = (
+    "The layers between the model's FakeQuant ops are 8-bit integers in those ranges, and no data "
+    "calibrates them. Other layers may be in float."
+)
 _INTEGER_ENDS = Caveat(
     "integer-ends",
     "The float inputs and outputs are int8 now. The file has a scale and a zero point for each: "
@@ -95,8 +99,13 @@ class Quantising:
         layers, found = self.layers(), []
         for pattern in patterns:
             inside = [name for name in layers if f"/{pattern}/" in f"/{name}/"]
+            if not layers:
+                raise InputError(
+                    "Only --quantize dynamic and a calibrated int8 choose among layers, if the "
+                    "model has any. Leave out --keep-float."
+                )
             if not inside:
-                close = ", ".join(get_close_matches(pattern, layers, 4, cutoff=0)) or "none"
+                close = ", ".join(get_close_matches(pattern, layers, 4, cutoff=0))
                 raise InputError(f"No quantised layer is named {pattern}. The nearest: {close}.")
             found += [pattern] if pattern in layers else inside
         return tuple(dict.fromkeys(found))
@@ -124,7 +133,8 @@ class Quantising:
         return holding_state(subject, {} if target.keeps_state else prepared.state, None)
 
     def caveats(self, path: Path) -> list[Caveat]:
-        order, found = self._order, [Caveat("quantized", _IN_WORDS[self._order.scheme])]
+        order = self._order
+        found = [Caveat("quantized", _TRAINED if self._takes_ranges else _IN_WORDS[order.scheme])]
         before, after = (
             {op for op, _ in self.target.contents(p).foreign} for p in (order.source, path)
         )

@@ -46,6 +46,11 @@ def verification_text(
 
 def _quality_text(quality: Quality) -> Iterator[RenderableType]:
     yield text.line(f"The metric {quality}.", "bold")
+    if quality.metric == "accuracy" and quality.original <= 0.5:
+        yield text.warning(
+            "The original misses half of the labels or more, so the drop may say little. Check "
+            "that they number the classes as the model does, or use --metric top1."
+        )
     if quality.max_drop is None:
         yield text.line("No limit was checked. Set one with --data, --metric and --max-drop.")
     elif quality.is_decided:

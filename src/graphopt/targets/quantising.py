@@ -1,6 +1,8 @@
 """What the targets' quantisers share. The arithmetic is each runtime's own."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, TypeAlias
@@ -64,6 +66,20 @@ def layers_of(steps: Iterable[Step]) -> Layers:
             layers[latest[1]].append(step.name)
             owners |= dict.fromkeys(step.outputs, latest)
     return layers
+
+
+def without_counter(name: str) -> str:
+    """tf2onnx numbers the ops that it makes by all that its process has converted before."""
+    return re.sub(r"__\d+", "", name)
+
+
+def labelled(layers: Layers, label_of: Callable[[str], str]) -> Layers:
+    """Under names that another conversion of the model gives too, as a recipe needs them."""
+    seen, found = Counter[str](), {}
+    for name, names in layers.items():
+        seen[label := label_of(name)] += 1
+        found[label if seen[label] == 1 else f"{label}#{seen[label]}"] = names
+    return found
 
 
 def members(layers: Layers) -> list[str]:

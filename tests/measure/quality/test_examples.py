@@ -59,6 +59,21 @@ def test_the_parts_are_separate_and_mixed(tmp_path_factory, count):
     assert count < 100 or all(min(part) < count / 2 < max(part) for part in found)
 
 
+@pytest.mark.parametrize("count", [65, 640])
+def test_large_calls_of_sorted_data_are_mixed_too(tmp_path, count):
+    rows = np.arange(count)[:, None]
+    whole = spooled(Examples(rows, None, taking(x=(32, 1)), Request(), mixes=True), tmp_path)
+    parts = divided(whole, selects=True)
+    assert all(parts)
+    full = [call.feeds["x"] for part in parts for call in part if call.size == 32]
+    assert all(np.ptp(x) > count / 2 for x in full)
+
+
+def test_examples_that_are_not_divided_keep_their_order(tmp_path):
+    whole = spooled(calls(np.arange(9)[:, None], taking(x=(None, 1))), tmp_path)
+    assert [call.feeds["x"].item() for call in whole] == list(range(9))
+
+
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     path = tmp_path_factory.mktemp("classifier") / "model"

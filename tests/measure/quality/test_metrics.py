@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import graphopt
 from graphopt.measure.quality.examples import Call
 from graphopt.measure.quality.metrics import metric_named
 from graphopt.measure.quality.tally import Tally
@@ -29,6 +30,11 @@ def measured(metric, old, new, labels=None, limit=None):
         ("cosine", [[1.0, 0]], [[np.inf, 0]], 1),
         ("tokens", [[5, 6, 1, 0, 0, 0, 0, 0]], [[5, 7, 1, 0, 0, 0, 0, 0]], 0.25),
         ("tokens", [[5, 6, 7, 1]], [[5, 1]], 0.75),
+        ("tokens", [[5, 6, 1, 0, 0, 0, 0, 0]], [[5, 6, 7, 7, 7, 7, 7, 7]], 0.75),
+        ("cosine", np.zeros((1, 0, 2)), [[[3.0, 4]]], 1),
+        ("cosine", np.zeros((1, 0, 2)), np.zeros((1, 0, 2)), 0),
+        ("error", np.zeros((1, 0, 2)), [[[3.0, 4]]], 5),
+        ("error", np.zeros((1, 0, 2)), np.zeros((1, 0, 2)), 0),
         ("error", [[3.0, 4], [0, 0]], [[3.0, 4], [0, 1]], 0.2),
         ("error", [[np.nan, -np.inf, 2]], [[np.nan, -np.inf, 1]], 0.5),
         ("error", [[1.0]], [[np.nan]], np.inf),
@@ -51,6 +57,41 @@ def test_the_worst_output_counts_unless_one_is_named():
     new = {"a": 1.1 * old["a"], "b": 1.5 * old["b"]}
     assert measured("error", old, new).output == "b"
     assert measured("error:a", old, new).drop == pytest.approx(0.1)
+
+
+def test_a_lost_infinity_is_not_hidden_by_another_output():
+    old = {"a": np.ones((1, 2)), "b": np.array([[1, -np.inf]])}
+    found = measured("error", old, old | {"b": np.array([[1, -1e30]])})
+    assert (found.output, found.drop) == ("b", np.inf)
+
+
+def test_tokens_are_read_from_logits_beside_an_integer_output():
+    old = {"length": np.array([2]), "logits": np.eye(3)[[[1, 2]]], "score": np.array([0.49])}
+    new = old | {"logits": np.eye(3)[[[0, 2]]], "score": np.array([0.51])}
+    assert measured("tokens", old, new).drop == 0.5
+
+
+def test_accuracy_skips_an_output_that_the_labels_do_not_fit():
+    old = {"confidence": np.array([0.9, 0.9]), "logits": np.eye(3)[[2, 1]]}
+    assert measured("accuracy", old, old, [2, 0]).output == "logits"
+    with pytest.raises(graphopt.InputError, match="label 3 does not fit"):
+        measured("accuracy", old, old, [3, 0])
+    with pytest.raises(graphopt.InputError, match="marks several classes"):
+        measured("accuracy", old, old, [[1, 1, 0], [0, 0, 1]])
+
+
+def test_a_users_metric_cannot_pass_on_an_infinity():
+    def first(outputs, *_):
+        return outputs["y"][:, 0]
+
+    assert measured(first, [[1.0], [2]], [[np.inf], [0]]).drop == np.inf
+    with pytest.raises(graphopt.InputError, match="not finite"):
+        measured(first, [[-np.inf], [2]], [[1.0], [0]])
+
+
+def test_one_number_for_a_call_is_one_observation():
+    found = measured(lambda outputs, *_: outputs["y"].mean(), np.ones(50), np.full(50, 0.75))
+    assert (found.original, found.drop, found.high) == (1, 0.25, np.inf)
 
 
 @pytest.mark.parametrize("metric", ["top1", "error"])

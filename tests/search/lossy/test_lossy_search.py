@@ -70,6 +70,19 @@ def test_a_limit_of_nothing_gives_the_exact_result(tmp_path, offering):
     assert result.verification.quality.drop < 1e-5 and "over the limit" in str(result)
 
 
+def test_an_exact_result_over_the_limit_is_not_written(tmp_path, offering, monkeypatch):
+    def stricter(outputs, original, _):
+        return float(outputs is original)
+
+    monkeypatch.setattr("graphopt.search.lossy.search.schemes_for", lambda *_: [])
+    offering("simplify")
+    model = quantised.dense_stack(tmp_path / "model", depth=1)
+    guard = {"data": weights(9, 96), "metric": stricter, "max_drop": 0.5, "allow": "approximate"}
+    with pytest.raises(graphopt.CheckError, match="Even in float"):
+        graphopt.optimize(model, output=tmp_path / "m", target="onnx", **guard)
+    assert not (tmp_path / "m.onnx").exists()
+
+
 def test_units_that_do_nothing_are_dropped_if_the_model_may_change(tmp_path, offering):
     offering("simplify")
     first = tf.Variable(weights(32, 128))

@@ -38,8 +38,15 @@ class Examples:
     """Each call has the batch size of the timed one, since dynamic ranges depend on it."""
 
     def __init__(
-        self, data: Data, labels: str | None, signature: Signature, request: Request
+        self,
+        data: Data,
+        labels: str | None,
+        signature: Signature,
+        request: Request,
+        mixes: bool = False,
     ) -> None:
+        """If it `mixes`, the examples of a call come from all over their batch."""
+        self._mixes = mixes
         self._batches, self._labels, self._signature = _batches(data), labels, signature
         self._given = checked_feeds(signature, request.inputs or {})
         pins = {find_input(signature, name): shape for name, shape in request.shapes.items()}
@@ -50,11 +57,11 @@ class Examples:
     def __iter__(self) -> Iterator[Call]:
         """A stream may be good for one pass only."""
         pending: list[Arrays] = []
-        rows = 1
+        rows, rng = 1, np.random.default_rng(0)
         for batch in self._batches:
             arrays = self._keyed(batch)
-            rows = self._rows(arrays)
-            for index in range(_length(arrays)):
+            rows, length = self._rows(arrays), _length(arrays)
+            for index in rng.permutation(length) if self._mixes and rows > 1 else range(length):
                 row = {k: a[index : index + 1] if a.ndim else a for k, a in arrays.items()}
                 if pending and (len(pending) == rows or shapes_of(row) != shapes_of(pending[0])):
                     yield self._call(pending, rows)

@@ -45,14 +45,16 @@ class Guard:
         usual = "error" if labels is None else "accuracy"
         return cls(data, metric_named(usual if metric is None else metric), labels, max_drop)
 
-    def examples(self, signature: Signature, request: Request) -> Examples:
+    def examples(self, signature: Signature, request: Request, mixes: bool = False) -> Examples:
         assert self.data is not None
-        return Examples(self.data, self.labels, signature, request)
+        return Examples(self.data, self.labels, signature, request, mixes)
 
-    def spooled(self, signature: Signature, request: Request, folder: Path) -> tuple[Part, Request]:
+    def spooled(
+        self, signature: Signature, request: Request, folder: Path, mixes: bool
+    ) -> tuple[Part, Request]:
         """With a request whose call is the data's first, unless it names one."""
         request.progress("Reading the data")
-        whole = spooled(self.examples(signature, request), folder)
+        whole = spooled(self.examples(signature, request, mixes), folder)
         if request.inputs is None and not request.shapes:
             request = replace(request, inputs=read_at(whole.file, 0).feeds)
         return whole, request

@@ -47,12 +47,15 @@ class Metric:
             if (scores := self._of(key, old, new, call)) is not None:
                 found[key] = scores
         if not found:
-            shapes = types.format_shapes({key: array.shape for key, array in expected.items()})
-            raise InputError(
-                f"The metric {self.name} needs {self.needs}, and the outputs are {shapes}. "
-                "Choose another --metric."
-            )
+            raise InputError(self._why_none(expected))
         return found
+
+    def _why_none(self, outputs: Arrays) -> str:
+        shapes = types.format_shapes({key: array.shape for key, array in outputs.items()})
+        return (
+            f"The metric {self.name} needs {self.needs}, and the outputs are {shapes}. "
+            "Choose another --metric."
+        )
 
     def _of(self, key: str, old: np.ndarray, new: np.ndarray, call: Call) -> Scores | None:
         raise NotImplementedError
@@ -64,6 +67,8 @@ class _Error(Metric):
     def _of(self, key: str, old: np.ndarray, new: np.ndarray, call: Call) -> Scores:
         if not _is_float(old):
             return _share_changed(old, new)._replace(original=np.zeros(len(old)))
+        if not old.size:  # No detections, say, so whatever the other has is an error.
+            old = np.zeros((new := new.reshape(1, -1)).shape)
         first, second = _finite_rows(old, new)
         sizes = np.linalg.norm(first, axis=1)
         lost = np.nan_to_num(np.linalg.norm(second - first, axis=1), nan=np.inf, posinf=np.inf)
@@ -74,14 +79,14 @@ class _Cosine(Metric):
     name, needs = "cosine", "an output with several floats for each example"
 
     def _of(self, key: str, old: np.ndarray, new: np.ndarray, call: Call) -> Scores | None:
-        if not _is_float(old) or old[0].size < 2:
+        if not _is_float(old) or old[0].size == 1:
             return None
         first, second = _finite_rows(old, new)
         with np.errstate(all="ignore"):
             lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
             cosines = np.nan_to_num((first * second).sum(1) / lengths, posinf=0, neginf=0)
-        ones = np.ones(len(old))
-        return Scores(ones, np.where((first == second).all(1), 0, 1 - cosines), ones)
+        ones, is_same = np.ones(len(old)), (first == second).all(1) & (old.shape == new.shape)
+        return Scores(ones, np.where(is_same, 0, 1 - cosines), ones)
 
 
 class _Top1(Metric):
@@ -110,16 +115,17 @@ class _Tokens(_Top1):
     name = "tokens"
 
     def scores(self, expected: Arrays, actual: Arrays, call: Call) -> dict[str, Scores]:
-        """The scores that a generator returns beside its tokens say nothing more."""
-        tokens = {key: array for key, array in expected.items() if not _is_float(array)}
+        """Floats without an axis for the vocabulary are scores, and hold no tokens."""
+        tokens = {key: x for key, x in expected.items() if not _is_float(x) or np.ndim(x) > 2}
         return super().scores(expected if self.output else tokens or expected, actual, call)
 
     def _of(self, key: str, old: np.ndarray, new: np.ndarray, call: Call) -> Scores:
-        """The padding behind the longer of two sequences does not count."""
+        """The padding behind the longer of two sequences does not count. Only the original tells
+        which token that is, since a failing model often repeats one."""
         rows = (x.reshape(len(x), -1) for x in self._classes(key, old, new))
         lost, lengths = [], []
         for first, second in zip(*rows, strict=True):
-            length = max(_unpadded(first), _unpadded(second))
+            length = max(_unpadded(row, first[-1:]) for row in (first, second))
             common = min(length, len(first), len(second))
             lost.append(length - np.count_nonzero(first[:common] == second[:common]))
             lengths.append(length)
@@ -128,17 +134,22 @@ class _Tokens(_Top1):
 
 class _Accuracy(_Top1):
     name, extremes = "accuracy", (-1.0, 1.0)
+    _misfit = ""
 
     def scores(self, expected: Arrays, actual: Arrays, call: Call) -> dict[str, Scores]:
         if call.labels is None:
             raise InputError("The metric accuracy needs labels. Name their array with --labels.")
         self.needs = f"an output that fits labels of shape {types.format_shape(call.labels.shape)}"
+        self._misfit = ""
         return super().scores(expected, actual, call)
+
+    def _why_none(self, outputs: Arrays) -> str:
+        return self._misfit or super()._why_none(outputs)
 
     def _of(self, key: str, old: np.ndarray, new: np.ndarray, call: Call) -> Scores | None:
         labels, classes = np.asarray(call.labels), self._classes(key, old, new)
         if labels.size == old.size > classes[0].size:
-            labels = labels.reshape(old.shape).argmax(-1)
+            labels = _marked_classes(labels.reshape(old.shape))
         if labels.size != classes[0].size:
             return None
         if old.dtype == object:
@@ -146,7 +157,13 @@ class _Accuracy(_Top1):
         elif labels.dtype.kind not in "biuf" or (labels != labels.astype(np.int64)).any():
             raise InputError("The labels are not whole numbers. Give each example's class, from 0.")
         elif _is_float(old):
-            _check_range(labels, key, max(old.size // labels.size, 2))
+            count = max(old.size // labels.size, 2)
+            if (outside := labels[(labels < 0) | (labels >= count)]).size:
+                self._misfit = (
+                    f"The label {outside[0]:g} does not fit the output {key}, which has {count} "
+                    "classes. Count them from 0."
+                )
+                return None
         labels = labels.reshape(len(old), -1)
         right = [
             (x.reshape(labels.shape) == labels).sum(1) if x.size == labels.size else 0
@@ -165,11 +182,16 @@ class _Own(Metric):
         old, new = ({k: _by_example(a, call) for k, a in x.items()} for x in (expected, actual))
         advice = "It takes (outputs, original, examples), and gives a number for each example."
         with explained(f"The metric {self.name} failed", advice):
-            had, has = (
-                np.broadcast_to(np.asarray(self._function(x, old, call.examples), float), call.size)
-                for x in (old, new)
+            given = [np.asarray(self._function(x, old, call.examples), float) for x in (old, new)]
+            # One number for a whole call is one observation, however many examples it stands for.
+            count = call.size if given[0].size > 1 else 1
+            had, has = (np.broadcast_to(scores, count) for scores in given)
+        if not np.isfinite(had).all():
+            raise InputError(
+                f"The metric {self.name} gives the original a score that is not finite. Clip it."
             )
-        return {"": Scores(had, np.nan_to_num(had - has, nan=np.inf), np.ones(call.size))}
+        lost, weights = np.where(np.isfinite(has), had - has, np.inf), np.full(count, call.size)
+        return {"": Scores(had * weights / count, lost * weights / count, weights / count)}
 
 
 _BUILT_IN = {kind.name: kind for kind in (_Top1, _Accuracy, _Cosine, _Tokens, _Error)}
@@ -213,14 +235,15 @@ def _share_changed(old: np.ndarray, new: np.ndarray) -> Scores:
     return Scores(sizes, lost, sizes)
 
 
-def _unpadded(row: np.ndarray) -> int:
-    """With the first of the equal tokens at its end."""
-    return min(int(np.flatnonzero(row != row[-1:]).max(initial=-1)) + 2, len(row))
+def _unpadded(row: np.ndarray, padding: np.ndarray) -> int:
+    """With the first of the padding tokens at its end."""
+    return min(int(np.flatnonzero(~np.isin(row, padding)).max(initial=-1)) + 2, len(row))
 
 
-def _check_range(labels: np.ndarray, key: str, classes: int) -> None:
-    if (outside := labels[(labels < 0) | (labels >= classes)]).size:
+def _marked_classes(rows: np.ndarray) -> np.ndarray:
+    if ((rows == rows.max(-1, keepdims=True)).sum(-1) > 1).any():
         raise InputError(
-            f"The label {outside[0]:g} does not fit the output {key}, which has {classes} classes. "
-            "Count them from 0, or name the output with --metric accuracy:OUTPUT."
+            "A row of the labels marks several classes, or none. Give one class for each example, "
+            "or a metric of your own."
         )
+    return np.asarray(rows.argmax(-1))

@@ -73,7 +73,6 @@ class Parts(NamedTuple):
 
 
 def spooled(calls: Iterable[Call], folder: Path) -> Part:
-    """In a seeded random order, since data is often sorted by class."""
     file, places, room = folder / "examples", [], shutil.disk_usage(folder).free // 2
     for call in calls:
         places.append((append(file, call), call.size))
@@ -82,17 +81,20 @@ def spooled(calls: Iterable[Call], folder: Path) -> Part:
                 f"The data fills half of the free space in {folder.parent}. Give fewer examples, "
                 "or set TMPDIR."
             )
-    return Part(file, np.random.default_rng(0).permutation(np.array(places)))
+    return Part(file, np.array(places))
 
 
 def divided(whole: Part, selects: bool) -> Parts:
+    """In a seeded random order, since data is often sorted by class."""
     if len(whole) < (needed := 2 + selects):
         raise InputError(
             f"The data has {whole.examples} example(s), in {len(whole)} call(s), and is needed in "
             f"{needed} separate parts. Give more; a few hundred can show a limit of 0.01."
         )
     wanted = min(round(_CALIBRATION_SHARE * whole.examples), _CALIBRATION_EXAMPLES)
-    rest = whole[len(calibration := whole.first(wanted)) :]
+    whole = replace(whole, places=np.random.default_rng(0).permutation(whole.places))
+    calibration = whole[: 1 - needed].first(wanted)
+    rest = whole[len(calibration) :]
     middle = len(rest) // 2 if selects else 0
     return Parts(calibration, rest[:middle], rest[middle:])
 

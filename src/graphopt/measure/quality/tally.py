@@ -67,14 +67,15 @@ class Tally:
 
     def quality(self) -> Quality:
         """Of the output that drops most. Labels are about the one that gets most of them right."""
-        found = [self._of(key, moments) for key, moments in self._moments.items()]
         if min(self._metric.extremes, default=0) < 0:
-            return max(found, key=lambda each: each.original)
+            return self._of(*max(self._moments.items(), key=lambda each: each[1][0, 1]))
+        found = [self._of(key, moments) for key, moments in self._moments.items()]
         return max(found, key=lambda each: (each.drop, each.high))
 
     def _of(self, key: str, moments: np.ndarray) -> Quality:
         _, had, lost, weight = map(float, moments[0])
-        original, drop = had / (weight or 1), lost / (weight or 1)
+        original = had / (weight or 1)
+        drop = lost / (weight or 1) if math.isfinite(lost) else math.inf
         low, high = self._interval(moments)
         limit, needed = self._max_drop, None
         if limit is not None and drop < limit < high:

@@ -33,7 +33,5 @@ class Exam:
         return tally.quality()
 
     def seconds_for(self, entrant: Entrant) -> float:
-        unanswered = len(self.part) - len(self._starts)
-        return (
-            len(self.part) * entrant.latency_seconds + unanswered * self._reference.latency_seconds
-        )
+        """With the reference's answers."""
+        return len(self.part) * (entrant.latency_seconds + self._reference.latency_seconds)

@@ -1,13 +1,11 @@
 """Tries each runtime's schemes, repairs those that lose too much, and proves the best one."""
 
 import contextlib
-import itertools
 import math
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,31 +13,28 @@ from typing import NamedTuple
 from graphopt.errors import CheckError, RunError, summarise
 from graphopt.formats.model import Model
 from graphopt.limits import seconds_until
-from graphopt.measure.quality.examples import shapes_of
 from graphopt.measure.quality.guard import Guard
 from graphopt.measure.quality.metrics import metric_named
-from graphopt.measure.quality.parts import FeedsOf, Part, Parts
-from graphopt.measure.quality.tally import Quality
+from graphopt.measure.quality.parts import Part
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.timing.arena import Entrant
 from graphopt.measure.timing.footprint import bytes_at
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification
-from graphopt.porting.quantising import Quantising, Quantization, has_trained_ranges
+from graphopt.porting.quantising import Quantization
 from graphopt.search.applying import applied_to_copy
 from graphopt.search.evaluator import Candidate
 from graphopt.search.lossy.exams import Exam
-from graphopt.search.lossy.frontier import Minimize, Point, frontier_of
+from graphopt.search.lossy.frontier import Point, frontier_of
 from graphopt.search.lossy.lanes import Entry, Lane, narrowings, schemes_for
 from graphopt.search.lossy.sensitivity import Group, Ranking, put_back
+from graphopt.search.lossy.terms import Terms
 from graphopt.search.outcome import Goal, Trial
 from graphopt.search.referee import Referee
 from graphopt.search.schedule import Schedule
 from graphopt.search.stored import StoredEvaluator
 
-BUDGET_SECONDS = 900.0
-_EXACT_SHARE, _EXACT_SECONDS = 0.3, 120.0
 _SELECTION_SHARE, _REPORT_SHARE = 0.03, 0.1
 _LEAST_CALLS = 64
 _PROBES = 32
@@ -48,29 +43,6 @@ _AIM = 0.6
 _RACE_SECONDS = 10.0
 _RANKING_SHARE = 0.6
 """Of the time that is left when a repair starts."""
-
-
-@dataclass(frozen=True)
-class Terms:
-    guard: Guard
-    parts: Parts
-    minimize: Minimize
-    may_change_model: bool
-    scratch: Path
-
-
-def exact_seconds(budget: float) -> float:
-    """For the exact rewrites that the lossy candidates build on."""
-    return min(_EXACT_SHARE * budget, _EXACT_SECONDS)
-
-
-def check_metric(terms: Terms, original: Entrant) -> None:
-    """A metric or labels that do not fit are refused before any search."""
-    call = next(iter(terms.parts.selection or terms.parts.report))
-    outputs, tally = original.run(original.signature, call.feeds), terms.guard.tally()
-    for labelled in itertools.chain(*terms.parts) if call.labels is not None else [call]:
-        if labelled.rows == call.rows and shapes_of(labelled.feeds) == shapes_of(call.feeds):
-            tally.add(labelled, outputs, outputs)
 
 
 class Proven(NamedTuple):
@@ -146,8 +118,10 @@ class LossySearch:
                 with self._attempt(entry.lane) as has_time:
                     self.untried += has_time and not self._repair(entry.lane)
 
-    def exact_quality(self) -> Quality:
-        return self.report.quality_of(self.exact.entrant)
+    def settle_on(self, winner: Candidate[Model]) -> None:
+        """The exact search's last checks may choose another finalist than its best so far."""
+        self._measured[0] = self.exact = self._exact_entry(winner)
+        self._passing.clear()
 
     def frontier(self) -> list[Point]:
         chosen = self._best
@@ -196,25 +170,7 @@ class LossySearch:
             self._referee.record(Trial(str(lane), "dropped", lane.target.name, reason=reason))
 
     def _entered(self, lane: Lane, kept: Sequence[str]) -> tuple[Subject, Entrant]:
-        evaluator, terms = lane.evaluator, self._terms
-        if lane.parent is None:
-            parent = evaluator.candidate(lane.plan, lane.target)
-            evaluator.enter(parent, lambda: None)
-            evaluator.entrants[parent].leave()
-            lane.parent = parent
-        if lane.scheme is None:
-            return evaluator.files.subjects[lane.parent], evaluator.entrants[lane.parent]
-        lane.quantising = lane.quantising or Quantising(
-            evaluator.files.conversion(lane.parent),
-            Quantization(lane.scheme),
-            FeedsOf(terms.parts.calibration),
-            has_trained_ranges(lane.parent.draft.model.program),
-            terms.scratch,
-            evaluator.files.converter(),
-        )
-        path = Path(tempfile.mkdtemp(dir=terms.scratch), self._goal.file_stem + lane.target.suffix)
-        subject = lane.quantising.write(path, kept, self._deadline)
-        return subject, self._arena.entrant(subject.loaders()[0], subject.signature(None))
+        return lane.entered(kept, self._terms, self._goal.file_stem, self._deadline)
 
     def _tried(self, lane: Lane, kept: Group) -> Entry:
         """Timed against the best so far, and measured unless the exact result is better anyway."""
@@ -247,7 +203,7 @@ class LossySearch:
             )
         self._record(entry, reason, gain)
         if entry.point.quality is None or not self._is_within(entry):
-            self._discard(entry.lane, subject, entrant)
+            lane.discard(subject, entrant)
         else:
             self._passing.append(entry)
         for each in self._passing:
@@ -268,11 +224,6 @@ class LossySearch:
                 reason,
             )
         )
-
-    def _discard(self, lane: Lane, subject: Subject, entrant: Entrant) -> None:
-        entrant.leave()
-        if lane.scheme is not None:
-            shutil.rmtree(subject.path.parent)
 
     def _is_ahead(self, point: Point) -> bool:
         return point.beats(self._best.point, self._terms.minimize)
@@ -295,7 +246,7 @@ class LossySearch:
             try:
                 return lane.errors.setdefault(key, self._probe.quality_of(entrant).drop ** 2)
             finally:
-                self._discard(lane, subject, entrant)
+                lane.discard(subject, entrant)
 
         def suffices(kept: Group) -> bool:
             """Or whether keeping more would be of no use."""

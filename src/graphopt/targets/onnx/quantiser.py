@@ -19,8 +19,10 @@ from graphopt.targets.quantising import (
     Order,
     Role,
     Step,
+    labelled,
     layers_of,
     members,
+    without_counter,
 )
 from graphopt.tfapi.lazy import LazyModule
 
@@ -66,7 +68,7 @@ def _prepare(order: Order) -> Layers:
         for n in graph.node
         if order.scheme == "int8" or n.op_type != "ConvTranspose"
     ]
-    return layers_of(steps)
+    return labelled(layers_of(steps), without_counter)
 
 
 def _fold_transposes(graph: Any, outermost: Any, constants: dict[str, Any]) -> None:
@@ -101,8 +103,8 @@ def _quantise(order: Order, chosen: Layers, path: Path) -> None:
     if order.scheme == "int8":
         nodes = onnx.load(source, load_external_data=False).graph.node
         seen = {node.name for node in nodes if node.op_type not in _NEVER_STATIC}
-        static = {name: names for name, names in chosen.items() if name in seen}
-    dynamic = [name for name in chosen if name not in static]
+        static = {name: names for name, names in chosen.items() if names[0] in seen}
+    dynamic = [names[0] for name, names in chosen.items() if name not in static]
     if static:
         written = order.scratch / "static.onnx" if dynamic else path
         _quantization.quantize_static(

@@ -18,8 +18,10 @@ from graphopt.targets.quantising import (
     Order,
     Role,
     Step,
+    labelled,
     layers_of,
     members,
+    without_counter,
 )
 from graphopt.tfapi.lazy import LazyModule
 
@@ -62,9 +64,8 @@ def _prepare(order: Order) -> Layers:
     manager.run_passes(model)
     openvino.save_model(model, str(path := order.scratch / "float.xml"), compress_to_fp16=False)
     saved = _read(path)  # Saving has made the names unique.
-    return layers_of(
-        _step(op) for each in (saved, *_bodies(saved)) for op in each.get_ordered_ops()
-    )
+    steps = (_step(op) for each in (saved, *_bodies(saved)) for op in each.get_ordered_ops())
+    return labelled(layers_of(steps), without_counter)
 
 
 def _bodies(model: Any) -> Iterator[Any]:
@@ -98,7 +99,7 @@ def _quantise(order: Order, kept: Collection[str], usual_shapes: Sizes | None, p
     with library.reported("Quantising"):
         model = plain.clone()
         if order.scheme == "int8":
-            model = _calibrated(nncf, model, order, ignored)
+            model = _calibrated(nncf, model, order, kept)
         for each in [*_bodies(model), *([model] if order.scheme == "dynamic" else [])]:
             nncf.compress_weights(each, ignored_scope=ignored)
         if usual_shapes is not None:
@@ -107,18 +108,18 @@ def _quantise(order: Order, kept: Collection[str], usual_shapes: Sizes | None, p
         library.imported().save_model(model, str(path), compress_to_fp16=False)
 
 
-def _calibrated(nncf: Any, model: Any, order: Order, ignored: Any) -> Any:
-    """The overflow fix gives the weights 7 bits. With 8, x86 without VNNI saturates."""
-    attends = any(
-        op.get_type_name() == "MatMul" and _step(op).role == "other" for op in model.get_ops()
-    )
+def _calibrated(nncf: Any, model: Any, order: Order, kept: Collection[str]) -> Any:
+    """With 8 bits on both sides of a product, x86 without VNNI saturates. The overflow fix gives
+    weights 7 bits, and the products of two activations stay in float."""
+    products = [_step(op) for op in model.get_ops() if op.get_type_name() == "MatMul"]
+    attention = [step.name for step in products if step.role == "other"]
     return nncf.quantize(
         model,
         nncf.Dataset(order.calibration),
         preset=nncf.QuantizationPreset.MIXED,
         subset_size=sum(1 for _ in order.calibration),
-        model_type=nncf.ModelType.TRANSFORMER if attends else None,
-        ignored_scope=ignored,
+        model_type=nncf.ModelType.TRANSFORMER if attention else None,
+        ignored_scope=nncf.IgnoredScope(names=[*kept, *attention], validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             overflow_fix=nncf.OverflowFix.ENABLE
         ),

@@ -3,7 +3,6 @@
 import copy
 import math
 import shutil
-from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from graphopt.targets.quantising import (
     Order,
     Role,
     Step,
+    labelled,
     layers_of,
     members,
 )
@@ -92,14 +92,6 @@ def _label(name: str) -> str:
     return name.partition(";")[0]
 
 
-def _labelled(layers: Layers) -> Layers:
-    seen, found = Counter[str](), {}
-    for name, names in layers.items():
-        seen[label := _label(name)] += 1
-        found[label if seen[label] == 1 else f"{label}#{seen[label]}"] = names
-    return found
-
-
 def _is_stored(model: Any, tensor: Any) -> bool:
     return model.buffers[tensor.buffer].data is not None
 
@@ -125,7 +117,7 @@ def _calibrate(order: Order) -> Layers:
         floats = [t for t in inputs if t.type == schema.TensorType.FLOAT32]
         varying = [tensor for tensor in floats if not _is_stored(model, tensor)]
         steps.append(Step(op.name, _role(model, op), varying, outputs))
-    return _labelled(layers_of(steps))
+    return labelled(layers_of(steps), _label)
 
 
 def _quantise(order: Order, chosen: Collection[str], path: Path) -> None:
@@ -147,7 +139,8 @@ def _twins(plain: Any, small: Any) -> dict[str, tuple[_Op, _Op]]:
         if _role(plain, old) != "other"
         if new.weights.type != old.weights.type or not _is_stored(small, new.weights)
     }
-    return {label: pairs[name] for label, (name,) in _labelled({n: [n] for n in pairs}).items()}
+    layers = labelled({name: [name] for name in pairs}, _label)
+    return {label: pairs[name] for label, (name,) in layers.items()}
 
 
 def _dynamic_layers(order: Order) -> Layers:

@@ -37,14 +37,14 @@ class TfliteRunner:
         return self._entries[name]
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        """Floats for quantised inputs are scaled, and the quantised outputs are then floats too."""
+        """Quantised inputs and outputs are floats to the caller, unless it feeds the levels."""
         entry = self.entry(signature.name)
         if signature.name not in self._scalings:
             sides = entry.get_input_details(), entry.get_output_details()
             self._scalings[signature.name] = list(map(_scalings, sides))
         inputs, outputs = self._scalings[signature.name]
         levels = {k: s.levels(feeds[k]) for k, s in inputs.items() if feeds[k].dtype.kind == "f"}
-        if not levels:
+        if not levels and (inputs or not outputs):
             return self._run(entry, feeds)
         found = self._run(entry, {**feeds, **levels})
         return found | {key: scaling.floats(found[key]) for key, scaling in outputs.items()}
