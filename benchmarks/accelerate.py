@@ -16,7 +16,6 @@ import graphopt
 from benchmarks.zoo import focalnet, weights
 from graphopt.measure.timing.paired import SpeedUp, Timer, interleave
 from graphopt.measure.verification.gradients import compare_results
-from graphopt.report.benchmark import describe
 from graphopt.targets.tensorflow.training import GRADIENT
 
 MODELS: dict[str, Callable[[], Any]] = {
@@ -71,7 +70,7 @@ def report(name: str, batch: int, searches: bool) -> None:
     print(f"Gradients agree to {before:.1g}, and to {gradient_error(*steps):.1g} on new weights.")
     plain, rewritten = interleave([timer(step) for step in steps], seconds=0, min_rounds=5)
     medians = " to ".join(f"{statistics.median(times):.2f} s" for times in (plain, rewritten))
-    print(f"Step at batch {batch}: {medians}, {describe(SpeedUp.of(plain, rewritten))}\n")
+    print(f"Step at batch {batch}: {medians}, {SpeedUp.of(plain, rewritten)}\n")
 
 
 def main() -> None:

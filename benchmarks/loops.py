@@ -19,7 +19,6 @@ from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.timing.workload import Workload
 from graphopt.measure.verification.compare import TOLERANCE
-from graphopt.report.benchmark import describe
 from graphopt.targets.runner import Arrays
 
 _TIDY = "simplify tied-embedding"
@@ -111,7 +110,7 @@ def _time(case: Case, paths: list[Path], feeds: Arrays, seconds: float) -> bool:
     for (passes, target), times, output in zip(case.variants.items(), rounds, outputs, strict=True):
         speed_up = SpeedUp.of(rounds[0], times)
         agrees = np.abs(output - outputs[0]).max() <= TOLERANCE * np.abs(outputs[0]).max()
-        verdict = "" if times is rounds[0] else describe(speed_up)
+        verdict = "" if times is rounds[0] else str(speed_up)
         verdict += f"; target {target}x" * bool(target) + "; THE OUTPUTS DIFFER" * (not agrees)
         click.echo(f"  {passes or 'stock':48}{statistics.median(times) * 1e3:8.1f} ms  {verdict}")
         is_met &= agrees and speed_up.ratio >= (target or 0)

@@ -2,12 +2,25 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
 _MAX_MESSAGE = 300
+_PACKAGE = Path(__file__).parent
+# No runtime reports a model with these, so from graphopt's own code they are its own mistakes.
+_SLIPS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NameError,
+    StopIteration,
+    TypeError,
+)
 
 
 class GraphoptError(Exception):
@@ -20,6 +33,18 @@ class InputError(GraphoptError):
 
 class RunError(InputError):
     """A runtime could not load or run a model."""
+
+
+class WorkerDiedError(RunError):
+    """The process crashed or ran out of time, and has lost what it had loaded."""
+
+
+class HungError(WorkerDiedError):
+    """A call ran out of time. Another loader or other inputs would only take as long again."""
+
+
+class BugError(GraphoptError):
+    """A mistake in graphopt, which must not pass for a runtime's answer."""
 
 
 class PassError(GraphoptError):
@@ -38,7 +63,28 @@ def reported(action: str) -> Iterator[None]:
     except GraphoptError:
         raise
     except Exception as error:
-        raise RunError(f"{action}: {summarise(error)}") from error
+        raise of_a_run(error, f"{action}: ") from error
+
+
+def of_a_run(error: Exception, action: str = "") -> GraphoptError:
+    """For an error that may be a runtime's answer, or a mistake in graphopt."""
+    frames = traceback.extract_tb(error.__traceback__)
+    is_own = bool(frames) and Path(frames[-1].filename).is_relative_to(_PACKAGE)
+    if is_own and isinstance(error, _SLIPS):
+        return BugError(as_bug(error))
+    return RunError(action + summarise(error))
+
+
+def diagnose(error: Exception) -> str:
+    return str(of_a_run(error))
+
+
+def as_bug(error: BaseException) -> str:
+    """For an error that nothing expected."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)]
+    place = f", at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+    return f"This is a bug in graphopt ({type(error).__name__}: {summarise(error)}{place})"
 
 
 def summarise(error: BaseException) -> str:
@@ -70,6 +116,8 @@ def first_working(options: Iterable[A], attempt: Callable[[A], B]) -> B:
     for option in options:
         try:
             return attempt(option)
+        except HungError:
+            raise
         except RunError as error:
             errors.append(error)
     raise errors[0]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -63,21 +64,29 @@ def test_a_failure_while_writing(folder, cli, monkeypatch, error, code, message)
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
-def test_a_signal_while_tensorflow_is_stuck_in_the_model(folder, tmp_path, cli, number):
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("rewrite", signal.SIGINT), ("optimize", signal.SIGINT), ("rewrite", signal.SIGKILL)],
+    ids=["ctrl-c", "ctrl-c in a search", "kill"],
+)
+def test_a_signal_while_tensorflow_is_stuck_in_the_model(folder, tmp_path, cli, name, number):
     (tmp_path / "hook.py").write_text(CALLS_BACK_WHEN_LOADED)
     before = contents(folder)
-    arguments = ["rewrite", folder / "model", "-p", "simplify", "-o", folder / "out", "--force"]
+    arguments = [name, folder / "model", "-o", folder / "out", "--force"]
     command = [sys.executable, "-m", "graphopt", *arguments, "--import", tmp_path / "hook.py"]
     with subprocess.Popen(command) as process:
         try:
             while process.poll() is None and not (tmp_path / "running").exists():
                 time.sleep(0.1)
             time.sleep(0.5)
+            workers = psutil.Process(process.pid).children(recursive=True)
             process.send_signal(number)
             assert process.wait(120) == (130 if number == signal.SIGINT else -number)
         finally:
             process.kill()
+    _, alive = psutil.wait_procs(workers, 5)
+    assert workers
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     if number == signal.SIGKILL:
         assert before.items() <= contents(folder).items()
         assert cli(*arguments, "--no-verify").code == 0  # The next run clears the hidden draft.
@@ -87,7 +96,7 @@ def test_a_signal_while_tensorflow_is_stuck_in_the_model(folder, tmp_path, cli, 
 
 
 def test_replacing_works_where_folders_cannot_be_swapped(folder, cli, monkeypatch):
-    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    monkeypatch.setattr(atomic, "_renamed", lambda *_: False)
     (folder / "out" / "stale").touch()
     assert (
         cli("rewrite", folder / "model", "-o", folder / "out", "--force", "--no-verify").code == 0

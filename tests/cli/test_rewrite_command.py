@@ -49,7 +49,7 @@ def test_the_main_job_says_what_it_did_and_where_it_wrote(graph, cli):
     assert "depthwise: 1 applied, 1 declined\n  declined 1: each group reads 2 channels" in out
     assert "assumed shapes: x [1,6,6,4]" in out
     assert "Also checked at x [3,6,6,4]" in out
-    assert out.endswith(f"Wrote {graph.with_name('net-optimized.pb')}\n")
+    assert out.startswith(f"Wrote {graph.with_name('net-optimized.pb')}: 1 site")
     assert cli("rewrite", graph).code == 2
     assert cli("rewrite", graph, "--force").code == 0
 

@@ -4,6 +4,7 @@ import pytest
 
 from graphopt import InputError
 from graphopt.cost import find_device, host, profiles
+from graphopt.cost.profiles import profile_text, reference_device
 
 
 def store(name, text):
@@ -61,3 +62,18 @@ def test_a_truncated_profile_and_unknown_names():
         find_device("abacus")
     with pytest.raises(InputError, match="cannot name a device"):
         profiles.stored_path("../up")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_profile_is_read_in_any_encoding_of_json(tmp_path, encoding):
+    file = tmp_path / "desk.json"
+    file.write_text(profile_text(reference_device()), encoding)
+    assert find_device(file) == reference_device()
+
+
+def test_a_gpu_has_a_rate_for_each_precision(tmp_path):
+    t4, a100 = find_device("t4"), find_device("a100")
+    assert t4.peak("float16") > t4.peak("bfloat16") == t4.peak("float32") > 30 * t4.peak("float64")
+    assert a100.peak("float16") == a100.peak("bfloat16") > a100.peak("float32")
+    (file := tmp_path / "t4.json").write_text(profile_text(t4))
+    assert find_device(file).peak("float64") == t4.peak("float64")

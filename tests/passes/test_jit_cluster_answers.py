@@ -36,7 +36,8 @@ def compiled(folder, model, specs, calls, options="", rejected=0):
     for want, got in zip(expected, answers(result.save(folder / "out"), calls), strict=True):
         assert (got is None) == (want is None)
         if want is not None:
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+            assert (got.shape, got.dtype) == (want.shape, want.dtype)
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
     again = graphopt.rewrite(result.model, f"jit-cluster{options}", verify=False)
     assert again.passes[0].applied_sites == []
     return result
@@ -149,6 +150,7 @@ def pooled(x):
         lambda x: tf.raw_ops.ClipByValue(
             t=x, clip_value_min=KERNEL[:3], clip_value_max=KERNEL[:3] + 1
         ),
+        tf.nn.relu6,
         tf.nn.softmax,
         pooled,
         lambda x: tf.nn.lrn(x[None, None], 1),

@@ -262,7 +262,9 @@ def test_a_damaged_file_is_bad_input(head, block, tmp_path, cli):
 
 def test_bench_times_converted_files(block, tmp_path, in_process, monkeypatch):
     paths = [graphopt.export(block, t, tmp_path / t, verify=False).output for t in RUNTIMES]
-    monkeypatch.setattr("graphopt.measure.hosts.Worker", lambda _: Worker(imports_tensorflow=False))
+    monkeypatch.setattr(
+        "graphopt.measure.hosts.Worker", lambda *_, **__: Worker(imports_tensorflow=False)
+    )
     assert [t.runtime for t in graphopt.bench(*paths, seconds=0.05).timings] == RUNTIMES
 
 

@@ -52,6 +52,7 @@ def test_options_survive_saving(tmp_path_factory, options):
         ('"name": "depthwise"', '"nam": "depthwise"', '"passes"'),
         ('"tolerance": null', '"tolerance": -1', '"tolerance"'),
         ('"target": "tensorflow"', '"target": "tpu"', '"target"'),
+        ('"tolerance"', '"tolerence"', 'unknown entry "tolerence". Is it "tolerance"'),
         ("}\n", "", "not valid JSON"),
     ],
 )

@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from graphopt.workers.worker import Worker, WorkerDiedError
+from graphopt.errors import WorkerDiedError
+from graphopt.workers.worker import Worker
 
 T = TypeVar("T")
 

@@ -4,17 +4,19 @@ A product spreads such a value over a whole row, after which no answer means any
 trail ends there.
 """
 
+import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from enum import IntFlag
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import RESULT
+from graphopt.tfapi.lazy import eager_context, tf
 
 
 class Trail(IntFlag):
@@ -38,7 +40,15 @@ _ORDERS_VALUES = re.compile(
     "^(Max|Min|ArgMax|ArgMin|Bucketize|LowerBound|UpperBound|CumulativeLogsumexp|LRN)$|TopK|^MaxPool|"
     "(Segment|Scatter)(Max|Min)|^RGBToHSV|^Adjust(Hue|Saturation)|^ExtractImagePatches"
 )
-_BOUNDS = op_kinds.ops("Maximum Minimum ClipByValue")
+_BOUNDS = op_kinds.ops("Maximum Minimum ClipByValue Relu6")
+
+
+@cache
+def _xla_keeps_nan() -> bool:
+    """Against a constant number, as TensorFlow does. That depends on the release."""
+    with eager_context.eager_mode(), tf.device("CPU:0"):
+        bounded = tf.function(tf.nn.relu6, jit_compile=True, autograph=False)
+        return math.isnan(bounded(tf.fill([16], math.nan))[0])
 
 
 class MissingValues:
@@ -73,8 +83,7 @@ class MissingValues:
         if not any(Trail.MISSING in origin for origin in origins):
             return False
         if node.op in _BOUNDS:
-            # Against one constant number, XLA keeps a NaN as TensorFlow does.
-            return sum(not self._is_number(value) for value in node.inputs) > 1
+            return sum(not self._is_number(v) for v in node.inputs) > 1 or not _xla_keeps_nan()
         if node.op == "Cast":
             return "int" in node.attr("DstT")
         if node.op == "Softmax":

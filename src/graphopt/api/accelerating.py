@@ -68,7 +68,7 @@ def accelerate(
                 f"The call cannot be timed, because {obstacle}. Name the passes, such as "
                 "passes=['depthwise']."
             )
-        with Arena(Host()) as arena:
+        with Arena(Host(has_deadlines=False)) as arena:
             schedule = Schedule(budget)
             evaluator = LiveEvaluator(trace, arguments, train, tolerance, arena)
             search = Search(evaluator, Goal(trainable_only=True), schedule)

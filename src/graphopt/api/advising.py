@@ -6,14 +6,14 @@ from graphopt.errors import InputError
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.verification.randomness import random_source
-from graphopt.rewriting.options import PassSpec
 from graphopt.search.advice.judging import judge
 from graphopt.search.advice.measuring import measure_setups
 from graphopt.search.advice.reasons import reasons
 from graphopt.search.advice.results import Advice
-from graphopt.search.applying import applied_to_copy
+from graphopt.workers.conditions import conditioned
 
 
+@conditioned
 def advise(
     model: ModelSource,
     *,
@@ -22,6 +22,8 @@ def advise(
     **options: Unpack[CallOptions],
 ) -> Advice:
     """Measure the model plain, under XLA, clustered, in mixed precision and in combinations.
+
+    A model with grouped convolutions is also measured after the `depthwise` pass.
 
     `shapes` may be a list, with one mapping for each shape that the model will meet. With `calls`,
     compile time counts; without, the steady step decides. After about `budget` seconds, each
@@ -36,8 +38,5 @@ def advise(
         advice = measure_setups(subject, request, budget, calls)
         signature = subject.signature(request.signature)
         judge(advice, is_repeatable=random_source(subject.model.program, signature) is None)
-        _, depthwise = applied_to_copy(
-            Request(signature=request.signature), subject.model, PassSpec("depthwise")
-        )
-    advice.reasons = list(reasons(advice, depthwise.applied))
+    advice.reasons = list(reasons(advice))
     return advice

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Unpack
 
+from graphopt.analysis.releases import age_of
 from graphopt.errors import InputError
 from graphopt.measure.bridged import like_original
 from graphopt.measure.caveats import caveats_of
@@ -19,8 +20,10 @@ from graphopt.measure.verification.pairing import narrowed_to
 from graphopt.measure.verification.results import Verification
 from graphopt.measure.verification.verdicts import Terms
 from graphopt.measure.verification.verify import verify_subjects
+from graphopt.workers.conditions import conditioned
 
 
+@conditioned
 def verify(
     reference: ModelSource,
     candidate: ModelSource,
@@ -53,7 +56,9 @@ def verify(
             result = verify_subjects(first, called, request, Terms(tolerance))
         else:
             result = _on_data(first, called, guard, request)
-    result.caveats = caveats_of(second.model)
+    result.caveats = caveats_of(
+        second.model, age_of((second if first.target else first).model.program)
+    )
     result.warnings += [caveat.text for caveat in result.caveats]
     return result
 
@@ -67,6 +72,7 @@ def _on_data(first: Subject, second: Subject, guard: Guard, request: Request) ->
     return Verification(quality=guard.measured(first, second, examples, request))
 
 
+@conditioned
 def bench(
     *models: ModelSource,
     seconds: float | None = None,

@@ -19,8 +19,11 @@ from graphopt.measure.timing.profiling import Profile, profile_subject
 from graphopt.measure.timing.workload import samplers_of
 from graphopt.progress import Progress, silent
 from graphopt.search import forecast
+from graphopt.workers import conditions
+from graphopt.workers.conditions import conditioned
 
 
+@conditioned
 def estimate(
     model: ModelSource,
     *,
@@ -63,6 +66,7 @@ def estimate(
     return result
 
 
+@conditioned
 def profile(
     model: ModelSource,
     *,
@@ -74,7 +78,9 @@ def profile(
     if calls < 1:
         raise InputError(f"The number of calls is {calls}. Give at least 1.")
     request, chosen = Request.of(options), find_device(device)
-    with subject_of(model, request) as subject:
+    if conditions.current().on == "gpu":
+        raise InputError("A profile holds only the CPU's kernels. Time the GPU with `bench`.")
+    with conditions.changed(on="cpu"), subject_of(model, request) as subject:
         if subject.target is not None:
             raise InputError(f"{subject.label} does not run in TensorFlow. Time it with `bench`.")
         return profile_subject(subject, request, chosen, calls)
@@ -97,9 +103,9 @@ def calibrate(
     path = profile_path(name, output)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    with atomic.staged(path) as draft:
+    with conditions.changed(on="cpu"), atomic.rewritten(path) as draft:
         device = fit(measure_machine(seconds, progress), name or "this machine")
-        draft.write_text(profile_text(device))
+        draft.write_text(profile_text(device), encoding="utf-8")
     return device
 
 

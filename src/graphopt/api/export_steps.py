@@ -24,6 +24,7 @@ from graphopt.porting.conversion import Conversion
 from graphopt.porting.converting import Prepared, RefusedError, convert
 from graphopt.porting.quantising import Quantising, Quantization, has_trained_ranges
 from graphopt.porting.trials import Refusal
+from graphopt.scratch import Folder
 from graphopt.targets import Target
 
 
@@ -92,7 +93,7 @@ class Export:
 
     @cached_property
     def _scratch(self) -> Path:
-        return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="graphopt-")))
+        return self._held.enter_context(Folder())
 
     @cached_property
     def _worker(self) -> WorkerHost:

@@ -31,6 +31,7 @@ from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.recipes import Recipe
 from graphopt.targets import Target, find_target
 from graphopt.targets.quantising import Scheme
+from graphopt.workers.conditions import On, conditioned, device
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ class ExportResult:
     quantization: Quantization | None = None
     original_bytes: int = 0
     file_bytes: int = 0
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
 
+@conditioned
 def export(
     model: ModelSource,
     to: str,

@@ -8,8 +8,10 @@ from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, target_of
 from graphopt.porting.inspection import Inspection, inspect_file, inspect_model
 from graphopt.targets import find_target
+from graphopt.workers.conditions import conditioned
 
 
+@conditioned
 def inspect(
     model: ModelSource,
     target: str | None = None,

@@ -31,6 +31,7 @@ from graphopt.search.search import Search
 from graphopt.search.stored import StoredEvaluator
 from graphopt.targets import Target
 from graphopt.tfapi.lazy import tf
+from graphopt.workers.conditions import On, device, impatient
 
 _TRIALS_IN_A_LANE = 3
 """About as many as take the time of one quantiser's first file and a repair."""
@@ -67,6 +68,8 @@ class OptimizeResult(Displayed):
     optimized_footprint: Footprint | None = None
     frontier: list[Point] = field(default_factory=list)
     """With data: the candidates that no other matches in all of latency, size and drop."""
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -112,14 +115,14 @@ class Run:
         self._held.close()
 
     def exact(self) -> Found:
-        self._evaluator.start(meanwhile=self._search.prepare)
+        self._start()
         return self._found(self._search.run(), self._evaluator)
 
     def lossy(self, terms: Terms) -> Found:
         evaluator, search, schedule = self._evaluator, self._search, self._schedule
         budget = schedule.budget
         quantises = {t.name: t for t in reversed(self._goal.targets) if t.quantiser}
-        evaluator.start(meanwhile=search.prepare)
+        self._start()
         check_metric(terms, evaluator.entrants[evaluator.stock])
         search.begin()
         schedule.budget = budget / 2
@@ -153,6 +156,10 @@ class Run:
                 "measures on all that it is given."
             )
         return found
+
+    def _start(self) -> None:
+        with impatient(self._schedule.budget):
+            self._evaluator.start(meanwhile=self._search.prepare)
 
     def _found_within(self, finding: Finding[Model], guard: Guard, part: Part) -> Found:
         """An exact result rounds in its own way, and is held to the limit like any other."""
@@ -195,6 +202,7 @@ class Run:
             "shapes": shapes,
             "machine": f"{os.cpu_count()} x {platform.machine()}",
             "tensorflow": tf.__version__,
+            "on": "cpu" if winner.target.converts else device(),
         }
         result = OptimizeResult(
             winner.draft.model,
@@ -216,5 +224,7 @@ class Run:
             original_footprint=first.stock.footprint,
             optimized_footprint=winner.footprint,
         )
+        if measured["on"] != result.on:
+            result.warnings.append("The original ran on the GPU, and a converted file on the CPU.")
         files = evaluator.files.subjects[winner].path.parent if winner.target.converts else None
         return Found(result, winner.target, files)

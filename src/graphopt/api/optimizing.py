@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack, get_args
@@ -25,16 +24,19 @@ from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.workload import Workload
 from graphopt.rewriting.results import Fidelity
+from graphopt.scratch import Folder
 from graphopt.search.lossy.frontier import Minimize
 from graphopt.search.lossy.terms import BUDGET_SECONDS
 from graphopt.search.outcome import DEFAULT_BUDGET_SECONDS, Goal
 from graphopt.search.schedule import Schedule
 from graphopt.targets import Target, all_targets, find_target
 from graphopt.targets.tensorflow import TENSORFLOW
+from graphopt.workers.conditions import conditioned
 
 _FASTEST = "fastest"
 
 
+@conditioned
 def optimize(
     model: ModelSource,
     *,
@@ -96,7 +98,7 @@ def optimize(
         goal = replace(goal, compiles_every_shape=compile_every_shape, afresh=afresh)
         terms = None
         if data is not None:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphopt-")))
+            scratch = stack.enter_context(Folder())
             terms, request = terms_of(original, request, guard, minimize, allow, scratch)
         run = stack.enter_context(contextlib.closing(Run(original, request, goal, arena, schedule)))
         result, winner, files = run.exact() if terms is None else run.lossy(terms)

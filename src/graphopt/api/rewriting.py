@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
+from graphopt.analysis.releases import age_of
 from graphopt.api.stages import Stages
 from graphopt.display import Displayed
 from graphopt.errors import InputError
@@ -23,6 +24,7 @@ from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.recipes import Recipe
 from graphopt.targets import find_target
 from graphopt.targets.tensorflow import TENSORFLOW
+from graphopt.workers.conditions import On, conditioned, device
 
 
 @dataclass
@@ -38,6 +40,8 @@ class RewriteResult(Displayed):
     original_bytes: int | None = None
     file_bytes: int | None = None
     """Both are None unless it was written."""
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         return self.model.save(path, force=force)
@@ -48,6 +52,7 @@ def list_passes() -> list[Pass]:
     return catalogue()
 
 
+@conditioned
 def rewrite(
     model: ModelSource,
     passes: PassList | Recipe = (),
@@ -79,9 +84,10 @@ def rewrite(
     sources = [stages.original.source, stages.original.given_path]
     if output is not None:
         atomic.check_output(Path(output), sources, force)
+    age = age_of(stages.original.program)  # Without verification, the passes edit it in place.
     stages.apply(steps)
     result = RewriteResult(stages.model, stages.reports)
-    result.caveats = caveats_of(result.model, result.passes)
+    result.caveats = caveats_of(result.model, age, result.passes)
     result.warnings += [caveat.text for caveat in result.caveats]
     if target.converts:
         command = f"graphopt export --to {target.name}"

@@ -9,8 +9,10 @@ from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.pipelines.catalogue import PassList
 from graphopt.search.grid import Values, grid
 from graphopt.search.sweeping import Sweep, sweep_subject
+from graphopt.workers.conditions import conditioned
 
 
+@conditioned
 def sweep(
     model: ModelSource,
     passes: PassList,

@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command
 
 
 @click.command()
@@ -18,6 +19,7 @@ from graphopt.cli import common
     "--budget", "After this long, each setup meets only three of the shapes.", 180, float
 )
 @common.train_option
+@common.running
 @common.handled
 @common.calling
 def advise(ui: common.Terminal, call: common.CallOptions, model: Path, **goal: Any) -> None:
@@ -25,4 +27,7 @@ def advise(ui: common.Terminal, call: common.CallOptions, model: Path, **goal: A
 
     Repeat --shape for each shape that an input will have.
     """
-    ui.present(graphopt.advise(model, **goal, **call))
+    ui.present(advice := graphopt.advise(model, **goal, **call))
+    passes = [] if advice.train else advice.setup(advice.recommended).passes
+    flags = [word for spec in passes for word in ("--pass", spec)]
+    ui.suggest(graphopt_command("rewrite" if passes else "optimize", model, *flags))

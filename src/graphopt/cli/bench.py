@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command
 
 
 @click.command()
@@ -18,8 +19,15 @@ from graphopt.cli import common
 )
 @click.option("--batch", metavar="1,8,32", help="Time each of these batch sizes.")
 @common.train_option
+@common.running
 @common.handled
 @common.calling
 def bench(ui: common.Terminal, call: common.CallOptions, models: list[Path], **how: Any) -> None:
     """Time MODELS in turns, and compare each with the first."""
+    from graphopt.measure.subject import target_of
+
     ui.present(graphopt.bench(*models, **how, **call))
+    if len(models) > 1:
+        ui.suggest(graphopt_command("verify", *models[:2]))
+    else:
+        ui.suggest(graphopt_command("inspect" if target_of(models[0]) else "optimize", models[0]))

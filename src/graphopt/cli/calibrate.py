@@ -8,6 +8,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import shell_line
 
 
 @click.command()
@@ -24,5 +25,7 @@ def calibrate(ui: common.Terminal, name: str | None, output: Path | None, second
 
     device = graphopt.calibrate(name=name, output=output, seconds=seconds, progress=ui.progress)
     path = profile_path(name, output)
-    ui.show([*device_text(device), text.line(f"Wrote {path}")])
+    ui.show([text.line(f"Wrote {path}", "bold"), *device_text(device)])
+    chosen = ["--device", output or name] if output or name else []
+    ui.suggest(shell_line("graphopt", "cost", "MODEL", *chosen))
     ui.emit({"output": path, "device": device_json(device)})

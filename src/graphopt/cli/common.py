@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
@@ -11,7 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 import graphopt
-from graphopt.errors import CheckError, GraphoptError, InputError
+from graphopt.errors import (
+    BugError,
+    CheckError,
+    GraphoptError,
+    InputError,
+    PassError,
+    as_bug,
+    summarise,
+)
 
 if TYPE_CHECKING:
     from graphopt.cli.terminal import Terminal as Terminal
@@ -23,9 +32,21 @@ Body: TypeAlias = Callable[..., int | None]
 CHECK_FAILED = 1
 BAD_INPUT = 2
 
+_REPORT_IT = "Run again with --verbose, and report the traceback."
+
 PATH = click.Path(path_type=Path, readable=False)
 _NOT_NEGATIVE = click.FloatRange(min=0)
-_CALL_OPTIONS = ("inputs", "shapes", "signature", "tags", "outputs", "allow_side_effects", "train")
+_CALL_OPTIONS = (
+    "inputs",
+    "shapes",
+    "signature",
+    "tags",
+    "outputs",
+    "allow_side_effects",
+    "train",
+    "on",
+    "timeout",
+)
 
 
 class TargetName(click.ParamType):
@@ -72,10 +93,13 @@ def handled(body: Body) -> Body:
     def run(
         libraries: list[str], modules: list[str], as_json: bool, verbose: bool, **given: Any
     ) -> int:
+        import graphopt.scratch as scratch
         from graphopt.cli.terminal import terminal
 
         with terminal(as_json, verbose) as ui:
             try:
+                with contextlib.suppress(OSError):  # A command that needs the folder says so.
+                    scratch.remove_abandoned()
                 if libraries or modules:
                     from graphopt.workers.extensions import load_extensions
 
@@ -99,14 +123,29 @@ def _report(ui: Terminal, error: Exception, verbose: bool) -> int:
         message = "The machine ran out of memory. Use smaller inputs, or --no-verify."
     elif isinstance(error, OSError):
         message = f"{error}. Check the path, its permissions and the free space."
-    elif not isinstance(error, GraphoptError):
+    elif isinstance(error, ImportError):
         message = (
-            f"Unexpected {type(error).__name__}: {message[:300]}. The model may be malformed; "
-            "run again with --verbose for the details."
+            f"A package is missing or does not fit the others: {summarise(error)}. Install "
+            "graphopt into this environment again; `pip check` lists the conflicts."
         )
+    elif isinstance(error, PassError):
+        message = f"{message} This is a bug in that pass, not in the model. Leave the pass out."
+    elif isinstance(error, BugError):
+        message = f"{message}. {_REPORT_IT}"
+    elif not isinstance(error, GraphoptError):
+        message = f"{_whose_bug(error)}. {_REPORT_IT}"
     ui.fail(message)
     ui.emit({"ok": False, "error": message})
     return CHECK_FAILED if isinstance(error, CheckError) else BAD_INPUT
+
+
+def _whose_bug(error: Exception) -> str:
+    from graphopt.workers.extensions import file_behind
+
+    file = file_behind(error)
+    return (
+        f"{file} failed with {type(error).__name__}: {summarise(error)}" if file else as_bug(error)
+    )
 
 
 def calling(body: Body) -> Body:
@@ -160,6 +199,21 @@ train_option = click.option(
     "--train", is_flag=True, help="Cover the forward and the backward pass."
 )
 """Above `handled`. `calling` puts it into `call`."""
+
+running = options(
+    click.option(
+        "--on",
+        type=click.Choice(["cpu", "gpu"]),
+        help="Where TensorFlow runs the model.  [default: a GPU, if it sees one]",
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="When a call counts as hung.  [default: 45, and 1 for each MiB of the model]",
+    ),
+)
+"""As `train_option`."""
 
 tolerance_option = click.option(
     "--tolerance",
@@ -246,3 +300,6 @@ def check_page(page: Path | None, models: Iterable[Path]) -> None:
         is_inner = model.name in ("saved_model.pb", "saved_model.pbtxt")
         if page.resolve().is_relative_to(model.parent if is_inner else model):
             raise InputError(f"Writing {page} would change the model. Choose another file.")
+    from graphopt.formats.atomic import check_writable
+
+    check_writable(page)

@@ -10,6 +10,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command
 from graphopt.errors import InputError
 
 device_option = click.option(
@@ -89,6 +90,7 @@ def cost(
     else:
         ui.show(report.difference_text(labelled, top, depth))
     ui.show(report.forecast_text(estimates[-1], str(paths[-1])))
+    ui.suggest(graphopt_command("optimize" if other is None else "bench", *paths))
     ui.emit(cost_data.costs_json(estimates, depth))
 
 

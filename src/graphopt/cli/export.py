@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command, shell_line
 from graphopt.errors import InputError
 
 _TO = common.TargetName("export")
@@ -35,6 +36,7 @@ _TO = common.TargetName("export")
 @common.guarding
 @common.writing
 @common.checking
+@common.running
 @common.handled
 @common.calling
 def export(
@@ -64,12 +66,18 @@ def export(
     target = find_target(to, "export")
     output = output or _beside(model, target.default_ending or target.suffix)
     try:
-        ui.present(graphopt.export(model, to, output, passes=steps, **how, **call))
+        ui.present(result := graphopt.export(model, to, output, passes=steps, **how, **call))
     except graphopt.VerificationError as error:
-        ui.show([*verification_text(error.verification), text.line("Nothing was written.")])
+        ui.show([text.line("Nothing was written.", "bold"), *verification_text(error.verification)])
         verdict = error.verification
         ui.emit({"ok": False, "output": None, "error": str(error), "verification": verdict})
         return common.CHECK_FAILED
+    if (output / "Makefile").is_file():
+        ui.suggest(shell_line("make", "-C", output))
+    elif any(report.bridge for report in result.passes) or how["select_tf_ops"]:
+        ui.suggest(shell_line("graphopt", "inspect", output))
+    else:
+        ui.suggest(graphopt_command("bench", model, output))
     return 0
 
 

@@ -17,7 +17,7 @@ from graphopt.cli.optimize import optimize
 from graphopt.cli.passes import passes
 from graphopt.cli.profile import profile
 from graphopt.cli.rewrite import rewrite
-from graphopt.cli.signals import stop_on_signals
+from graphopt.cli.signals import exit_now, stop_on_signals
 from graphopt.cli.sweep import sweep
 from graphopt.cli.verify import verify
 
@@ -65,4 +65,7 @@ def run() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # TensorFlow logs while it shuts down, too.
+    deadlines = sys.modules.get("graphopt.workers.deadlines")
+    if status == _INTERRUPTED or (deadlines and deadlines.is_any_running()):
+        exit_now(status)
     sys.exit(status)

@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command, same_command, version_read
 from graphopt.errors import InputError
 
 
@@ -50,6 +51,7 @@ from graphopt.errors import InputError
 )
 @common.html_option
 @common.train_option
+@common.running
 @common.handled
 @common.calling
 def optimize(
@@ -66,11 +68,13 @@ def optimize(
     from graphopt.api.optimizing import chosen_targets
     from graphopt.formats import atomic
     from graphopt.report import text
+    from graphopt.targets.tensorflow import TENSORFLOW
 
     output = output or common.beside(model)
     target, *_ = chosen_targets(
         goal["target"], model, output, call["train"], goal["data"] is not None
     )
+    atomic.check_writable(output)
     recipe = recipe or target.recipe_path(output)
     if not recipe.resolve().is_relative_to(output.resolve()):  # Else the output's check covers it.
         atomic.check_output(recipe, [model], force)
@@ -85,3 +89,12 @@ def optimize(
         atomic.write_text(html, optimization_page(str(model), result))
     ui.present(result, recipe=recipe)
     ui.show([text.line(f"Wrote {result.output} and {recipe}")])
+    model = version_read(model, result.model)
+    is_open = result.recipe.target == TENSORFLOW.name and not (goal["target"] or call["train"])
+    if result.shortfall is not None:
+        budget = round(result.shortfall.budget)
+        ui.suggest(same_command(model, budget=budget, force=True, afresh=None))
+    elif is_open and not result.recipe.passes and goal["data"] is None:
+        ui.suggest(graphopt_command("optimize", model, "--target", "fastest"))
+    else:
+        ui.suggest(graphopt_command("bench", model, result.output))

@@ -16,4 +16,5 @@ def passes(ui: common.Terminal) -> None:
 
     found = graphopt.list_passes()
     ui.show(catalogue_text(found))
+    ui.suggest("graphopt rewrite MODEL --pass NAME")
     ui.emit({"passes": found})

@@ -10,6 +10,7 @@ import click
 import graphopt
 from graphopt.cli import common
 from graphopt.cli.cost import device_option, listing_options
+from graphopt.cli.suggesting import graphopt_command
 
 
 @click.command()
@@ -21,6 +22,7 @@ from graphopt.cli.cost import device_option, listing_options
 @listing_options
 @common.file_option("--trace", "Write a timeline for Perfetto.")
 @common.html_option
+@common.running
 @common.handled
 @common.calling
 def profile(
@@ -48,4 +50,5 @@ def profile(
         ui.show([text.line(f"Wrote {trace}. Open it in Perfetto.")])
     if html is not None:
         write_text(html, profile_page(str(model), result, depth))
+    ui.suggest(graphopt_command("optimize", model))
     ui.emit(profile_json(result, depth))

@@ -9,6 +9,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command, shell_line, version_read
 
 
 @click.command()
@@ -22,6 +23,7 @@ from graphopt.cli import common
 @click.option("--bench", is_flag=True, help="Time the result against the original.")
 @click.option("--explain", is_flag=True, help="List each applied and declined site.")
 @common.html_option
+@common.running
 @common.handled
 @common.calling
 def rewrite(
@@ -52,15 +54,19 @@ def rewrite(
         )
     except graphopt.VerificationError as error:
         reports, verification, warnings = error.passes, error.verification, []
-        is_written, caveats, sizes = False, [], (None, None)
+        is_written, caveats, sizes, on = False, [], (None, None), verification.on
     else:
         reports, warnings, is_written = result.passes, result.warnings, True
-        verification, caveats = result.verification, result.caveats
+        verification, caveats, on = result.verification, result.caveats, result.on
+        model = version_read(model, result.model)
         sizes = result.original_bytes, result.file_bytes
+    sites = sum(report.applied for report in reports)
+    change = f"{sites} site(s) rewritten" if sites else "no pass changed the model"
+    verdict = f"Wrote {output}: {change}." if is_written else "Nothing was written."
+    ui.show([text.line(verdict, "bold")])
     for report in reports:
         ui.show(pass_text(report, explain))
-    ui.show(verification_text(verification, warnings))
-    ui.show(text.written(output, *sizes) if is_written else [text.line("Nothing was written.")])
+    ui.show([*text.size_change(*sizes), *verification_text(verification, warnings)])
     if bench and any(report.bridge for report in reports):
         bench = False
         ui.show([text.warning("The result is called in another way, so it was not timed.")])
@@ -75,9 +81,15 @@ def rewrite(
         "caveats": caveats,
         "bench": timing,
     }
-    outcome |= {"original_bytes": sizes[0], "file_bytes": sizes[1]}
+    outcome |= {"original_bytes": sizes[0], "file_bytes": sizes[1], "on": on}
     written_to = output if is_written else None
     ui.emit({"ok": is_written, "output": written_to, "verification": verification, **outcome})
+    if is_written and any(report.bridge for report in reports):
+        ui.suggest(shell_line("graphopt", "inspect", output))
+    elif is_written and (timing or not sites):
+        ui.suggest(graphopt_command("optimize", model))
+    elif is_written:
+        ui.suggest(graphopt_command("bench" if verification else "verify", model, output))
     return 0 if is_written else common.CHECK_FAILED
 
 
@@ -96,7 +108,7 @@ def _write_page(
     if verification is None:
         lead = "The result was not verified."
     elif verification.ok:
-        lead = "The result passed verification."
+        lead = f"The result passed verification on the {verification.on.upper()}."
     else:
         lead = "The result failed verification, and was not written."
     lead = " ".join([lead, *warnings])

@@ -28,15 +28,16 @@ class Terminal:
         self._console = Console(file=out, width=None if out.isatty() else _PIPE_WIDTH)
         self._errors = Console(file=errors)
         self._status: Status | None = None
-        self._started = time.monotonic()
+        self._started, self._quiet_seconds = time.monotonic(), float(_QUIET_SECONDS)
 
     def progress(self, step: str) -> None:
-        """A spinner on a terminal. In a log, a line for each step once the work proves long."""
+        """A spinner on a terminal. A log gets a line each time that the time spent has doubled."""
         if self._errors.is_terminal:
             self._status = self._status or self._errors.status(line(step))
             self._status.update(line(step))
             self._status.start()
-        elif time.monotonic() - self._started > _QUIET_SECONDS:
+        elif (spent := time.monotonic() - self._started) > self._quiet_seconds:
+            self._quiet_seconds = 2 * spent
             self._errors.print(line(f"{step}..."), soft_wrap=True)
 
     def show(self, parts: Iterable[RenderableType]) -> None:
@@ -44,6 +45,9 @@ class Terminal:
         self.stop_progress()
         for part in () if self._prints_json else parts:
             self._console.print(part, soft_wrap=hasattr(part, "plain"))
+
+    def suggest(self, command: str) -> None:
+        self.show([line(f"Next: {command}")])
 
     def emit(self, document: Mapping[str, Any]) -> None:
         """The command's one JSON document. Without --json it is left out."""

@@ -8,6 +8,7 @@ import click
 
 import graphopt
 from graphopt.cli import common
+from graphopt.cli.suggesting import graphopt_command
 
 
 @click.command()
@@ -16,6 +17,7 @@ from graphopt.cli import common
 @common.tolerance_option
 @common.guarding
 @common.train_option
+@common.running
 @common.handled
 @common.calling
 def verify(ui: common.Terminal, call: common.CallOptions, **compared: Any) -> int:
@@ -25,4 +27,6 @@ def verify(ui: common.Terminal, call: common.CallOptions, **compared: Any) -> in
     """
     result = graphopt.verify(**compared, **call)
     ui.present(result, caveats=result.caveats)
+    if result.ok:
+        ui.suggest(graphopt_command("bench", compared["reference"], compared["candidate"]))
     return 0 if result.ok else common.CHECK_FAILED

@@ -54,6 +54,8 @@ class Device:
     """By kind of kernel: the roofline's time over the measured time."""
     machine: Mapping[str, str] = field(default_factory=dict)
     """What a calibration ran on."""
+    peaks: Mapping[str, float] = field(default_factory=dict)
+    """By dtype, where that is neither `peak_flops` nor, for 16 bits, `half_peak_flops`."""
 
     @property
     def caveat(self) -> str | None:
@@ -61,7 +63,8 @@ class Device:
 
     def peak(self, dtype: str) -> float:
         is_half = dtype in ("float16", "bfloat16")
-        return self.half_peak_flops if is_half and self.half_peak_flops else self.peak_flops
+        usual = self.half_peak_flops if is_half and self.half_peak_flops else self.peak_flops
+        return self.peaks.get(dtype, usual)
 
     def bandwidth(self, working_set: float) -> float:
         sizes, rates = self._log_bandwidths

@@ -3,15 +3,16 @@
 from graphopt.cost.device import Device
 from graphopt.limits import MIB
 
-# Dense rates. The float32 rate is that of TensorFloat-32 where TensorFlow uses it by default.
+# Dense rates, on tensor cores where the GPU has them for that type. TensorFlow uses them for
+# float32 by default, as TensorFloat-32. Before Ampere there are none for bfloat16.
 _GPUS = {
-    # name: float32 TFLOP/s, with TF32, float16 TFLOP/s, GB/s, GiB
-    "t4": (8.1, 8.1, 65, 320, 16),
-    "v100": (15.7, 15.7, 125, 900, 16),
-    "l4": (30.3, 60, 121, 300, 24),
-    "a100": (19.5, 156, 312, 1555, 40),
-    "h100": (67, 494, 989, 3350, 80),
-    "rtx-4090": (82.6, 82.6, 165, 1008, 24),
+    # name: TFLOP/s in float32, with TF32, in float16, bfloat16 and float64; GB/s; GiB
+    "t4": (8.1, 8.1, 65, 8.1, 0.25, 320, 16),
+    "v100": (15.7, 15.7, 125, 15.7, 7.8, 900, 16),
+    "l4": (30.3, 60, 121, 121, 0.47, 300, 24),
+    "a100": (19.5, 156, 312, 312, 19.5, 1555, 40),
+    "h100": (67, 494, 989, 989, 67, 3350, 80),
+    "rtx-4090": (82.6, 82.6, 165, 165, 1.29, 1008, 24),
 }
 # Assumed shares of the roofline.
 _EFFICIENCIES = {
@@ -29,12 +30,13 @@ NAMES = tuple(_GPUS)
 
 
 def preset(name: str) -> Device:
-    plain, single, half, bandwidth, memory = _GPUS[name]
+    plain, single, half, brain, double, bandwidth, memory = _GPUS[name]
     return Device(
         name,
         "datasheet",
         peak_flops=single * 1e12,
         half_peak_flops=half * 1e12,
+        peaks={"bfloat16": brain * 1e12, "float64": double * 1e12, "complex128": double * 1e12},
         bandwidths=[(1, bandwidth * 1e9)],
         dispatch_seconds=2e-6,
         launch_seconds=5e-6,

@@ -84,6 +84,8 @@ def profile_text(device: Device) -> str:
     """JSON, with a line for each kind of kernel."""
     fields = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(device)}
     kernels = sorted(fields.pop("efficiencies").items())
+    if not device.peaks:
+        del fields["peaks"]  # Earlier releases then read the file too.
     lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
     table = ",\n".join(f"  {json.dumps(kind)}: {json.dumps(points)}" for kind, points in kernels)
     return "{\n" + ",\n".join(lines) + ',\n "efficiencies": {\n' + table + "\n }\n}\n"
@@ -114,6 +116,8 @@ def _check(device: Device) -> None:
             raise ValueError(f"{name} needs 1 to {_MAX_POINTS} rows of one length")
         if not all(_is_positive(value) for row in rows for value in row):
             raise ValueError(f"{name} holds something other than positive numbers")
+    if not all(map(_is_positive, device.peaks.values())):
+        raise ValueError("peaks holds something other than positive numbers")
     sizes = [size for size, _ in device.bandwidths]
     if sizes != sorted(sizes):
         raise ValueError("bandwidths are not in order of size")

@@ -3,21 +3,18 @@
 import contextlib
 import ctypes
 import os
-import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
+import graphopt.scratch as scratch
 from graphopt.errors import InputError
 from graphopt.formats import keras_files
 from graphopt.formats.detect import SAVED_MODEL_FILES, is_version, versions_in
 from graphopt.formats.state_files import state_file
 
-_STAGING_PREFIX = ".graphopt-partial-"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_unfinished: set[Path] = set()
+_AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
 
 
 def check_output(
@@ -40,10 +37,11 @@ def check_output(
         raise InputError(
             f"The result is a graph, not a Keras file like {output}. Name a folder with -o."
         )
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+    check_writable(output)
+    if _is_vacant(target):
         return
     if not force:
-        raise InputError(f"{output} already exists. Replace it with --force, or choose another.")
+        raise _taken(output)
     if target.is_dir() and not any(
         (target / name).exists() for name in (*SAVED_MODEL_FILES, *markers)
     ):
@@ -53,60 +51,57 @@ def check_output(
         )
 
 
+def check_writable(output: Path) -> None:
+    """Before the work starts. Only an attempt tells, given mounts, quotas and access lists."""
+    try:
+        nearest = next(folder for folder in output.resolve().parents if folder.exists())
+        os.rmdir(tempfile.mkdtemp(prefix=".graphopt-", dir=nearest))
+    except OSError as error:
+        raise scratch.cannot_write(output, error) from error
+
+
 @contextlib.contextmanager
 def staged(output: Path, inputs: Iterable[Path] = (), force: bool = False) -> Iterator[Path]:
     """Yield a path to write to. It becomes `output` unless the block raises.
 
-    Files that are written beside it appear first, if `check_output` lets them.
+    Without `force`, whatever has appeared there meanwhile stays. Files that are written beside
+    the draft appear first, if `check_output` lets them.
     """
     target = output.resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(target.parent)
-        staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=target.parent))
-        _unfinished.add(staging)
-        try:
-            with FileLock(staging / "lock"):
-                (staging / "new").mkdir()
-                draft = staging / "new" / target.name
-                yield draft
-                _flush(draft.parent)
-                companions = [file for file in draft.parent.iterdir() if file != draft]
-                for file in companions:
-                    check_output(target.with_name(file.name), inputs, force)
-                if force and target.exists():
-                    state_file(target).unlink(missing_ok=True)  # It is the replaced model's.
-                for file in companions:
-                    file.replace(target.with_name(file.name))
-                _publish(draft, target, staging / "old")
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            _unfinished.discard(staging)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {output}: {error.strerror or error}. Free some space, or choose "
-            "another place with -o."
-        ) from error
+    with scratch.Folder(output) as folder:
+        yield (draft := folder / target.name)
+        _flush(folder)
+        if not force and not _is_vacant(target):
+            raise _taken(output)
+        companions = [file for file in folder.iterdir() if file != draft]
+        for file in companions:
+            check_output(target.with_name(file.name), inputs, force)
+        if force and target.exists():
+            state_file(target).unlink(missing_ok=True)  # It is the replaced model's.
+        for file in (*companions, draft):
+            (_replace if force else _create)(file, target.with_name(file.name))
+
+
+@contextlib.contextmanager
+def rewritten(output: Path) -> Iterator[Path]:
+    """As `staged`, for a report or another single file that may replace an earlier one."""
+    with scratch.Folder(output) as folder:
+        yield (draft := folder / "draft")
+        _flush(folder)
+        draft.replace(output.resolve())
 
 
 def write_text(output: Path, text: str) -> None:
-    with staged(output) as draft:
+    with rewritten(output) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def discard_unfinished() -> None:
-    """For a process that has to exit without unwinding its stack."""
-    for staging in list(_unfinished):
-        shutil.rmtree(staging, ignore_errors=True)
+def _is_vacant(target: Path) -> bool:
+    return not target.exists() or (target.is_dir() and not any(target.iterdir()))
 
 
-def _remove_abandoned(folder: Path) -> None:
-    """Clear what a killed run left. A live run holds its lock."""
-    for draft in folder.glob(f"{_STAGING_PREFIX}*/new"):
-        staging = draft.parent
-        with contextlib.suppress(Timeout, OSError), FileLock(staging / "lock", timeout=0):
-            if not (staging / "old").exists():
-                shutil.rmtree(staging, ignore_errors=True)
+def _taken(output: Path) -> InputError:
+    return InputError(f"{output} already exists. Replace it with --force, or choose another.")
 
 
 def _flush(folder: Path) -> None:
@@ -116,21 +111,32 @@ def _flush(folder: Path) -> None:
                 os.fsync(stream.fileno())
 
 
-def _publish(draft: Path, target: Path, aside: Path) -> None:
+def _create(draft: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):
+        target.rmdir()
+    if _renamed(draft, target, _RENAME_NOREPLACE):
+        return
+    if target.exists():
+        raise _taken(target)
+    draft.rename(target)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    aside = draft.parent.with_name(scratch.ASIDE)
     if not target.exists() or not (draft.is_dir() or target.is_dir()):
         draft.replace(target)
-    elif not _exchange(draft, target):
+    elif not _renamed(draft, target, _RENAME_EXCHANGE):
         try:
             target.rename(aside)
             draft.rename(target)
         finally:
-            if not target.exists():
-                aside.rename(target)
+            if aside.exists():
+                aside.rename(draft if target.exists() else target)
 
 
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, where the system can."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+def _renamed(first: Path, second: Path, flag: int) -> bool:
+    """In one step, where the system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if rename is None:
         return False
-    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), flag)

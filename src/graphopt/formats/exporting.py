@@ -2,24 +2,21 @@
 
 import contextlib
 import io
-import shutil
-import tempfile
-import weakref
 from pathlib import Path
 from typing import Any
 
 from graphopt.errors import InputError, explained
+from graphopt.scratch import Folder
 from graphopt.tfapi.keras_state import is_keras_3, keras_of
 from graphopt.tfapi.lazy import tf
 
 
-class Scratch:
-    """A folder that lasts as long as any Model that reads its weights from there."""
+class Scratch(Folder):
+    """It lasts as long as any Model that reads its weights from there."""
 
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="graphopt-"))
-        self.model = self.folder / "model"
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
 
 
 def export(live: Any, folder: Path, example_args: tuple[Any, ...] | None = None) -> None:

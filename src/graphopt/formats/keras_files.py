@@ -12,6 +12,7 @@ from typing import Any
 
 from graphopt.errors import InputError, explained
 from graphopt.formats.exporting import Scratch, export, first_sentence
+from graphopt.formats.writer import link
 
 SUFFIXES = (".keras", ".h5", ".hdf5")
 
@@ -49,25 +50,31 @@ def export_keras_file(file: Path, suffix: str) -> Scratch:
         version, config = _description(file, suffix)
     is_keras_2 = version.startswith(("1.", "2."))
     package = "tf_keras" if is_keras_2 and importlib.util.find_spec("tf_keras") else "keras"
-    if danger := next(_dangers(config, strictly=package == "tf_keras"), None):
+    keras = importlib.import_module(package)
+    has_keras_3 = hasattr(keras, "ops")
+    if not is_keras_2 and not has_keras_3:
+        raise InputError(
+            f"{file} was saved by Keras 3, and this TensorFlow has Keras 2. With TensorFlow 2.16 "
+            f"or later, {_EXPORT}."
+        )
+    if danger := next(_dangers(config, None if has_keras_3 else keras), None):
         raise InputError(
             f"{file} holds {danger}, which Keras' safe mode does not load. If you trust the file, "
             f"{_EXPORT}."
         )
-    if is_keras_2 and package == "keras" and "hard_sigmoid" in json.dumps(config):
+    if is_keras_2 and has_keras_3 and "hard_sigmoid" in json.dumps(config):
         raise InputError(
             f"{file} was saved by Keras 2, whose hard_sigmoid differs from Keras 3's. Install "
             "tf-keras."
         )
-    named = scratch.folder / f"model{suffix}"  # Keras goes by the ending.
-    named.symlink_to(file.resolve())
-    install = "Install tf-keras. " if is_keras_2 and package == "keras" else ""
+    named = scratch.path / f"model{suffix}"  # Keras goes by the ending.
+    link(file.resolve(), named)
+    install = "Install tf-keras. " if is_keras_2 and has_keras_3 else ""
     with explained(
         f"Keras cannot load {file} in safe mode",
         f"{install}Register custom layers with --import MODULE, or {_EXPORT}.",
         lambda error: first_sentence(error).replace(str(named), str(file)),
     ):
-        keras = importlib.import_module(package)
         model = keras.models.load_model(str(named), compile=False, safe_mode=True)
     export(model, scratch.model)
     return scratch
@@ -109,8 +116,9 @@ def _check_self_contained(file: Path, store: Any) -> None:
         raise InputError(f"{file} takes weights from other files. If you trust it, {_EXPORT}.")
 
 
-def _dangers(config: Any, strictly: bool) -> Iterator[str]:
-    """`strictly` stands in for the checks that Keras 2's safe mode lacks."""
+def _dangers(config: Any, keras_2: Any) -> Iterator[str]:
+    """If that package is to load it, this stands in for the checks that its safe mode lacks."""
+    strictly = keras_2 is not None
     if isinstance(config, dict):
         kind, settings = config.get("class_name"), config.get("config")
         settings = settings if isinstance(settings, dict) else {}
@@ -124,16 +132,15 @@ def _dangers(config: Any, strictly: bool) -> Iterator[str]:
                 yield f"a call of tf.{settings.get('function')}"
         elif strictly and isinstance(settings.get("vocabulary"), str):
             yield "the path of a vocabulary file"
-        elif strictly and not _is_known(module, config):
+        elif strictly and not _is_known(module, config, keras_2):
             yield f"a reference to the module {module} (register its layers with --import)"
     if isinstance(config, dict | list):
         for child in config.values() if isinstance(config, dict) else config:
-            yield from _dangers(child, strictly)
+            yield from _dangers(child, keras_2)
 
 
-def _is_known(module: str, config: dict[str, Any]) -> bool:
+def _is_known(module: str, config: dict[str, Any], keras_2: Any) -> bool:
     """Keras 2 imports whichever module a file names, unless the object is registered."""
     if module in ("keras", "tf_keras", "builtins"):
         return module != "builtins" or config.get("class_name") == "function"
-    registered = importlib.import_module("tf_keras").saving.get_registered_object
-    return registered(str(config.get("registered_name"))) is not None
+    return keras_2.saving.get_registered_object(str(config.get("registered_name"))) is not None

@@ -37,7 +37,7 @@ def write_saved_model(
         rewritten.add(source / METADATA_FILE)
     if weights.changed or weights.removed:
         rewritten.update((source / CHECKPOINT_PREFIX).parent.glob("variables.*"))
-    _copy_tree(source, folder, rewritten, _link if link_side_files else shutil.copyfile)
+    _copy_tree(source, folder, rewritten, link if link_side_files else shutil.copyfile)
     if weights.changed or weights.removed:
         write_checkpoint(weights, folder / CHECKPOINT_PREFIX)
         update_layer_widths(programs[0], folder)
@@ -95,7 +95,8 @@ def _copy_tree(
             transfer(child, target / child.name)
 
 
-def _link(source: Path, target: Path) -> None:
+def link(source: Path, target: Path) -> None:
+    """A copy where links need privileges, as on Windows."""
     try:
         os.symlink(source, target)
     except OSError:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt.grouping import grouped
 from graphopt.tfapi.lazy import Proto, tf
 
 Shape: TypeAlias = tuple[int | None, ...] | None
@@ -90,5 +91,17 @@ def format_shape(shape: Shape) -> str:
     return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
 
 
+_LISTED_SHAPES = 4
+
+
 def format_shapes(by_name: Mapping[str, Shape]) -> str:
-    return ", ".join(f"{name} {format_shape(shape)}" for name, shape in by_name.items())
+    """Of many, each kind of shape is given once, and only the first few."""
+    if len(by_name) <= _LISTED_SHAPES:
+        return ", ".join(f"{name} {format_shape(shape)}" for name, shape in by_name.items())
+    groups = list(grouped(by_name, lambda name: format_shape(by_name[name])).items())
+    parts = [
+        f"{first} and {len(others)} more {shape}" if others else f"{first} {shape}"
+        for shape, (first, *others) in groups[:_LISTED_SHAPES]
+    ]
+    rest = sum(len(names) for _, names in groups[_LISTED_SHAPES:])
+    return ", ".join([*parts, f"and {rest} of other shapes"] if rest else parts)

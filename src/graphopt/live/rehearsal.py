@@ -20,6 +20,7 @@ from graphopt.targets.runner import Arrays
 from graphopt.targets.tensorflow.tf2 import to_arrays
 from graphopt.targets.tensorflow.training import by_name, with_gradients
 from graphopt.tfapi import concrete
+from graphopt.tfapi.devices import true_float32
 from graphopt.tfapi.lazy import tf
 
 _VARIABLE_UPDATES = ("Assign", "Resource", "Rng", "Stateful")
@@ -41,14 +42,23 @@ class Rehearsal:
 
     @cached_property
     def _step(self) -> Any:
+        return self._traced()
+
+    def _traced(self) -> Any:
+        """On a GPU, compiled code keeps its first call's precision, so a check has its own."""
         call = partial(self._call, self.trace.repeatable_function)
         return tf.function(call, autograph=False).get_concrete_function(self._tensors)
 
     @cached_property
     def result(self) -> Arrays:
         """The first call's outputs and gradients, and the variables after it."""
-        with reported("The training step fails" if self._train else "The call fails"):
-            outputs, gradients = self._step(self._tensors)
+        with (
+            reported("The training step fails" if self._train else "The call fails"),
+            true_float32(),
+        ):
+            outputs, gradients = (self._traced() if self._has_accelerator else self._step)(
+                self._tensors
+            )
         leaves = filter(tf.is_tensor, tf.nest.flatten(outputs, expand_composites=True))
         found = {f"output {index}": leaf for index, leaf in enumerate(leaves)}
         found |= {f"variable {name}": copy.read_value() for name, copy in self._copies.items()}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from graphopt.analysis import calls
 from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.releases import Age, age_of
 from graphopt.formats.model import Model
 from graphopt.ir import Program
 from graphopt.measure.safety import nodes_run
@@ -25,12 +26,22 @@ def recorded_caveats(reports: Iterable[PassReport]) -> list[Caveat]:
     return list(dict.fromkeys(caveat for report in reports for caveat in report.caveats))
 
 
-def caveats_of(model: Model, reports: Iterable[PassReport] = ()) -> list[Caveat]:
+def caveats_of(model: Model, original: Age, reports: Iterable[PassReport] = ()) -> list[Caveat]:
     """For a TensorFlow model that the passes of `reports` have made."""
     reports = list(reports)
     found = recorded_caveats(reports)
     found += [NEEDS_XLA] if needs_xla(model.program) else []
+    found += newer_tensorflow(model.program, original)
     return found + ([_KERAS_METADATA] if reports and model.has_keras_metadata else [])
+
+
+def newer_tensorflow(result: Program, original: Age) -> list[Caveat]:
+    need, writer = age_of(result).need, original.writer
+    if need.release <= writer or need.release <= original.need.release:
+        return []
+    source = "was written by {}.{}".format(*writer) if writer else "loads in older ones"
+    text = "The result needs TensorFlow {}.{} or later, for {}. The original {}."
+    return [Caveat("newer-tensorflow", text.format(*need.release, need.feature, source))]
 
 
 def needs_xla(program: Program) -> bool:

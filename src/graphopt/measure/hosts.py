@@ -1,32 +1,55 @@
 """Where a model is loaded and called: in this process, or in a worker."""
 
 import contextlib
+import glob
 import os
 import re
-import resource
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
 
+from graphopt.errors import HungError, WorkerDiedError
 from graphopt.ir import Signature
+from graphopt.measure.timing.footprint import bytes_at
 from graphopt.targets.runner import Arrays, Loader, Runner
 from graphopt.tfapi import profiler
+from graphopt.tfapi.lazy import tf
 from graphopt.tfapi.onednn import is_enabled as is_onednn_enabled
-from graphopt.workers.worker import Worker, WorkerDiedError
+from graphopt.workers import conditions
+from graphopt.workers.deadlines import within
+from graphopt.workers.worker import Worker
 
 T = TypeVar("T")
 
-# A later call counts as hung after this many seconds, and that many times the first call.
-_PATIENCE = 30
+_LATER_CALLS = 30
+"""A later call counts as hung once it takes this many times the first, and some seconds more."""
 _NAP_SECONDS, _MAX_NAPS = 0.004, 25
+
+
+class Patience(NamedTuple):
+    """How long a model may take beyond what its first call suggests."""
+
+    spare_seconds: float = 30
+    """For a later call, which may be the one that compiles."""
+    repeat_seconds: float = 30
+    """In its place, at shapes that the model has met."""
+    awaits_compiler: bool = False
+
+
+USUAL = Patience()
+FOLLOWING = Patience(awaits_compiler=True)
+"""For calls that another model has finished."""
+PROBING = Patience(repeat_seconds=5)
+"""For made-up values, where giving up costs only their coverage."""
 
 
 class Host:
@@ -34,16 +57,25 @@ class Host:
 
     _residents: Sequence["Loaded"] = ()
 
+    def __init__(self, has_deadlines: bool = True) -> None:
+        """A deadline moves a call to a new thread, without the caller's scopes and warm caches."""
+        self.has_deadlines = has_deadlines
+
     @property
     def onednn(self) -> bool:
         return is_onednn_enabled()
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        return function(*arguments)
+        def placed() -> T:
+            is_pinned = conditions.current().on == "cpu"
+            with tf.device("CPU:0") if is_pinned else contextlib.nullcontext():
+                return function(*arguments)
+
+        return within(timeout if self.has_deadlines else None, placed)
 
     @contextlib.contextmanager
-    def opened(self, loader: Loader) -> Iterator[Runner]:
-        loaded = Loaded(self, loader)
+    def opened(self, loader: Loader, patience: Patience = USUAL) -> Iterator[Runner]:
+        loaded = Loaded(self, loader, patience)
         resident = next((each for each in self._residents if each.loader == loaded.loader), None)
         if resident is not None:
             self._residents = [each for each in self._residents if each is not resident]
@@ -84,9 +116,11 @@ class Host:
 class WorkerHost(Host):
     """A worker, and another one when that dies."""
 
-    def __init__(self, onednn: bool | None = None) -> None:
-        """By default it has the setting of this process."""
-        self._onednn = onednn
+    def __init__(self, onednn: bool | None = None, allows_tf32: bool = False) -> None:
+        """By default it has this process's setting of oneDNN."""
+        super().__init__()
+        self._onednn, self._allows_tf32 = onednn, allows_tf32
+        self._replacing = threading.Lock()
         self._is_closed = self._is_used = False
         self._worker = self._started()
 
@@ -95,9 +129,10 @@ class WorkerHost(Host):
         return super().onednn if self._onednn is None else self._onednn
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        if not self._worker.is_alive and not self._is_closed:
-            self._worker.close()
-            self._worker = self._started()
+        with self._replacing:
+            if not self._worker.is_alive and not self._is_closed:
+                self._worker.close()
+                self._worker = self._started()
         self._is_used = True
         return self._worker.call(function, *arguments, timeout=timeout)
 
@@ -115,13 +150,13 @@ class WorkerHost(Host):
             self._worker.close()
 
     def close(self) -> None:
-        self._is_closed = True
-        self._worker.close()
+        with self._replacing:
+            self._is_closed = True
+            self._worker.close()
 
     def _started(self) -> Worker:
         setting = {"TF_ENABLE_ONEDNN_OPTS": "1" if self._onednn else "0"}
-        sharing = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-        return Worker(sharing if self._onednn is None else sharing | setting)
+        return Worker({} if self._onednn is None else setting, allows_tf32=self._allows_tf32)
 
 
 class Ran(NamedTuple):
@@ -133,7 +168,8 @@ class Ran(NamedTuple):
 class Loaded:
     """A Runner in a host. After a crash, the next call loads the model afresh."""
 
-    def __init__(self, host: Host, loader: Loader) -> None:
+    def __init__(self, host: Host, loader: Loader, patience: Patience = USUAL) -> None:
+        self.patience = patience
         self.host, self.loader = host, replace(loader, path=loader.path.absolute())
         self.load_seconds = 0.0
         self.memory_bytes = 0
@@ -141,7 +177,8 @@ class Loaded:
         self._resident_before: int | None = None
         self._key = uuid.uuid4().int  # A worker also loads models of its own accord.
         self._process: object = None
-        self._first_seconds: dict[str, float] = {}
+        self._first_seconds: dict[tuple[str, object], float] = {}
+        self._last_seconds = 0.0
 
     @property
     def is_loaded(self) -> bool:
@@ -149,17 +186,16 @@ class Loaded:
 
     def load(self, timeout: float | None = None) -> None:
         if not self.is_loaded:
-            self._resident_before = self.host.call(resident_bytes, timeout=timeout)
+            timeout = timeout or conditions.current().compile_seconds(self._file_bytes)
+            self._resident_before = self._call("Loading", timeout, resident_bytes)
             arguments = self._key, self.loader, os.getcwd()
-            self.load_seconds = self.host.call(_load, *arguments, timeout=timeout)
+            self.load_seconds = self._call("Loading", timeout, _load, *arguments)
             self._process = self.host.process
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         self.load()
-        first = self._first_seconds.get(signature.name)
-        ran = self.ran(signature, dict(feeds), None if first is None else _PATIENCE * (1 + first))
+        ran = self.ran(signature, dict(feeds), self._later_seconds(signature, feeds))
         self.measure_memory()
-        self._first_seconds.setdefault(signature.name, ran.seconds)
         return ran.outputs
 
     def measure_memory(self) -> None:
@@ -172,18 +208,24 @@ class Loaded:
         """The model that the other has loaded in the same host, if any, is now this one's."""
         self._key, self._process, other._process = other._key, other._process, None
         self.memory_bytes, self._resident_before = other.memory_bytes, other._resident_before
+        self._first_seconds = other._first_seconds
 
     def ran(
         self, signature: Signature, feeds: Arrays, timeout: float | None, profiled: bool = False
     ) -> Ran:
         """Only a `profiled` call counts the programs that XLA compiles."""
         self.load(timeout)
-        return self.host.call(_run, self._key, signature, feeds, profiled, timeout=timeout)
+        timeout = timeout or self.call_seconds
+        ran = self._call("A call", timeout, _run, self._key, signature, feeds, profiled)
+        self._last_seconds = ran.seconds
+        self._first_seconds.setdefault((signature.name, shapes_of(feeds)), ran.seconds)
+        return ran
 
     def time(self, signature: Signature, calls: Sequence[Arrays], timeout: float | None) -> float:
         """Their mean seconds."""
         self.load(timeout)
-        seconds = self.host.call(_time, self._key, signature, calls, timeout=timeout)
+        timeout = timeout or self.call_seconds + 3 * len(calls) * self._last_seconds
+        seconds = self._call("A call", timeout, _time, self._key, signature, calls)
         if not self.loader.uses_tensorflow:
             self.host.call(settle)
         return seconds
@@ -194,14 +236,55 @@ class Loaded:
             with contextlib.suppress(WorkerDiedError):
                 self.host.call(_close, self._key)
 
+    @property
+    def call_seconds(self) -> float:
+        now = conditions.current()
+        if self.patience.awaits_compiler:
+            return now.compile_seconds(self._file_bytes)
+        return now.call_seconds(self._file_bytes)
+
+    def _later_seconds(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> float | None:
+        """None for the signature's first call."""
+        met = {key[1]: s for key, s in self._first_seconds.items() if key[0] == signature.name}
+        if not met:
+            return None
+        patience, given = self.patience, conditions.current().timeout
+        spare = patience.repeat_seconds if shapes_of(feeds) in met else patience.spare_seconds
+        return _LATER_CALLS * next(iter(met.values())) + max(spare, given or 0)
+
+    @cached_property
+    def _file_bytes(self) -> int:
+        """A file may keep its weights in another of the same stem."""
+        path = self.loader.path
+        if not self.host.has_deadlines:
+            return 0
+        parts = path.parent.glob(f"{glob.escape(path.stem)}.*") if path.is_file() else ()
+        return sum(map(bytes_at, {path, *parts}))
+
+    def _call(self, what: str, timeout: float, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return self.host.call(function, *arguments, timeout=timeout)
+        except HungError:
+            raise HungError(
+                f"{what} did not finish within the --timeout of {timeout:.3g} s"
+            ) from None
+
+
+def shapes_of(feeds: Mapping[str, np.ndarray]) -> object:
+    return frozenset((name, array.shape) for name, array in feeds.items())
+
 
 def peak_memory_bytes() -> int:
-    # Linux's getrusage starts from the parent's peak, so the process's own record comes first.
+    """Each system keeps that record in another place."""
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     status = Path("/proc/self/status")
-    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+    if status.exists() and (peak := re.search(rb"VmHWM:\s*(\d+)", status.read_bytes())):
         return int(peak[1]) * 1024
-    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return usage if sys.platform == "darwin" else usage * 1024
+    memory = psutil.Process().memory_info()
+    return int(getattr(memory, "peak_wset", memory.rss))
 
 
 def resident_bytes() -> int:

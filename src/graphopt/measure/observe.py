@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from graphopt.analysis import calls
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.frames import v1_nesting
-from graphopt.errors import RunError, reported
+from graphopt.errors import HungError, RunError, reported
 from graphopt.formats.model import Model
 from graphopt.ir import Program, Signature, TensorRef, Value, types
 from graphopt.ir.traversal import topological_order
-from graphopt.measure.hosts import Host
+from graphopt.measure.hosts import Host, Patience
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
@@ -20,7 +21,7 @@ from graphopt.measure.subject import stored
 from graphopt.measure.verification.compare import Difference, compare
 from graphopt.rewriting.context import Observation, Observer, PassContext, Probe, Seen
 from graphopt.rewriting.inlining import inline_nested
-from graphopt.targets.runner import Arrays, Loader
+from graphopt.targets.runner import Arrays, Loader, Runner
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import tf
@@ -28,6 +29,8 @@ from graphopt.tfapi.lazy import tf
 _BYTES_PER_RUN = 512 << 20
 _OBSERVED_BYTES = 256 << 20
 _ASSUMED_BYTES = 4 << 20
+_GROWING = Patience(900, 900)
+"""The first call has one example, and a later one may have thousands."""
 
 
 class Flattened:
@@ -82,11 +85,12 @@ def observer(model: Model, request: Request) -> Observer | None:
             for value in map(flat.tensor_at, probes)
         ]
         if tensors := list(filter(None, names)):
+            own = SessionRunner(optimised=False)
             with (
                 flat.stored(model) as loader,
-                contextlib.closing(SessionRunner(optimised=False).load(loader)) as runner,
+                Host().opened(dataclasses.replace(loader, opener=own.load), _GROWING) as runner,
             ):
-                gradients = _gradients(runner, flat, tensors, feeds)
+                gradients = _gradients(own.session.graph, runner, flat, tensors, feeds)
                 fetches = flat.fetching([*tensors, *gradients.values()])
                 for rows, arrays in _in_batches(runner, fetches, feeds, request):
                     seen = {t: Seen(arrays[t], arrays.get(gradients.get(t, ""))) for t in tensors}
@@ -96,10 +100,10 @@ def observer(model: Model, request: Request) -> Observer | None:
 
 
 def _gradients(
-    runner: SessionRunner, flat: Flattened, tensors: list[str], feeds: Arrays
+    graph: Any, runner: Runner, flat: Flattened, tensors: list[str], feeds: Arrays
 ) -> dict[str, str]:
     """Adds the backward pass to the Session's graph. Empty when it cannot be built or run."""
-    graph, signature = runner.session.graph, flat.signature
+    signature = flat.signature
     outputs = [ref.tensor for ref in signature.outputs.values() if ref.dtype in types.FLOATS]
     try:
         with reported("The model has no gradient"), graph.as_default():
@@ -115,13 +119,15 @@ def _gradients(
         runner.run(
             flat.fetching([*names.values()]), examples(feeds, slice(1)) if is_batched else feeds
         )
+    except HungError:
+        raise
     except RunError:
         return {}
     return names
 
 
 def _in_batches(
-    runner: SessionRunner, fetches: Signature, feeds: Arrays, request: Request
+    runner: Runner, fetches: Signature, feeds: Arrays, request: Request
 ) -> Iterator[tuple[slice, Arrays]]:
     """The first example tells how many fit in memory at once."""
     count, start, step = example_count(fetches, feeds), 0, 1
@@ -130,8 +136,8 @@ def _in_batches(
         rows = slice(start, start + step)
         try:
             arrays = runner.run(fetches, examples(feeds, rows))
-        except RunError:
-            if start:
+        except RunError as error:
+            if start or isinstance(error, HungError):
                 raise
             break  # The first axis is no batch after all.
         yield rows, arrays

@@ -12,6 +12,7 @@ import numpy as np
 from graphopt.errors import InputError
 from graphopt.ir.signature import Signature, parse_shape
 from graphopt.progress import Progress, silent
+from graphopt.workers.conditions import On
 
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None] | str]
 Shapes: TypeAlias = Mapping[str, tuple[int | None, ...]]
@@ -35,6 +36,10 @@ class CallOptions(TypedDict, total=False):
     train: bool
     """Whether a call is the forward and the backward pass."""
     progress: Progress
+    on: On | None
+    """Where TensorFlow runs the model. By default on a GPU, if it sees one."""
+    timeout: float | None
+    """The seconds after which a call counts as hung. By default 45, and one for each MiB."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import demanded_shape, index_limit
-from graphopt.errors import InputError, RunError
+from graphopt.errors import HungError, InputError, RunError
 from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
@@ -130,6 +130,9 @@ class Sampler:
         for sample in self.candidates(batch):
             try:
                 outputs = runner.run(self._signature, altered(sample.feeds))
+            except HungError as error:
+                errors.insert(0, error)
+                break
             except RunError as error:
                 errors.append(error)
                 continue
@@ -142,6 +145,11 @@ class Sampler:
             return accepted[0]
         advice = "Give real ones with --inputs FILE.npz" if self._generated else "Check the inputs"
         context = " (on generated inputs)" if self._generated else ""
+        if isinstance(errors[0], HungError):
+            raise HungError(
+                f"{errors[0]}{context}. A loop may never end on these values. {advice}, or raise "
+                "--timeout if the model is only slow"
+            )
         raise RunError(f"{errors[0]}{context}. {advice}") from errors[0]
 
     def _declared(self, ref: TensorRef) -> Shape:

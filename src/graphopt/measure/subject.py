@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from graphopt.formats.model import Model, write_model
 from graphopt.formats.reader import read_model, reselected
 from graphopt.ir import Program, Signature, TensorRef
 from graphopt.measure.request import UNNAMED, Request
+from graphopt.scratch import Folder
 from graphopt.targets import Target, all_targets
 from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
@@ -100,15 +100,9 @@ def as_stored(model: Model, source: ModelSource) -> contextlib.AbstractContextMa
 
 @contextlib.contextmanager
 def stored(model: Model, train: bool = False) -> Iterator[Subject]:
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         path = Path(scratch, "model")
-        try:
-            write_model(model, path, link_side_files=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write a scratch copy to {scratch}: {error.strerror or error}. Free some "
-                "space, or set TMPDIR."
-            ) from error
+        write_model(model, path, link_side_files=True)
         yield Subject(path, str(model.source), model, train)
 
 

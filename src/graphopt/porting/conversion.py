@@ -24,6 +24,7 @@ from graphopt.measure.verification.verify import verify_rewrite
 from graphopt.porting.blockers import culprits, lacking
 from graphopt.porting.converting import BlockedError, Prepared, RefusedError, convert, input_shapes
 from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.scratch import raise_if_full
 from graphopt.targets import Target
 from graphopt.targets.lowering.tables import fill_on_loading
 from graphopt.workers.worker import Calling
@@ -84,12 +85,15 @@ class Conversion:
             except BlockedError:
                 raise
             except CheckError as error:
+                raise_if_full(error)
                 self.failures.append(error)
                 self._subject = None
                 shutil.rmtree(self._path.parent)
                 self._path.parent.mkdir()
                 if deadline is not None and time.monotonic() > deadline:
                     break
+                if len(self.failures) < len(self._attempts):
+                    self._request.progress(f"{_cause(error)}. Trying {self._way()}")
         raise self.failures[0]
 
     def file(self) -> Subject:
@@ -140,10 +144,23 @@ class Conversion:
             usual_shapes=self.favoured_shapes,
         )
 
+    def _way(self) -> str:
+        """How the present attempt differs from the first."""
+        pinned, untuned, target = self._attempts[len(self.failures)]
+        ways = [
+            target.route,
+            untuned and "without the passes for speed",
+            pinned and "with fixed shapes",
+        ]
+        return ", ".join(way for way in ways if way) or "another route"
+
     def _written(self, deadline: float | None) -> Subject:
         (pinned, untuned, target), path = self._attempts[len(self.failures)], self._path
         self.prepared = prepared = self.convert_as(target, path, deadline)
-        prepared.notes += [_UNTUNED] if untuned else []
+        if untuned:
+            prepared.notes.append(f"{_UNTUNED} {_cause(self.failures[0])}.")
+        elif self.failures and not pinned:
+            prepared.notes.append(f"The first file was rejected. {_cause(self.failures[0])}.")
         prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
         if not target.can_run(path):
             return self._stand_in(prepared)
@@ -181,9 +198,13 @@ class Conversion:
 
 
 def _pinned_shapes(failure: CheckError) -> Caveat:
-    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
     return Caveat(
         "pinned-shapes",
         "The result did not work with dynamic shapes, so it has those of the inputs. "
-        f"{str(cause).rstrip('.')}.",
+        f"{_cause(failure)}.",
     )
+
+
+def _cause(failure: CheckError) -> str:
+    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
+    return str(cause).rstrip(".")

@@ -9,6 +9,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import demanded_shape
+from graphopt.analysis.releases import age_of, drop_newer_defaults, writer_of
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
 from graphopt.formats.model import Model
@@ -17,7 +18,7 @@ from graphopt.grouping import grouped
 from graphopt.ir import Program, Shape, Signature, types
 from graphopt.ir.program import Carried, without_state
 from graphopt.ir.signature import find_input
-from graphopt.measure.caveats import recorded_caveats
+from graphopt.measure.caveats import newer_tensorflow, recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.measure.samples import check_shape, checked_feeds
 from graphopt.passes.surgery.expose_state import EXPOSE_STATE
@@ -97,7 +98,7 @@ def convert(
     passes that the target needs are applied. If the result is to be `checked`, they record their
     regions. The converter runs in `worker`, or in a new one.
     """
-    signature = select_signature(model.program, request.signature)
+    original, signature = model.program, select_signature(model.program, request.signature)
     shapes = input_shapes(signature, request, pinned or target.shapes == "fixed")
     shapes |= {
         k: shape
@@ -127,6 +128,9 @@ def convert(
             if reports[-1].applied_sites:
                 tidy(program)
         record_known_shapes(program)
+        if target.runs_in_tensorflow:
+            drop_newer_defaults(program, writer_of(original))
+            caveats += newer_tensorflow(program, age_of(original))
         _check_convertible(program, target, reports)
         request.progress(f"Converting to {target.name}")
         try:

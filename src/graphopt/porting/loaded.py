@@ -13,6 +13,7 @@ from graphopt.errors import InputError, RunError
 from graphopt.formats.model import Model
 from graphopt.ir import Node, Signature, TensorRef, Value
 from graphopt.ir.traversal import ancestors
+from graphopt.measure.hosts import Host
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import stored
 from graphopt.rewriting.building import Builder
@@ -72,7 +73,9 @@ def read_loaded(model: Model, signature: Signature, allow_side_effects: bool) ->
     with contextlib.suppress(InputError), stored(copy) as subject:
         for call in calls.values():
             check_runnable(copy.program, call, allow_side_effects)
-        with tensorflow_loader(subject.path, "plain_session", program.tags).opened() as runner:
+        with Host().opened(
+            tensorflow_loader(subject.path, "plain_session", program.tags)
+        ) as runner:
             for name, call in calls.items():
                 with contextlib.suppress(RunError):
                     first, *rest = runner.run(call, {}).values()

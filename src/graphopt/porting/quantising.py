@@ -21,6 +21,7 @@ from graphopt.targets.job import ConversionError, Job
 from graphopt.targets.lowering.quantising import is_trained_range
 from graphopt.targets.quantising import Layers, Order, Scheme
 from graphopt.targets.runner import Arrays
+from graphopt.workers import conditions
 from graphopt.workers.worker import Calling
 
 _IN_WORDS = {
@@ -143,7 +144,7 @@ class Quantising:
         return [*found, _INTEGER_ENDS] if order.integer_only else found
 
     def _job(self, deadline: float | None) -> Job:
-        timeout = seconds_until(deadline)
+        timeout = seconds_until(deadline) or conditions.current().longest_seconds
         job = Job("The quantiser", self._worker, timeout, self._conversion.favoured_shapes)
         job.state = self._conversion.prepared.state if self.target.keeps_state else {}
         return job

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +21,7 @@ from graphopt.porting.converting import BlockedError, RefusedError, convert, ran
 from graphopt.porting.seams import Seam, find_seam
 from graphopt.rewriting.context import Settings
 from graphopt.rewriting.pipeline import run_pass
+from graphopt.scratch import Folder
 from graphopt.targets import Target, find_target
 from graphopt.targets.obstacles import lost_reference
 from graphopt.tfapi.registries import registered_op
@@ -46,7 +46,7 @@ def failure_of(
     model: Model, target: Target, request: Request, original: Subject | None = None
 ) -> CheckError | None:
     """The file is loaded if its runtime is installed, and compared with an `original` that runs."""
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         (folder := Path(scratch, "trial")).mkdir()
         path = folder / f"model{target.suffix}"
         try:

@@ -14,7 +14,10 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     what = "Forward and backward pass" if advice.train else "Forward pass"
     count = len(advice.shapes)
     shapes = f"{count} shapes, such as " if count > 1 else ""
-    yield text.line(f"{what} on {shapes}{text.shapes(advice.shapes[0]) or 'no inputs'}")
+    yield text.line(advice.reasons[0], "bold")
+    yield text.line(
+        f"{what} {text.on(advice.on)}, with {shapes}{text.shapes(advice.shapes[0]) or 'no inputs'}"
+    )
     headings = [*_HEADINGS, *([f"{advice.calls:,} calls"] if advice.calls else [])]
     yield text.table(headings, [_row(setup, count) for setup in advice.setups])
     if any(s.measurement and s.measurement.shapes_run < count for s in advice.setups):
@@ -22,7 +25,6 @@ def advice_text(advice: Advice) -> Iterator[RenderableType]:
     for setup in advice.setups:
         if setup.problem and not any(setup.problem in reason for reason in advice.reasons):
             yield text.line(f"{setup.name}: {setup.problem}.", "dim")
-    yield text.line(advice.reasons[0], "bold")
     yield from (text.line(f"- {reason}") for reason in advice.reasons[1:])
 
 

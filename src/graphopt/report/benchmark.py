@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from graphopt.measure.timing.bench import Benchmark, Timing
-from graphopt.measure.timing.paired import ROUNDS_FOR_INTERVAL, SpeedUp
 from graphopt.report import text
 
 
@@ -17,15 +16,26 @@ def benchmark_text(result: Benchmark) -> Iterator[RenderableType]:
 
 
 def _one_batch(result: Benchmark) -> Iterator[RenderableType]:
-    source = "generated inputs, with assumed shapes" if result.generated else "the given inputs"
-    yield text.line(f"Timed in {result.rounds} rounds on {source}: {text.shapes(result.shapes)}")
-    headings = ["Model", "Load", "First call", "Compile", "New shape", "Latency", "Peak memory"]
-    yield text.table(headings, map(_row, result.timings))
-    for timing in result.timings:
+    first, *others = result.timings
+    if not others:
+        yield text.line(f"A call takes {text.duration(first.latency_seconds)}.", "bold")
+    for timing in others:
         if timing.speed_up is not None:
-            yield text.line(f"Speed-up of {timing.model}: {describe(timing.speed_up)}", "bold")
+            yield text.line(f"Speed-up of {timing.model}: {timing.speed_up}", "bold")
         if timing.calls_to_repay:
             yield text.line(f"  It repays its compile time after {timing.calls_to_repay} call(s).")
+    headings = ["Model", "Load", "First call", "Compile", "New shape", "Latency", "Peak memory"]
+    yield text.table(headings, map(_row, result.timings))
+    on = {timing.on: timing.model for timing in result.timings}
+    if len(on) > 1:
+        yield text.warning(f"{on['gpu']} ran on the GPU, and {on['cpu']} on the CPU.")
+    how = f"{' and '.join(map(text.on, on))} in {result.rounds} rounds"
+    how += f", on {inputs_text(result.generated)}"
+    yield text.line(f"Timed {how}: {text.shapes(result.shapes)}")
+
+
+def inputs_text(are_generated: bool) -> str:
+    return "generated inputs, with assumed shapes" if are_generated else "the given inputs"
 
 
 def _row(timing: Timing) -> list[str]:
@@ -36,11 +46,3 @@ def _row(timing: Timing) -> list[str]:
         *(text.duration(t) or "-" for t in times),
         text.size(timing.peak_memory_bytes),
     ]
-
-
-def describe(speed_up: SpeedUp) -> str:
-    spread = "95% interval" if speed_up.rounds >= ROUNDS_FOR_INTERVAL else "too few rounds; range"
-    figures = f"{speed_up.ratio:.2f}x ({spread} {speed_up.low:.2f} to {speed_up.high:.2f})"
-    if speed_up.within_noise:
-        return f"{figures}, within the noise"
-    return f"{figures}, {'faster' if speed_up.ratio > 1 else 'slower'}"

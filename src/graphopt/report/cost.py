@@ -101,7 +101,13 @@ def advice_lines(estimate: Estimate, model: str) -> list[str]:
 def estimate_text(
     estimate: Estimate, top: int = 10, depth: int | None = None
 ) -> Iterator[RenderableType]:
-    yield text.line(heading(estimate), "bold")
+    kinds = estimate.by_type()
+    whole = sum(group.predicted_seconds for group in kinds)
+    largest = (
+        f", {share(kinds[0].predicted_seconds, whole)} of it in {kinds[0].name}" if whole else ""
+    )
+    yield text.line(f"Predicted {text.duration(estimate.predicted_seconds)}{largest}.", "bold")
+    yield text.line(heading(estimate))
     yield text.table(["Total", ""], total_rows([estimate]))
     for title, groups in (("Op type", estimate.by_type()), ("Scope", estimate.by_scope(depth))):
         whole = sum(group.predicted_seconds for group in groups)
@@ -133,7 +139,9 @@ def changes(first: Sequence[Group], second: Sequence[Group]) -> list[tuple[str, 
 
 def difference_text(labelled: Labelled, top: int, depth: int | None) -> Iterator[RenderableType]:
     (first_label, first), (second_label, second) = labelled
-    yield text.line(heading(first), "bold")
+    times = (text.duration(each.predicted_seconds) for each in (first, second))
+    yield text.line("Predicted {} for A, and {} for B.".format(*times), "bold")
+    yield text.line(heading(first))
     yield text.line(f"A: {first_label}\nB: {second_label}")
     if first.shapes != second.shapes:
         yield text.warning(f"B takes other inputs: {text.shapes(second.shapes)}.")

@@ -71,11 +71,12 @@ def _blockers_text(blockers: list[Blocker], explain: bool) -> Iterator[Renderabl
 
 
 def export_text(result: ExportResult) -> Iterator[RenderableType]:
+    yield text.line(f"Wrote {result.output}", "bold")
+    yield from verification_text(result.verification, result.warnings)
     if names := dict.fromkeys(report.name for report in result.passes if report.applied_sites):
         yield text.line(f"Applied: {', '.join(names)}.")
-    yield from verification_text(result.verification, result.warnings)
     yield from quantization_text(result.quantization)
-    yield from text.written(result.output, result.original_bytes, result.file_bytes)
+    yield from text.size_change(result.original_bytes, result.file_bytes)
     yield from signature_text(result.signature)
     if result.state is not None:
         yield text.line(f"Wrote the state's first values to {result.state}")

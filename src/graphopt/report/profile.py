@@ -14,7 +14,7 @@ from graphopt.report.cost_data import device_json
 def summary(profile: Profile) -> str:
     measured, predicted = profile.latency_seconds, profile.estimate.predicted_seconds
     return (
-        f"Measured {text.duration(measured)} ({profile.runtime}), predicted "
+        f"Measured {text.duration(measured)} on the CPU ({profile.runtime}), predicted "
         f"{text.duration(predicted)} ({predicted / measured - 1:+.0%})."
     )
 
@@ -35,8 +35,8 @@ def profile_text(
             f"{kernel.flops / measured / 1e9:.1f}" if kernel.flops and measured else "",
         ]
 
-    yield text.line(cost.heading(profile.estimate), "bold")
-    yield text.line(summary(profile))
+    yield text.line(summary(profile), "bold")
+    yield text.line(cost.heading(profile.estimate))
     tables = {
         "Kernel type": profile.by_type(),
         "Scope": profile.by_scope(depth),
@@ -57,6 +57,7 @@ def profile_json(profile: Profile, depth: int | None) -> dict[str, Any]:
         "measured_seconds": profile.latency_seconds,
         "predicted_seconds": profile.estimate.predicted_seconds,
         "runtime": profile.runtime,
+        "on": "cpu",
         "calls": profile.calls,
         "shapes": profile.estimate.shapes,
         "device": device_json(profile.estimate.device),

@@ -15,10 +15,24 @@ _DRIFT_INPUTS = {
 }
 
 
+def fastest(result: Sweep) -> Variant | None:
+    gains = [
+        (v.speed_up.ratio, v)
+        for v in result.variants
+        if v.speed_up and v.speed_up.ratio > 1 and not v.speed_up.within_noise
+    ]
+    return max(gains, key=lambda gain: gain[0])[1] if gains else None
+
+
 def sweep_text(result: Sweep) -> Iterator[RenderableType]:
+    if (best := fastest(result)) is None:
+        yield text.line("No variant is faster than the original beyond the noise.", "bold")
+    else:
+        drift = "" if best.drift is None else f", with a drift of {best.drift:.2g}"
+        yield text.line(f"The fastest is {best.label}: {best.speed_up}{drift}.", "bold")
     yield text.table(_HEADINGS, map(_row, [result.original, *result.variants]))
     if result.timed_shapes:
-        yield text.line(f"Timed on {text.shapes(result.timed_shapes)}.")
+        yield text.line(f"Timed {text.on(result.on)}, on {text.shapes(result.timed_shapes)}.")
     yield text.line(
         f"Drift is a share of the outputs' scale, on {_DRIFT_INPUTS[result.drift_inputs]}."
     )

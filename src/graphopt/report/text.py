@@ -1,7 +1,6 @@
 """Building blocks of terminal output. Users' text never passes through rich's markup."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from rich import box
 from rich.table import Table
@@ -51,10 +50,11 @@ def size(count: float) -> str:
     return f"{count:.2f} GiB"
 
 
-def written(path: Path, before: int | None, after: int | None) -> list[Text]:
-    change = (
-        f"Size: {size(before)} before, {size(after)} after ({after / before:.0%})."
-        if before and after
-        else ""
-    )
-    return [line(each) for each in (change, f"Wrote {path}") if each]
+def on(device: str) -> str:
+    return f"on the {device.upper()}"
+
+
+def size_change(before: int | None, after: int | None) -> list[Text]:
+    if not before or not after:
+        return []
+    return [line(f"Size: {size(before)} before, {size(after)} after ({after / before:.0%}).")]

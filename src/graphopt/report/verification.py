@@ -17,35 +17,40 @@ def verification_text(
     result: Verification | None, warnings: Iterable[str] = ()
 ) -> Iterator[RenderableType]:
     """`warnings` are about the model that was checked."""
-    yield from map(text.warning, warnings)
     if result is None:
         yield text.line("Not verified.")
+        yield from map(text.warning, warnings)
         return
+    if not result.ok:
+        yield text.line(f"Verification failed. TensorFlow ran {text.on(result.on)}.", "bold red")
+        yield from (text.line(f"  {failure}") for failure in result.failures[:_MAX_FAILURES])
+    elif result.comparisons:
+        yield text.line(_verdict(result), "green")
     own = {text.shapes(c.shapes): None for c in result.comparisons if c.generated and not c.probe}
     if own:
-        yield text.line(f"Generated inputs, with assumed shapes: {'; '.join(own)}")
-    yield from map(text.warning, result.warnings)
+        yield text.line(f"  Generated inputs, with assumed shapes: {'; '.join(own)}")
+    if result.ok:
+        yield from (text.line(f"  {line}") for line in _coverage(result))
+        yield from _quality_text(result.quality, result.on) if result.quality else ()
+    yield from map(text.warning, [*warnings, *result.warnings])
     if not result.ok:
-        yield text.line("Verification failed.", "bold red")
-        yield from (text.line(f"  {failure}") for failure in result.failures[:_MAX_FAILURES])
-        yield text.line(f"  {result.next_step}")
-        return
+        yield text.line(str(result.next_step))
+
+
+def _verdict(result: Verification) -> str:
     loaders = " and ".join({comparison.runtime: None for comparison in result.comparisons})
     settings = {comparison.onednn for comparison in result.comparisons}
     loaders += "; oneDNN on and off" if {True, False} <= settings else ""
     has_gradients = any(found.name.startswith(GRADIENT) for found in result.differences)
     what = "outputs and gradients" if has_gradients else "outputs"
-    verdict, verb = ("Drift", "move by") if result.drift_expected else ("Verified", "agree to")
-    verdict = f"{f'{verdict} {result.scope}'.strip()}: {what} {verb}"
-    if result.comparisons:
-        yield text.line(f"{verdict} {result.max_error:.2g} of their scale ({loaders}).", "green")
-    yield from (text.line(f"  {line}") for line in _coverage(result))
-    if result.quality is not None:
-        yield from _quality_text(result.quality)
+    verdict, verb = ("Drift", "move by") if result.drift_expected else ("Verified", "agree within")
+    error = result.max_error or max((found.error for found in result.differences), default=0)
+    how = f"{verb} {error:.2g} of their scale" if error else "are identical"
+    return f"{f'{verdict} {result.scope}'.strip()}: {what} {how} {text.on(result.on)} ({loaders})."
 
 
-def _quality_text(quality: Quality) -> Iterator[RenderableType]:
-    yield text.line(f"The metric {quality}.", "bold")
+def _quality_text(quality: Quality, on: str) -> Iterator[RenderableType]:
+    yield text.line(f"The metric {quality}. TensorFlow ran {text.on(on)}.", "bold")
     if quality.metric == "accuracy" and quality.original <= 0.5:
         yield text.warning(
             "The original misses half of the labels or more, so the drop may say little. Check "

@@ -32,9 +32,9 @@ _FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</p
 
 
 def _rewrite_text(result: RewriteResult) -> Iterator[RenderableType]:
+    yield from verification_text(result.verification, result.warnings)
     for report in result.passes:
         yield from pass_text(report)
-    yield from verification_text(result.verification, result.warnings)
 
 
 _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphopt.analysis.fact import Fact
+from graphopt.analysis.releases import drop_newer_defaults, writer_of
 from graphopt.formats.model import Model
 from graphopt.measure.observe import observer
 from graphopt.measure.request import Request
@@ -47,6 +48,9 @@ def apply_steps(
             for program in model.programs:
                 if program is not model.program:
                     run_pass(program, step.definition, step.options, other_settings)
+    if any(report.applied_sites for report in reports):
+        for program in model.programs:
+            drop_newer_defaults(program, writer_of(program))
     return reports
 
 

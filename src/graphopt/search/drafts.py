@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from graphopt.errors import PassError, summarise
+from graphopt.errors import PassError, diagnose
 from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.traversal import reachable
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.rewriting.options import PassSpec
 from graphopt.rewriting.results import PassReport
+from graphopt.scratch import raise_if_full
 
 M = TypeVar("M")
 """A stored model, or a trace of a live one."""
@@ -55,7 +56,7 @@ def _in_words(spec: PassSpec) -> str:
 
 class FailedPassError(PassError):
     def __init__(self, spec: PassSpec, error: Exception) -> None:
-        super().__init__(summarise(error))
+        super().__init__(diagnose(error))
         self.spec = spec
 
 
@@ -72,6 +73,7 @@ class Drafts(Generic[M]):
                 try:
                     model, report = self._apply(draft.model, spec)
                 except Exception as error:
+                    raise_if_full(error)
                     raise FailedPassError(spec, error) from error
                 longer = Draft(model, (*draft.passes, spec), (*draft.reports, report))
                 draft.successors[str(spec)] = longer if report.applied_sites else draft

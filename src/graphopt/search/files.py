@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from graphopt.analysis.releases import age_of
 from graphopt.errors import CheckError
 from graphopt.formats.model import Model, write_model
 from graphopt.limits import MIB
@@ -13,6 +14,7 @@ from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.porting.conversion import Conversion
 from graphopt.rewriting.results import Caveat
+from graphopt.scratch import Folder
 from graphopt.search.evaluator import Candidate
 from graphopt.search.outcome import Goal
 from graphopt.targets import Target
@@ -21,19 +23,19 @@ _CONVERTER_BYTES = 3072 * MIB
 
 
 class CandidateFiles:
-    def __init__(self, request: Request, goal: Goal) -> None:
-        self._request, self._goal = request, goal
+    def __init__(self, original: Model, request: Request, goal: Goal) -> None:
+        self._original, self._request, self._goal = original, request, goal
         self.subjects: dict[Candidate[Model], Subject] = {}
         self.failures: dict[Target, list[CheckError]] = {}
         """Those that came before a target's first conversion that worked."""
         self._conversions: dict[Candidate[Model], Conversion] = {}
         self._converter: WorkerHost | None = None
-        self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
+        self._scratch = Folder()
 
     def close(self) -> None:
         if self._converter is not None:
             self._converter.close()
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def written(self, candidate: Candidate[Model]) -> Subject:
         if candidate not in self.subjects:
@@ -74,7 +76,7 @@ class CandidateFiles:
     def caveats(self, candidate: Candidate[Model]) -> list[Caveat]:
         draft = candidate.draft
         if candidate not in self._conversions:
-            return caveats_of(draft.model, draft.reports)
+            return caveats_of(draft.model, age_of(self._original.program), draft.reports)
         converting = self._conversions[candidate].prepared.caveats
         return list(dict.fromkeys([*recorded_caveats(draft.reports), *converting]))
 
@@ -82,5 +84,5 @@ class CandidateFiles:
         return self._conversions[candidate].prepared.notes if candidate.target.converts else []
 
     def _path(self, target: Target) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
+        folder = Path(tempfile.mkdtemp(dir=self._scratch.path))
         return folder / f"{self._goal.file_stem}{target.suffix}"

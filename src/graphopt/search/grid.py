@@ -16,6 +16,7 @@ Values: TypeAlias = Mapping[str, Sequence[Any]] | Sequence[str] | str
 class GridPoint(NamedTuple):
     values: dict[str, Any]
     steps: list[BoundPass]
+    specs: list[str]
 
 
 def grid(passes: PassList, values: Values) -> list[GridPoint]:
@@ -34,12 +35,13 @@ def grid(passes: PassList, values: Values) -> list[GridPoint]:
         options = [dict(spec.options) for spec in specs]
         for key, (index, option) in owners.items():
             options[index][option] = chosen[key]
-        steps = resolve([PassSpec(s.name, o) for s, o in zip(specs, options, strict=True)])
+        varied = [PassSpec(s.name, o) for s, o in zip(specs, options, strict=True)]
+        steps = resolve(varied)
         bound = {
             key: steps[index].options.get(option.replace("-", "_"), chosen[key])
             for key, (index, option) in owners.items()
         }
-        points.append(GridPoint(bound, steps))
+        points.append(GridPoint(bound, steps, list(map(str, varied))))
     return points
 
 

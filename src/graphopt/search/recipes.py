@@ -1,5 +1,6 @@
 """A search's outcome as a file that can be replayed on a retrained model."""
 
+import difflib
 import json
 import os
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from graphopt.targets.tensorflow import TENSORFLOW
 _FORMAT = "graphopt-recipe"
 VERSION = 2
 """The newest. A recipe without a quantisation stays at 1, which earlier releases read."""
+_KEYS = ("passes", "target", "tolerance", "measured", "quantization")
 _NEXT_STEP = "Give a file that `graphopt optimize` wrote."
 
 
@@ -52,6 +54,13 @@ class Recipe:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
         document = read_document(Path(path), "recipe", _FORMAT, VERSION, _NEXT_STEP)
+        for key in sorted(document.keys() - _KEYS):
+            meant = "".join(
+                f' Is it "{each}"?' for each in difflib.get_close_matches(key, _KEYS, 1)
+            )
+            raise InputError(
+                f'The recipe {path} has the unknown entry "{key}".{meant} Repair or remove it.'
+            )
         passes, tolerance = document.get("passes"), document.get("tolerance")
         target, measured = document.get("target", cls.target), document.get("measured", {})
         checks = {

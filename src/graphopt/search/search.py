@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic
 
-from graphopt.errors import CheckError, summarise
+from graphopt.errors import CheckError, diagnose, summarise
 from graphopt.limits import seconds_until
 from graphopt.pipelines.plans import Choice, Move, Plan, confined, least_plan, passes_of, without
 from graphopt.progress import Progress, silent
 from graphopt.rewriting.options import PassSpec
+from graphopt.scratch import raise_if_full
 from graphopt.search.agenda import Agenda
 from graphopt.search.drafts import Draft, FailedPassError, M
 from graphopt.search.evaluator import Candidate, Evaluator
@@ -281,9 +282,10 @@ class Search(Generic[M]):
         try:
             yield
         except Exception as error:
+            raise_if_full(error)  # That says nothing about the candidate.
             is_late = time.monotonic() > deadline
             reason = (
-                "it hung, or took longer than the budget had left" if is_late else summarise(error)
+                "it hung, or took longer than the budget had left" if is_late else diagnose(error)
             )
             self.referee.record(Trial(change, "dropped", target.name, reason=reason))
 

@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
-from graphopt.errors import RunError
+from graphopt.errors import RunError, WorkerDiedError
 from graphopt.formats.model import Model
 from graphopt.ir import Graph, Node, Program, Shape, Signature, TensorRef, Value, interface, types
 from graphopt.ir.protos import write_program
@@ -30,7 +30,6 @@ from graphopt.search.applying import applied_to_copy
 from graphopt.targets.runner import Loader
 from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import graph_pb2
-from graphopt.workers.worker import WorkerDiedError
 
 _SECONDS = 0.06
 _ROUNDS = 5
@@ -187,7 +186,7 @@ class _Bench:
 
 def time_site(trial: SiteTrial) -> SpeedUp:
     """Runs in a worker."""
-    with contextlib.closing(SessionRunner()) as runner, Arena(Host()) as arena:
+    with contextlib.closing(SessionRunner()) as runner, Arena(Host(has_deadlines=False)) as arena:
         runner.load_graph(graph_pb2.GraphDef.FromString(trial.graph_def))
         loader = Loader(Path(), "site", lambda _: runner)
         entrants = [arena.entrant(loader, signature) for signature in (trial.before, trial.after)]

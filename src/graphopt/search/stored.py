@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,12 @@ from typing import TypeVar
 
 from graphopt.analysis.fact import Fact
 from graphopt.cost.estimating import estimate_program
-from graphopt.errors import CheckError, RunError
+from graphopt.errors import CheckError, RunError, WorkerDiedError
 from graphopt.formats.model import Model
 from graphopt.ir import types
 from graphopt.ir.protos import write_program
 from graphopt.measure.caveats import needs_xla
-from graphopt.measure.hosts import Host, Loaded
+from graphopt.measure.hosts import FOLLOWING, Host, Loaded
 from graphopt.measure.request import Request
 from graphopt.measure.safety import keeps_state
 from graphopt.measure.subject import Subject
@@ -47,7 +46,7 @@ from graphopt.targets import Target
 from graphopt.targets.runner import Arrays
 from graphopt.targets.tensorflow import TENSORFLOW
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
-from graphopt.workers.worker import WorkerDiedError
+from graphopt.workers import conditions, deadlines
 
 T = TypeVar("T")
 
@@ -74,7 +73,7 @@ class StoredEvaluator(Evaluator[Model]):
         self.drafts = Drafts(original.model, Applier(request))
         self.stock = Candidate(self.drafts.original, self._home_of_original())
         self.entrants = {}
-        self.files = CandidateFiles(request, goal)
+        self.files = CandidateFiles(original.model, request, goal)
         self._checkers: Hosts | None = None
         self._held = contextlib.ExitStack()
 
@@ -184,7 +183,7 @@ class StoredEvaluator(Evaluator[Model]):
         if winner not in self.entrants:
             return self.verify(winner), 0
         loader = self.files.subjects[winner].loaders()[-1]
-        with contextlib.closing(Loaded(fresh, loader)) as gauge, fresh.housing([gauge]):
+        with contextlib.closing(Loaded(fresh, loader, FOLLOWING)) as gauge, fresh.housing([gauge]):
             return self.verify(winner), gauge.memory_bytes
 
     def _stays_loaded(self, winner: Candidate[Model]) -> bool:
@@ -230,7 +229,7 @@ class StoredEvaluator(Evaluator[Model]):
         timed = self._signature.name, self.arena.workload.shapes, goal.targets[0].session
         offered = [(entry.name, entry.place.tries) for entry in catalogue()]
         graph = write_program(program).graph_def.SerializeToString(deterministic=True)
-        found = Memory.of(graph, (wanted, timed, offered), goal.afresh)
+        found = Memory.of(graph, (wanted, timed, offered, conditions.device()), goal.afresh)
         self._sites.gains = found.sites
         return found
 
@@ -282,9 +281,7 @@ class StoredEvaluator(Evaluator[Model]):
         """A worker loads and compiles on one core, which leaves another for the next candidate."""
         if self._goal.calls is not None or self._request.more_shapes:
             return work()  # Here the time of compiling is itself being measured.
-        pool = ThreadPoolExecutor(1)
-        result = pool.submit(work)
-        pool.shutdown(wait=False)
+        result = deadlines.started(work)
         meanwhile()
         return result.result()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.analysis.releases import age_of
 from graphopt.cost.estimating import parameter_count
 from graphopt.display import Displayed
 from graphopt.errors import RunError
@@ -28,6 +29,7 @@ from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.search.applying import apply_steps
 from graphopt.search.grid import GridPoint
 from graphopt.targets.runner import Arrays
+from graphopt.workers.conditions import On, device
 
 # Each model that is being timed holds a process with TensorFlow in it.
 _TIMED_TOGETHER = 4
@@ -47,6 +49,8 @@ class Variant:
     """The largest change in any output, as a share of that output's scale."""
     failure: str | None = None
     caveats: list[Caveat] = field(default_factory=list)
+    specs: list[str] = field(default_factory=list)
+    """What `rewrite` takes to get it."""
 
     @property
     def label(self) -> str:
@@ -60,6 +64,8 @@ class Sweep(Displayed):
     timed_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     drift_inputs: str = "generated"
     """`heldout`, `inputs` or `generated`."""
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
     @property
     def ok(self) -> bool:
@@ -115,10 +121,10 @@ def _one_example(original: Subject, request: Request) -> Request:
 def _build(
     original: Subject, point: GridPoint, request: Request, stack: contextlib.ExitStack
 ) -> tuple[Variant, Subject]:
-    variant, model = Variant(point.values, 0), original.model.copy()
+    variant, model = Variant(point.values, 0, specs=point.specs), original.model.copy()
     request.progress(f"Building {variant.label}")
     variant.passes = apply_steps(model, point.steps, request, records_regions=False)
-    variant.caveats = caveats_of(model, variant.passes)
+    variant.caveats = caveats_of(model, age_of(original.model.program), variant.passes)
     subject = stack.enter_context(stored(model, request.train))
     variant.parameters = parameter_count(model.program, subject.signature(request.signature))
     return variant, dataclasses.replace(subject, label=variant.label)

@@ -1,18 +1,18 @@
 """A converter's process, and the time that it has left."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from graphopt.analysis.shape_branches import Sizes
-from graphopt.errors import CheckError, RunError
+from graphopt.errors import BugError, CheckError, HungError, RunError
 from graphopt.formats.detect import SAVED_MODEL_FILES
 from graphopt.formats.writer import saved_model_of, write_message
 from graphopt.ir import Program
 from graphopt.ir.program import Carried
+from graphopt.scratch import Folder
 from graphopt.workers.worker import Calling
 
 T = TypeVar("T")
@@ -44,13 +44,15 @@ class Job:
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
             return self._worker.call(function, *arguments, timeout=self.seconds_left)
-        except RunError as error:
+        except HungError as error:
+            raise ConversionError(f"{self._converter} failed: {error}. Raise --timeout.") from error
+        except (RunError, BugError) as error:
             raise ConversionError(f"{self._converter} failed: {error}.") from error
 
 
 @contextlib.contextmanager
 def saved_for_converter(program: Program) -> Iterator[Path]:
     """As a SavedModel, the one input format in which converters take a signature."""
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         write_message(saved_model_of([program]), False, Path(scratch, SAVED_MODEL_FILES[0]))
-        yield Path(scratch)
+        yield scratch

@@ -1,10 +1,9 @@
 """Runs TensorFlow's profiler, and reads the kernels out of its record."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from graphopt.scratch import Folder
 from graphopt.tfapi.lazy import LazyModule, Proto, tf
 
 T = TypeVar("T")
@@ -44,10 +43,10 @@ def count_compilations(run: Callable[[], T]) -> tuple[T, int]:
 
 def _profiled(run: Callable[[], T], **levels: int) -> tuple[T, list[Proto]]:
     options = tf.profiler.experimental.ProfilerOptions(**levels)
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
-        with tf.profiler.experimental.Profile(folder, options):
+    with Folder() as folder:
+        with tf.profiler.experimental.Profile(str(folder), options):
             result = run()
-        traces = [file.read_bytes() for file in Path(folder).rglob("*.xplane.pb")]
+        traces = [file.read_bytes() for file in folder.rglob("*.xplane.pb")]
     return result, [p for trace in traces for p in _xplane_pb2.XSpace.FromString(trace).planes]
 
 

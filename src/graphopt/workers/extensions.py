@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,6 +29,14 @@ def load_extensions(libraries: Iterable[str] = (), modules: Iterable[str] = ()) 
             name = import_module(module)
             is_file = name.startswith(_PREFIX)
             LOADED_MODULES.append(str(sys.modules[name].__file__) if is_file else name)
+
+
+def file_behind(error: BaseException) -> str | None:
+    """The user's own module that the error has passed through, if any."""
+    own = (_PREFIX, *(f"{name}." for name in LOADED_MODULES))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    found = [f for f in frames if f"{f.f_globals.get('__name__')}.".startswith(own)]
+    return found[-1].f_code.co_filename if found else None
 
 
 def import_module(module: str) -> str:

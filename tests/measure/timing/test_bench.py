@@ -65,4 +65,4 @@ def test_shape_that_the_graph_rejects_has_no_cost(tmp_path):
     path = save_model(tmp_path / "m", lambda x: tf.reshape(x, [3]), [None, 3])
     result = graphopt.bench(path, seconds=0)
     assert (result.timings[0].new_shape_seconds, result.batches) == (None, [])
-    assert len(list(benchmark_text(result))) == 2
+    assert len(list(benchmark_text(result))) == 3

@@ -9,7 +9,6 @@ from graphopt.measure.request import Request
 from graphopt.measure.subject import subject_of
 from graphopt.measure.timing.arena import Arena
 from graphopt.measure.timing.paired import SpeedUp
-from graphopt.report.benchmark import describe
 from tests.support import save_model
 
 GIVEN = {name: np.full((1, 5), 7, np.float32) for name in ("x", "mask")}
@@ -51,4 +50,4 @@ def test_cost_and_profile_take_the_same_call(model):
 
 @pytest.mark.parametrize(("rounds", "is_interval"), [(2, False), (5, False), (6, True)])
 def test_an_interval_is_called_95_percent_only_with_enough_rounds(rounds, is_interval):
-    assert ("95%" in describe(SpeedUp.of([2.0] * rounds, [1.0] * rounds))) is is_interval
+    assert ("95%" in str(SpeedUp.of([2.0] * rounds, [1.0] * rounds))) is is_interval

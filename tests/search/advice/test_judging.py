@@ -8,7 +8,9 @@ from graphopt.search.advice.reasons import reasons
 from graphopt.search.advice.results import Advice, Measurement, Setup
 
 
-def judged(step=0.1, xla=1.25, mixed=0.5, shapes=1, calls=None, kernels=0.4, error=0.01):
+def judged(
+    depthwise=None, step=0.1, xla=1.25, mixed=0.5, shapes=1, calls=None, kernels=0.4, error=0.01
+):
     """XLA takes 2 s for each shape, and the plain model nothing."""
 
     def setup(name, ratio, each=0.0, error=0.0):
@@ -31,9 +33,10 @@ def judged(step=0.1, xla=1.25, mixed=0.5, shapes=1, calls=None, kernels=0.4, err
         Setup("clustered", [], problem="it <b>crashed</b>"),
         setup("mixed", mixed, error=error),
     ]
+    setups += [setup("depthwise", depthwise)] if depthwise else []
     advice = Advice(setups, [{"x": (1, 8)}] * shapes, calls, False, "bfloat16", kernels)
     judge(advice, is_repeatable=True)
-    advice.reasons = list(reasons(advice, depthwise_count=0))
+    advice.reasons = list(reasons(advice))
     return advice
 
 
@@ -41,6 +44,7 @@ def judged(step=0.1, xla=1.25, mixed=0.5, shapes=1, calls=None, kernels=0.4, err
     ("case", "recommended", "words"),
     [
         ({}, "xla", "graphopt rewrite --pass xla"),
+        ({"xla": 1.11, "depthwise": 2.3}, "depthwise", "Use depthwise: 2.30x ("),
         ({"calls": 50}, "plain", "too late for your 50"),
         ({"calls": 500, "shapes": 20}, "plain", "19 recompilation(s) over 20 shapes"),
         ({"calls": 50_000, "shapes": 20}, "xla", "Pad the inputs to a few lengths: with 3"),

@@ -14,7 +14,7 @@ SHAPES = [f"--shape=x=1,{length},4" for length in (2, 3, 4, 5, 5)]
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Spares each setup a new process, and with it TensorFlow's import."""
-    monkeypatch.setattr("graphopt.measure.timing.arena.WorkerHost", Host)
+    monkeypatch.setattr("graphopt.measure.timing.arena.WorkerHost", lambda **_: Host(False))
     monkeypatch.setattr(measuring, "_DUEL_SECONDS", 0.01)
     monkeypatch.setattr(measuring, "_HOPELESS", 1e9)
 
@@ -41,7 +41,7 @@ def test_recompilations_are_counted_over_distinct_shapes(tmp_path, cli):
 
 def test_a_spent_budget_scales_the_training_steps_figures_up(tmp_path, cli):
     outcome = cli("advise", masked_model(tmp_path / "m"), *SHAPES, "--train", "--budget", 0)
-    assert "Forward and backward pass on 4 shapes" in outcome.out
+    assert "Forward and backward pass on the CPU, with 4 shapes" in outcome.out
     assert "~3" in next(row for row in outcome.out.splitlines() if row.startswith("xla"))
 
 

@@ -2,12 +2,10 @@
 
 import contextlib
 import random
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +19,7 @@ from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import OpProbe, catalogue
 from graphopt.measure.calibration.timing import in_turns, prepared, work_of_probe
 from graphopt.progress import Progress
+from graphopt.scratch import Folder
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
 from graphopt.tfapi.lazy import tf
 from graphopt.workers.worker import Worker
@@ -174,8 +173,8 @@ def _saved_model(variables: int) -> Iterator[Callable[[], object]]:
     weights = [tf.Variable([1.0, 2.0]) for _ in range(variables)]
     serve = tf.function(lambda x: {"y": tf.concat([x, *weights], 0)}, autograph=False)
     signature, feeds = Signature("serving_default", {}, {}), {"x": np.ones(2, np.float32)}
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder:
-        export(serve, Path(folder), (tf.TensorSpec([2], name="x"),))
-        with tensorflow_loader(Path(folder), "tf2", ("serve",)).opened() as runner:
+    with Folder() as folder:
+        export(serve, folder, (tf.TensorSpec([2], name="x"),))
+        with tensorflow_loader(folder, "tf2", ("serve",)).opened() as runner:
             runner.run(signature, feeds)
             yield partial(runner.run, signature, feeds)

@@ -9,10 +9,20 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 import numpy as np
+import psutil
 
 from graphopt.errors import RunError, first_working
 from graphopt.ir import Signature
-from graphopt.measure.hosts import Host, Loaded, Ran, WorkerHost, peak_memory_bytes
+from graphopt.measure.hosts import (
+    FOLLOWING,
+    USUAL,
+    Host,
+    Loaded,
+    Ran,
+    WorkerHost,
+    peak_memory_bytes,
+    shapes_of,
+)
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject
@@ -48,7 +58,7 @@ class Entrant(Loaded):
     """A model in an arena. Every call may raise RunError."""
 
     def __init__(self, arena: "Arena", host: Host, loader: Loader, signature: Signature) -> None:
-        super().__init__(host, loader)
+        super().__init__(host, loader, FOLLOWING)
         self.signature = signature
         self.starts: dict[object, Start] = {}
         """For each shape that it has met, in order."""
@@ -59,18 +69,18 @@ class Entrant(Loaded):
         self._first_calls: dict[object, Ran] = {}
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
-        is_new = _shape_of(feeds) not in self._first_calls
+        is_new = shapes_of(feeds) not in self._first_calls
         profiled = is_new and self._arena.counts_compilations
         ran = self.ran(self.signature, dict(feeds), self._arena.timeout(), profiled)
-        self._first_calls.setdefault(_shape_of(feeds), ran._replace(outputs={}))
+        self._first_calls.setdefault(shapes_of(feeds), ran._replace(outputs={}))
         return ran.outputs
 
     def has_met(self, feeds: Arrays) -> bool:
-        return self.is_loaded and _shape_of(feeds) in self._first_calls
+        return self.is_loaded and shapes_of(feeds) in self._first_calls
 
     def meet(self, feeds: Arrays) -> tuple[Start, Arrays]:
         """Gives the outputs of the second call, on which an XLA cluster compiles."""
-        shape, timeout = _shape_of(feeds), self._arena.timeout
+        shape, timeout = shapes_of(feeds), self._arena.timeout
         if shape not in self._first_calls or not self.is_loaded:
             self.run(self.signature, feeds)
         first, second = self._first_calls[shape], self.ran(self.signature, feeds, timeout())
@@ -91,7 +101,7 @@ class Entrant(Loaded):
     def leave(self) -> None:
         if self.is_loaded:
             self.close()
-            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            memory = psutil.virtual_memory().total
             self.host.renew_beyond(_MEMORY_SHARE * memory)
 
     @property
@@ -117,11 +127,11 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         """Without a `shared` host each model gets a worker, and that many start at once."""
         self.workload = Workload([{}])
         self.timeout: Callable[[], float | None] = lambda: None
-        """The seconds after which the next call counts as hung."""
+        """The seconds after which the next call counts as hung, in place of the usual limit."""
         self.counts_compilations = False
         self.entrants: WeakSet[Entrant] = WeakSet()
         self._shared = shared
-        self._hosts = [shared] if shared else [WorkerHost() for _ in range(workers)]
+        self._hosts = [shared] if shared else [_timing_host() for _ in range(workers)]
         self._unused = list(self._hosts)
         for host in self._hosts if workers > 1 else ():
             host.call(os.getpid)  # No model is timed while another worker imports TensorFlow.
@@ -144,9 +154,11 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
         """In the first of the subject's loaders in which it loads, and `work` succeeds."""
         signature, host = subject.signature(request.signature), self._host()
         check_runnable(subject.model.program, signature, request.allow_side_effects)
+        patience = FOLLOWING if self.entrants else USUAL
 
         def attempt(loader: Loader) -> Entrant:
             entrant = Entrant(self, host, loader, signature)
+            entrant.patience = patience
             try:
                 entrant.load(self.timeout())
                 work(entrant)
@@ -239,7 +251,7 @@ class Arena(contextlib.AbstractContextManager["Arena"]):
 
     def _host(self) -> Host:
         if self._shared is None and not self._unused:
-            self._hosts.append(WorkerHost())
+            self._hosts.append(_timing_host())
             return self._hosts[-1]
         return self._shared or self._unused.pop(0)
 
@@ -259,5 +271,6 @@ def blaming(label: str) -> Iterator[None]:
         raise RunError(f"{label} cannot be timed. {error}.") from error
 
 
-def _shape_of(feeds: Mapping[str, np.ndarray]) -> object:
-    return frozenset((name, array.shape) for name, array in feeds.items())
+def _timing_host() -> Host:
+    """No output is checked there, so a GPU may compute as it would when deployed."""
+    return WorkerHost(allows_tf32=True)

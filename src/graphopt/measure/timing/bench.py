@@ -20,6 +20,7 @@ from graphopt.measure.timing.workload import (
     with_new_shape,
 )
 from graphopt.measure.verification.pairing import narrowed_to
+from graphopt.workers.conditions import On, device
 
 SECONDS_PER_MODEL = 4.0
 _ROUNDS = 8
@@ -44,6 +45,7 @@ class Timing:
     calls_to_repay: int | None = None
     """After how many calls it has made up for compiling longer than the first model. None
     unless it is faster."""
+    on: On = "cpu"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Benchmark(Displayed):
     """The batch size, if one was asked for."""
     batches: list["Benchmark"] = dataclasses.field(default_factory=list)
     """One result for each batch size that was asked for. The other fields repeat the first."""
+    on: On = dataclasses.field(default_factory=device)
+    """Where TensorFlow ran."""
 
 
 def bench_subjects(
@@ -122,6 +126,7 @@ def _timings(entrants: Mapping[Entrant, str], rounds: list[list[float]]) -> list
                 speed_up,
                 start.compile_seconds,
                 calls_to_repay=repaid,
+                on=device() if entrant.loader.uses_tensorflow else "cpu",
             )
         )
     return timings

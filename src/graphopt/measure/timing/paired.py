@@ -35,6 +35,13 @@ class SpeedUp:
             return None
         return math.ceil(max(extra_compile_seconds, 0) / (baseline_seconds * (1 - 1 / self.ratio)))
 
+    def __str__(self) -> str:
+        spread = "95% interval" if self.rounds >= ROUNDS_FOR_INTERVAL else "too few rounds; range"
+        figures = f"{self.ratio:.2f}x ({spread} {self.low:.2f} to {self.high:.2f})"
+        if self.within_noise:
+            return f"{figures}, within the noise"
+        return f"{figures}, {'faster' if self.ratio > 1 else 'slower'}"
+
     @classmethod
     def of(cls, baseline: Sequence[float], candidate: Sequence[float]) -> "SpeedUp":
         ratios = sorted(old / new for old, new in zip(baseline, candidate, strict=True))

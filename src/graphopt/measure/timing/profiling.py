@@ -59,8 +59,10 @@ class Profile(Displayed):
 
 def profile_subject(subject: Subject, request: Request, device: Device, calls: int) -> Profile:
     request.progress("Loading the model")
-    with Arena(Host()) as arena:  # The profiler sees only this process.
+    with Arena(host := Host()) as arena:  # The profiler sees only this process.
         entrant, _ = arena.lead(subject, request)
+        host.has_deadlines = False  # The call has proved to end, and timing needs warm caches.
+        entrant.enter()
         signature, (feeds,) = entrant.signature, arena.workload.feeds
         request.progress("Timing")
         arena.race([entrant], _TIMED_SECONDS, _MIN_TIMED_CALLS)

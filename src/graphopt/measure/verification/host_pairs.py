@@ -8,7 +8,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ from graphopt.limits import MIB
 from graphopt.measure.hosts import Host, WorkerHost
 from graphopt.tfapi import onednn
 from graphopt.tfapi.registries import registered_op
-from graphopt.workers import extensions
+from graphopt.workers import conditions, deadlines, extensions
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -57,13 +57,12 @@ class Hosts:
 
     def both(self, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
         """Each of the two should use another host."""
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(second)
-            try:
-                return first(), other.result()
-            except (KeyboardInterrupt, SystemExit):
-                self.close()  # The thread waits for its worker, which may never answer.
-                raise
+        other = deadlines.started(second)
+        try:
+            return first(), other.result()
+        except Exception:
+            wait([other])  # Its host is free for the next caller only then.
+            raise
 
     def is_reusable(self) -> bool:
         return all(host.is_reusable(_REUSED_UP_TO_BYTES) for host in (self._off, self._on))
@@ -135,7 +134,7 @@ def _surroundings() -> object:
     """What a worker takes over when it starts."""
     settings = {k: v for k, v in os.environ.items() if k.startswith(("TF_", "XLA_", "CUDA_"))}
     loaded = [*extensions.LOADED_LIBRARIES, *extensions.LOADED_MODULES]
-    return settings, loaded
+    return settings, loaded, conditions.current().on == "cpu"
 
 
 def _unregistered(ops: list[str]) -> list[str]:

@@ -7,18 +7,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphopt.errors import RunError
-from graphopt.measure.hosts import Host
+from graphopt.errors import HungError, RunError, WorkerDiedError
+from graphopt.measure.hosts import FOLLOWING, Host
 from graphopt.measure.samples import Sample, Sampler
 from graphopt.measure.verification.compare import is_float
 from graphopt.measure.verification.pairing import SignaturePair
 from graphopt.measure.verification.probes import SIZE_KINDS, Kind, Prober
 from graphopt.targets.runner import Arrays, Loader, Runner
-from graphopt.workers.worker import WorkerDiedError
 
 Outcome: TypeAlias = Arrays | RunError
 
 _MAX_NAMED = 3
+_MAX_HANGS = 2
 
 
 class Lane(NamedTuple):
@@ -99,9 +99,13 @@ def _probe(
     recording: Recording, runner: Runner, entry: Entry, sample: Sample, own: RecordedCall
 ) -> None:
     tried: dict[Kind, bool] = {}
+    hangs: list[tuple[Kind, HungError]] = []
 
     def accepts(kind: Kind, feeds: Arrays) -> bool:
-        outcome = own.attempt(runner, feeds)
+        outcome = hangs[-1][1] if len(hangs) >= _MAX_HANGS else own.attempt(runner, feeds)
+        if isinstance(outcome, HungError):
+            hangs.append((kind, outcome))
+            return False
         if isinstance(outcome, RunError):
             is_answer = False
             is_kept = kind in SIZE_KINDS and not isinstance(outcome, WorkerDiedError)
@@ -134,6 +138,8 @@ def _probe(
     ]
     if gaps:
         recording.unchecked.append(f"{', '.join(gaps)}{place}, where the original has no answer")
+    if late := ", ".join(dict.fromkeys(kind.value for kind, _ in hangs if kind.value)):
+        recording.unchecked.append(f"{late}{place}, where the original runs beyond its --timeout")
 
 
 def answered(outputs: Arrays, usual: Arrays) -> Arrays:
@@ -158,7 +164,7 @@ def replay(
 ) -> dict[RecordedCall, Outcome]:
     """From a fresh load. It stops early where the model is plainly broken."""
     try:
-        with lane.host.opened(lane.loader) as runner:
+        with lane.host.opened(lane.loader, FOLLOWING) as runner:
             return dict(_outcomes(runner, calls, of_candidate, altered))
     except RunError as error:
         return {calls[0]: error}

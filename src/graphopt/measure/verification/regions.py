@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,8 +29,10 @@ from graphopt.measure.verification.compare import (
 from graphopt.measure.verification.host_pairs import Hosts
 from graphopt.measure.verification.judging import Judge
 from graphopt.rewriting.results import PassReport, Region, Site, Size
+from graphopt.scratch import Folder
 from graphopt.targets.runner import Arrays, Runner
 from graphopt.targets.tensorflow.loaders import tensorflow_loader
+from graphopt.tfapi.devices import true_float32
 
 # For the region's dynamic sizes in turn. Of each list, the first that the original takes is used.
 _UNEQUAL = [(3, 19, 23, 29), (19, 23, 29), (3,), (2,), (19,), (1,)]
@@ -62,7 +63,8 @@ def check_regions(
         return [check_region(region, limit, host) for region in share]
 
     if hosts is None:
-        checks = checked(Host(), regions)
+        with true_float32():
+            checks = checked(Host(), regions)
     else:
         first, second = hosts.pair
         even, odd = hosts.both(
@@ -88,7 +90,7 @@ def _unchecked(report: PassReport, covered: set[int]) -> int:
 def check_region(region: Region, tolerance: float, host: Host) -> RegionCheck:
     dtypes = [source.dtype for source in region.inputs.values()]
     tolerance = max([tolerance, *(LOW_PRECISION_TOLERANCE.get(dtype, 0) for dtype in dtypes)])
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         path = Path(scratch, "region.pb")
         write_graph_file(Program.around(region.graph), Format.GRAPH_DEF, False, path)
         try:

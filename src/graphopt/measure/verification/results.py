@@ -11,6 +11,7 @@ from graphopt.measure.verification.compare import Difference
 from graphopt.measure.verification.probes import SIZE_KINDS
 from graphopt.measure.verification.regions import RegionCheck
 from graphopt.rewriting.results import Caveat, PassReport
+from graphopt.workers.conditions import On, device
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Verification(Displayed):
     """On the user's data, or for a quantised file without any, on one call."""
     scope: str = ""
     """If the comparisons are not of the result itself: of which step, as in `before quantising`."""
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
     def add(self, earlier: "Verification") -> None:
         """The evidence for the steps that came before, which have passed."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from graphopt.formats.model import Model
 from graphopt.measure.bridged import bridged, crossed
+from graphopt.measure.hosts import Host
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.samples import Sampler
@@ -49,7 +50,7 @@ def feeds_behind(model: Model, bridge: Bridge, request: Request) -> Arrays:
     if bridge.front is None:
         return crossed(bridge, next(sampler.candidates()).feeds) | bridge.first_state
     check_runnable(witness.program, bridge.front, request.allow_side_effects)
-    with stored(witness) as subject, _session(subject).opened() as runner:
+    with stored(witness) as subject, Host().opened(_session(subject)) as runner:
         sample, inner = sampler.first_accepted(runner)
     return crossed(bridge, sample.feeds) | inner
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.size_checks import has_empty_window
-from graphopt.errors import RunError
+from graphopt.errors import RunError, WorkerDiedError
 from graphopt.ir import Program
 from graphopt.measure.caveats import recorded_caveats
 from graphopt.measure.verification.compare import Difference, Yardstick
@@ -21,7 +21,6 @@ from graphopt.measure.verification.results import Comparison, Verification, desc
 from graphopt.measure.verification.yardsticks import Yardsticks
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets.runner import Arrays
-from graphopt.workers.worker import WorkerDiedError
 
 _ANSWERS = "The result answers a call that the original rejects"
 _MEANINGLESS = 0.05

@@ -10,7 +10,7 @@ from graphopt.analysis.shape_branches import Sizes, timed_shapes
 from graphopt.errors import InputError, RunError, first_working
 from graphopt.ir import Program, Signature
 from graphopt.measure.caveats import needs_xla
-from graphopt.measure.hosts import Host
+from graphopt.measure.hosts import PROBING, Host
 from graphopt.measure.observe import first_difference
 from graphopt.measure.request import Request
 from graphopt.measure.safety import acts_outside, check_runnable, nodes_run
@@ -43,6 +43,7 @@ from graphopt.measure.verification.verdicts import Terms, Verdicts
 from graphopt.measure.verification.yardsticks import LOOSE
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets.runner import Loader, Runner
+from graphopt.tfapi.devices import true_float32
 
 # From about this many nodes, XLA takes seconds to compile each new shape.
 _SLOW_TO_COMPILE = 500
@@ -53,7 +54,7 @@ def verify_subjects(
     reference: Subject, candidate: Subject, request: Request, terms: Terms
 ) -> Verification:
     """Raises InputError when the reference itself cannot run."""
-    with borrowed() as hosts:
+    with borrowed() as hosts, true_float32():
         if reference.target or candidate.target:
             return _verify_converted(reference, candidate, request, terms, hosts)
         return _verify_graphs(reference, candidate, request, terms, hosts)
@@ -137,6 +138,8 @@ class _Verifier:
                     self._compare_programs(program, twin, select_signature(program))
                 except InputError as error:
                     self._skipped(f"The MetaGraph {','.join(program.tags)}", error)
+        if self.result.on == "gpu" and not self.candidate.target:
+            self.result.unchecked.append("the CPU's kernels, which --on cpu checks")
         for lines in (self.result.unchecked, self.result.warnings):
             lines[:] = dict.fromkeys(lines)
         return self.result
@@ -292,7 +295,7 @@ class _Verifier:
         def attempt(lane: Lane) -> tuple[Recording, Runner, contextlib.ExitStack]:
             self.request.progress(f"Running the original ({lane.loader.runtime} loader)")
             with contextlib.ExitStack() as stack:
-                runner = stack.enter_context(lane.host.opened(lane.loader))
+                runner = stack.enter_context(lane.host.opened(lane.loader, PROBING))
                 return record(lane, runner, planned), runner, stack.pop_all()
 
         lanes = [Lane(host, loader) for host in hosts for loader in loaders]

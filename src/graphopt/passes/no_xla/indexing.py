@@ -6,7 +6,7 @@ from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.rewriting.building import transposed
-from graphopt.tfapi.xla_protos import dimension_numbers
+from graphopt.tfapi.xla_protos import dimension_numbers, has_batching
 
 
 @rule(Op(["XlaSharding", "XlaOptimizationBarrier"], name="node"), checked=False)
@@ -60,7 +60,7 @@ def _spare_sizes(rw: Rewriter, whole: Value, part: Value) -> list[int] | None:
 def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value) -> Value:
     numbers = dimension_numbers("Gather", node.attrs["dimension_numbers"].s)
     extents = integers(rw, sizes)
-    rw.require(not numbers.operand_batching_dims, "the gather has batching dimensions")
+    rw.require(not has_batching(numbers), "the gather has batching dimensions")
     indexed = list(numbers.start_index_map)
     others = [axis for axis in range(len(extents)) if axis not in indexed]
     batch_rank = rw.rank(starts) - (numbers.index_vector_dim < rw.rank(starts))

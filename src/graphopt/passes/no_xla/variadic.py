@@ -9,7 +9,7 @@ from graphopt.passes.no_xla.indexing import index_vector_last, integers
 from graphopt.passes.no_xla.scalars import applied, function_named, plain_op
 from graphopt.rewriting import Any, Op, Rewriter, rule
 from graphopt.rewriting.building import sliced, transposed
-from graphopt.tfapi.xla_protos import dimension_numbers
+from graphopt.tfapi.xla_protos import dimension_numbers, has_batching
 
 _MAX_COMPARED = 4096
 """The longest axis that is sorted by comparing all pairs."""
@@ -97,7 +97,7 @@ def _ranked(rw: Rewriter, before: Graph, rows: list[Value]) -> Value:
 def lower_scatter(rw: Rewriter, node: Node, x: Value, starts: Value, updates: Value) -> Value:
     """A window that sticks out is left out, by sending its elements to a spare place."""
     numbers = dimension_numbers("Scatter", node.attrs["dimension_numbers"].s)
-    rw.require(not numbers.input_batching_dims, "the scatter has batching dimensions")
+    rw.require(not has_batching(numbers), "the scatter has batching dimensions")
     op, operands = plain_op(function_named(rw, node.attr("update_computation")))
     is_set, is_plain = (op, operands) == ("Identity", [1]), sorted(operands) == [0, 1]
     rw.require(

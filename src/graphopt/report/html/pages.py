@@ -18,7 +18,6 @@ from graphopt.grouping import grouped
 from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
 from graphopt.report import cost, frontier, text
-from graphopt.report.benchmark import describe
 from graphopt.report.html import charts
 from graphopt.report.optimization import TRIAL_HEADINGS, trial_row
 from graphopt.report.profile import summary
@@ -99,7 +98,8 @@ def rewrite_page(
 
 def optimization_page(label: str, result: OptimizeResult) -> str:
     quality, points = result.verification.quality, result.frontier
-    lead = f"{result.recipe.target}: a speed-up of {describe(result.speed_up)}."
+    lead = f"{result.recipe.target}: a speed-up of {result.speed_up}."
+    lead += f" TensorFlow ran {text.on(result.on)}."
     sections = [
         Section(
             "Changes tried", headings=TRIAL_HEADINGS, rows=_cells(map(trial_row, result.trials), 2)
@@ -211,7 +211,7 @@ def _page(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Sec
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    script = (_FOLDER / "sorting.js").read_text()
+    script = (_FOLDER / "sorting.js").read_text(encoding="utf-8")
     return environment.get_template("page.jinja").render(
         title=title,
         lead=lead,

@@ -1,10 +1,11 @@
-"""Measures six fixed plans against the plain model, which is the first of them."""
+"""Measures a few fixed plans against the plain model, which is the first of them."""
 
 import contextlib
 import dataclasses
 import functools
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from graphopt.analysis import op_kinds
@@ -25,8 +26,9 @@ from graphopt.search.stored import StoredEvaluator
 from graphopt.targets.tensorflow import TENSORFLOW
 from graphopt.targets.tensorflow.training import GRADIENT
 from graphopt.tfapi.lazy import tf
+from graphopt.workers import conditions
 
-XLA, CLUSTERED, MIXED = "xla", "clustered", "mixed"
+XLA, CLUSTERED, MIXED, DEPTHWISE = "xla", "clustered", "mixed", "depthwise"
 _WHOLE = "jit-cluster:whole=true"
 _LIGHT_OPS = "jit-cluster:ops=elementwise"
 _AROUND_OBSTACLES = "jit-cluster"
@@ -51,9 +53,14 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
         dtype, product_speed = plain.host.call(_low_precision)
         _meet_the_rest(arena, plain, budget / 8)
         slowest = max(start.first_seconds for start in plain.starts.values())
-        arena.timeout = lambda: max(_PATIENCE * slowest, budget / 2, 60)
+        arena.timeout = lambda: max(
+            _PATIENCE * slowest, budget / 2, 60, conditions.current().timeout or 0
+        )
         setups = [Setup(PLAIN, [])]
-        for setup in _setups(subject, request, f"precision:dtype={dtype}", setups):
+        # One kernel for another often gains more than any compiler.
+        has_groups = bool(evaluator.drafts.build([PassSpec(DEPTHWISE)]).passes)
+        rewrites = [Setup(DEPTHWISE, [DEPTHWISE])] if has_groups else []
+        for setup in chain(_setups(subject, request, f"precision:dtype={dtype}", setups), rewrites):
             request.progress(f"Measuring {setup.name}")
             setups.append(setup)
             try:
@@ -63,12 +70,12 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
                     if speed_up.ratio > 1 / _HOPELESS or rival.latency_seconds < _DUEL_SECONDS / 10:
                         _meet_the_rest(arena, rival, (deadline - time.monotonic()) / 2)
                     setup.measurement = _measurement(
-                        arena, rival, speed_up, drift(expected, outputs)
+                        arena, rival, setup, speed_up, drift(expected, outputs)
                     )
             except (InputError, FailedPassError) as error:
                 setup.problem = str(error).rstrip(".")
         arena.race([plain], _DUEL_SECONDS / 4)
-        setups[0].measurement = _measurement(arena, plain, SAME, 0.0)
+        setups[0].measurement = _measurement(arena, plain, setups[0], SAME, 0.0)
     for setup in setups:  # Paired ratios hold still while the machine's speed drifts.
         if (found := setup.measurement) is not None:
             step = plain.latency_seconds / found.speed_up.ratio
@@ -119,8 +126,13 @@ def _meet_the_rest(arena: Arena, entrant: Entrant, seconds: float) -> None:
             entrant.meet(feeds)
 
 
-def _measurement(arena: Arena, entrant: Entrant, speed_up: SpeedUp, error: float) -> Measurement:
+def _measurement(
+    arena: Arena, entrant: Entrant, setup: Setup, speed_up: SpeedUp, error: float
+) -> Measurement:
     first, *later = entrant.starts.values()
+    if not first.compilations and {_WHOLE, _LIGHT_OPS, _AROUND_OBSTACLES} & {*setup.passes}:
+        # An older TensorFlow's profiler does not see the compiler, which runs for each shape.
+        first, *later = (start._replace(compilations=1) for start in (first, *later))
     shapes = len(arena.workload.feeds)
     scale = (shapes - 1) / len(later) if later else 0.0
     return Measurement(
@@ -138,7 +150,7 @@ def _measurement(arena: Arena, entrant: Entrant, speed_up: SpeedUp, error: float
 
 def _low_precision() -> tuple[str, float | None]:
     """The 16-bit type for this device, and its speed-up on a matrix product if it has one."""
-    dtype = "float16" if tf.config.list_physical_devices("GPU") else "bfloat16"
+    dtype = "float16" if tf.config.get_visible_devices("GPU") else "bfloat16"
 
     def product(matrix: Any) -> object:
         return tf.matmul(matrix, matrix)[0, 0].numpy()

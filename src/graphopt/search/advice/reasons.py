@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphopt.measure.timing.paired import WORTHWHILE
 from graphopt.search.advice.judging import break_even
-from graphopt.search.advice.measuring import CLUSTERED, MIXED, XLA
+from graphopt.search.advice.measuring import CLUSTERED, DEPTHWISE, MIXED, XLA
 from graphopt.search.advice.results import PLAIN, Advice, Measurement, Setup
 
 _TINY_SECONDS = 1e-3
@@ -12,18 +12,16 @@ _FEW_SHAPES = 3
 _FAST_KERNELS = 1.2
 
 
-def reasons(advice: Advice, depthwise_count: int) -> Iterator[str]:
+def reasons(advice: Advice) -> Iterator[str]:
     plain = advice.setups[0].measurement
     assert plain is not None
     yield _verdict(advice)
     yield from _about_xla(advice, plain)
     yield from _about_recompiling(advice, plain)
     yield from _about_precision(advice, plain)
-    if depthwise_count:
-        yield (
-            f"{depthwise_count} grouped convolution(s) could use the depthwise kernel, which is "
-            "not in this table and often gains more. Try --pass depthwise, or graphopt.accelerate."
-        )
+    for setup in advice.setups:
+        if setup.name == DEPTHWISE != advice.recommended and setup.measurement:
+            yield f"The depthwise kernel for grouped convolutions: {setup.measurement.speed_up}."
 
 
 def _verdict(advice: Advice) -> str:
@@ -31,11 +29,9 @@ def _verdict(advice: Advice) -> str:
     best = advice.setup(advice.recommended)
     if best.name == PLAIN or best.measurement is None:
         return f"Keep the plain model: neither XLA nor mixed precision pays {horizon}."
-    speed_up = best.measurement.speed_up
-    doubt = " The gain is within this machine's noise." if speed_up.within_noise else ""
     return (
-        f"Use {best.name}: a step is {speed_up.ratio:.2f}x faster, which is the best {horizon}. "
-        f"{_how(advice, best)}{doubt}"
+        f"Use {best.name}: {best.measurement.speed_up}. It is the best {horizon}. "
+        f"{_how(advice, best)}"
     )
 
 

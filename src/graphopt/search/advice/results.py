@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from graphopt.display import Displayed
 from graphopt.measure.timing.paired import SpeedUp
+from graphopt.workers.conditions import On, device
 
 PLAIN = "plain"
 
@@ -59,6 +60,8 @@ class Advice(Displayed):
     recommended: str = PLAIN
     """The name of the best setup."""
     reasons: list[str] = field(default_factory=list)
+    on: On = field(default_factory=device)
+    """Where TensorFlow ran."""
 
     def setup(self, name: str) -> Setup:
         return next(setup for setup in self.setups if setup.name == name)

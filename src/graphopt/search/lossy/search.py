@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from graphopt.errors import CheckError, RunError, summarise
+from graphopt.errors import CheckError, RunError, diagnose
 from graphopt.formats.model import Model
 from graphopt.limits import seconds_until
 from graphopt.measure.quality.guard import Guard
@@ -23,6 +23,7 @@ from graphopt.measure.timing.footprint import bytes_at
 from graphopt.measure.timing.paired import SpeedUp
 from graphopt.measure.verification.results import Verification
 from graphopt.porting.quantising import Quantization
+from graphopt.scratch import raise_if_full
 from graphopt.search.applying import applied_to_copy
 from graphopt.search.evaluator import Candidate
 from graphopt.search.lossy.exams import Exam
@@ -112,11 +113,15 @@ class LossySearch:
 
     def _repair_all(self) -> None:
         """Each that would be the best but for its drop. The others may yet get their turn."""
-        for entry in sorted(self._failing, key=lambda each: each.point.cost(self._terms.minimize)):
+        for entry in sorted(self._failing, key=self._likely_cost):
             if self._is_ahead(entry.point):
                 self._failing.remove(entry)
                 with self._attempt(entry.lane) as has_time:
                     self.untried += has_time and not self._repair(entry.lane)
+
+    def _likely_cost(self, entry: Entry) -> float:
+        """Only for ranking: the further a drop is over the limit, the more a repair gives up."""
+        return entry.point.cost(self._terms.minimize) * math.sqrt(max(entry.point.drop, 0))
 
     def settle_on(self, winner: Candidate[Model]) -> None:
         """The exact search's last checks may choose another finalist than its best so far."""
@@ -164,9 +169,10 @@ class LossySearch:
         try:
             yield has_time
         except Exception as error:
+            raise_if_full(error)  # That says nothing about the candidate.
             is_late = time.monotonic() > self._deadline
             self.untried += is_late
-            reason = "it took longer than the budget had left" if is_late else summarise(error)
+            reason = "it took longer than the budget had left" if is_late else diagnose(error)
             self._referee.record(Trial(str(lane), "dropped", lane.target.name, reason=reason))
 
     def _entered(self, lane: Lane, kept: Sequence[str]) -> tuple[Subject, Entrant]:

@@ -1,7 +1,8 @@
 """What `saved_model_cli aot_compile_cpu` runs."""
 
 import contextlib
-import os
+import platform
+import sys
 from pathlib import Path
 
 from graphopt.tfapi.lazy import LazyModule, Proto
@@ -11,8 +12,7 @@ _compiler = LazyModule("tensorflow.python.tools.saved_model_aot_compile")
 
 def compile_ahead(meta_graph: Proto, signature: str, prefix: Path, cpp_class: str) -> None:
     """For a graph without variables. It changes XLA's flags, so it needs a process of its own."""
-    machine = os.uname()
-    system = "apple-darwin" if machine.sysname == "Darwin" else "pc-linux"
+    system = "apple-darwin" if sys.platform == "darwin" else "pc-linux"
     # The prefix becomes part of the symbols' names, so it is given without its folder.
     with contextlib.chdir(prefix.parent):
         _compiler.aot_compile_cpu_meta_graph_def(
@@ -21,6 +21,6 @@ def compile_ahead(meta_graph: Proto, signature: str, prefix: Path, cpp_class: st
             f"./{prefix.name}",
             signature,
             cpp_class,
-            f"{machine.machine}-{system}",
+            f"{platform.machine()}-{system}",
             "",
         )

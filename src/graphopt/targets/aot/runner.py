@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,13 +12,14 @@ import numpy as np
 
 from graphopt.errors import InputError, RunError
 from graphopt.ir import Signature, types
+from graphopt.scratch import Folder
 from graphopt.targets.runner import Arrays, Loader
 
 
 class AotRunner:
     def __init__(self, loader: Loader) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="graphopt-")
-        self._folder = Path(self._scratch.name)
+        self._scratch = Folder()
+        self._folder = self._scratch.path
         # Optimising the example program would take longer than running it.
         build = ["make", "-s", "-C", str(loader.path), f"BUILD={self._folder}", "CXXFLAGS=-O0"]
         _execute(build, "The program does not build")
@@ -37,7 +37,7 @@ class AotRunner:
         }
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._scratch.close()
 
 
 def check_tools() -> None:

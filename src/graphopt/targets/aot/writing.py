@@ -33,15 +33,31 @@ def write_aot(program: Program, folder: Path, job: Job) -> None:
         "inputs": _table(dict(signature.inputs)),
         "outputs": _table(dict(signature.outputs)),
         "tensorflow": shlex.quote(tf.sysconfig.get_lib()).replace("$", "$$").replace("#", r"\#"),
+        "libraries": _libraries(),
+        "runtime": _runtime(),
         "abi": tf.sysconfig.CXX11_ABI_FLAG,
     }
     folder.mkdir()
     with saved_for_converter(_with_symbols(program)) as scratch:
         job.call(_compile, scratch, signature.name, folder.absolute(), cpp_class)
     (folder / "model_makefile.inc").unlink()  # Its flags are not enough to link.
+    fields["objects"] = " ".join(sorted(file.name for file in folder.glob("*.o")))
     for name in ("Makefile", "main.cc"):
         text = resources.files(__package__).joinpath(f"{name}.in").read_text(encoding="utf-8")
         (folder / name).write_text(_Template(text).substitute(fields), encoding="utf-8")
+
+
+def _runtime() -> str:
+    """What the libraries lack of XLA's runtime. Its files differ between releases."""
+    home = Path(tf.sysconfig.get_lib())
+    files = sorted(home.glob("xla_aot_runtime_src/tensorflow/compiler/tf2xla/*.cc"))
+    return " ".join(f"$(TF)/{file.relative_to(home).as_posix()}" for file in files)
+
+
+def _libraries() -> str:
+    """TensorFlow tells how this system names one of the two."""
+    flags = " ".join(flag for flag in tf.sysconfig.get_link_flags() if flag.startswith("-l"))
+    return f"{flags.replace('framework', 'cc')} {flags}"
 
 
 def _table(refs: dict[str, TensorRef]) -> str:
@@ -67,7 +83,7 @@ def _with_symbols(program: Program) -> Program:
 
 
 def _compile(scratch: Path, signature: str, folder: Path, cpp_class: str) -> None:
-    os.environ["TEST_TMPDIR"] = tempfile.tempdir = str(scratch)  # Where its leftovers go.
+    os.environ["TEST_TMPDIR"] = tempfile.gettempdir()  # Where its leftovers go.
     _, saved_model, _ = parse(scratch / "saved_model.pb")
     prefix = (folder / HEADER).with_suffix("")
     compile_ahead(saved_model.meta_graphs[0], signature, prefix, cpp_class)

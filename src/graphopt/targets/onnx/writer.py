@@ -8,11 +8,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from graphopt.ir import Shape, types
 from graphopt.ir.traversal import post_order
+from graphopt.tfapi.lazy import LazyModule
+
+# The catalogue of passes imports this module, and must work where ONNX does not import.
+onnx, helper, numpy_helper = map(LazyModule, ("onnx", "onnx.helper", "onnx.numpy_helper"))
 
 
 class Writer:

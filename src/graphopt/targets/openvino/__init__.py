@@ -1,6 +1,5 @@
 """OpenVINO's own format, which it makes of the rewritten SavedModel or of graphopt's ONNX."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Node, Program, Signature
 from graphopt.rewriting.results import Caveat
+from graphopt.scratch import Folder
 from graphopt.targets.job import Job, saved_for_converter
 from graphopt.targets.onnx import Onnx
 from graphopt.targets.openvino import converter, library, runner
@@ -93,7 +93,7 @@ class _FromOnnx(OpenVino):
     route = "from ONNX"
 
     def write(self, program: Program, path: Path, job: Job) -> None:
-        with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+        with Folder() as scratch:
             _ONNX.write(program, source := Path(scratch, "model.onnx"), job)
             job.call(converter.write_ir, source, select_signature(program), path, job.usual_shapes)
 

@@ -1,6 +1,5 @@
 """Has OpenVINO read a SavedModel or an ONNX file, and writes what it makes of that."""
 
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import RunError
 from graphopt.ir import Signature
+from graphopt.scratch import Folder
 from graphopt.targets.openvino import library
 from graphopt.targets.openvino.branching import with_fixed_copy
 from graphopt.tfapi.lazy import graph_pb2
@@ -55,7 +55,7 @@ def reads_op(op: str) -> bool:
     """OpenVINO does not list TensorFlow's ops, but it says so when it has no rule for one."""
     graph = graph_pb2.GraphDef()
     graph.node.add(name="probe", op=op)
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         Path(scratch, "probe.pb").write_bytes(graph.SerializeToString())
         try:
             with library.reported("Probing"):

@@ -1,19 +1,19 @@
 """The requests that TF Serving replays before it takes traffic. One that fails stops the load."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from google.protobuf.wrappers_pb2 import BytesValue
+
 from graphopt.errors import reported
 from graphopt.ir import Program, Signature
+from graphopt.scratch import Folder
 from graphopt.targets.runner import Arrays
-from graphopt.tfapi.lazy import LazyModule, tf
+from graphopt.tfapi.lazy import tf
 
 FILE = Path("assets.extra/tf_serving_warmup_requests")
 _MOST_REQUESTS = 1000
 """A server refuses a file with more."""
-
-_logs = LazyModule("tensorflow_serving.apis.prediction_log_pb2")
 
 
 def can_request(program: Program, signature: Signature, feeds: Arrays) -> bool:
@@ -27,7 +27,7 @@ def extended(file: Path, signature: Signature, calls: Sequence[Arrays]) -> bytes
     with reported(f"Cannot read {file}"):
         own = list(tf.data.TFRecordDataset(str(file)).as_numpy_iterator()) if file.exists() else []
     new = [record for feeds in calls if (record := _request(signature, feeds)) not in own]
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as scratch:
+    with Folder() as scratch:
         draft = Path(scratch, file.name)
         with tf.io.TFRecordWriter(str(draft)) as writer:
             for record in [*own, *new[: max(_MOST_REQUESTS - len(own), 0)]]:
@@ -36,8 +36,15 @@ def extended(file: Path, signature: Signature, calls: Sequence[Arrays]) -> bytes
 
 
 def _request(signature: Signature, feeds: Arrays) -> bytes:
-    log = _logs.PredictionLog()
-    log.predict_log.request.model_spec.signature_name = signature.name
-    for name, array in feeds.items():
-        log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(array))
-    return bytes(log.SerializeToString(deterministic=True))
+    """A PredictionLog. The package that defines it would install a TensorFlow over the user's."""
+    model_spec = _field(1, _field(3, signature.name.encode()))
+    inputs = (
+        _field(2, _field(1, name.encode()) + _field(2, tf.make_tensor_proto(a).SerializeToString()))
+        for name, a in sorted(feeds.items())
+    )
+    return _field(6, _field(1, model_spec + b"".join(inputs)))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """Of a message, a string or bytes. BytesValue spells its length, under the number 1."""
+    return bytes([number << 3 | 2]) + (BytesValue(value=content).SerializeToString()[1:] or b"\0")

@@ -13,12 +13,15 @@ from graphopt.ir import Signature
 from graphopt.targets.runner import Arrays, Loader
 from graphopt.tfapi.lazy import Proto, tf
 from graphopt.tfapi.xla_switch import xla_disabled
+from graphopt.workers import conditions
 
 
 class SessionRunner:
     def __init__(self, optimised: bool = True, ignores_pins: bool = True) -> None:
         """Without `optimised`, Grappler leaves the graph as it is written."""
         config = tf.compat.v1.ConfigProto(allow_soft_placement=ignores_pins)
+        if conditions.current().on == "cpu":
+            config.device_count["GPU"] = 0
         config.graph_options.rewrite_options.disable_meta_optimizer = not optimised
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         self._set_up: set[tuple[str, ...]] = set()

@@ -64,9 +64,6 @@ class Tflite(Target):
         if self.flags.integer_ends:
             job.call(check_integer_only, path)
 
-    def check_installed(self) -> None:
-        runner.check_installed()
-
     def recognises(self, head: bytes) -> bool:
         return head[4:8] == b"TFL3"
 

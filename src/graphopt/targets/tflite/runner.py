@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
-from graphopt.errors import InputError, reported
+from graphopt.errors import reported
 from graphopt.ir import Signature, TensorRef
 from graphopt.limits import usable_cores
 from graphopt.targets.runner import Arrays, Loader, by_key
@@ -15,11 +15,9 @@ from graphopt.targets.runner import Arrays, Loader, by_key
 
 class TfliteRunner:
     def __init__(self, loader: Loader) -> None:
-        check_installed()
-        from ai_edge_litert.interpreter import Interpreter
-
+        interpreter = importlib.import_module(_interpreter_module()).Interpreter
         with reported("LiteRT cannot load the model"):
-            self._interpreter = Interpreter(str(loader.path), num_threads=usable_cores())
+            self._interpreter = interpreter(str(loader.path), num_threads=usable_cores())
             self._names = list(self._interpreter.get_signature_list())
         self._entries: dict[str, Any] = {}
         self._scalings: dict[str, list[dict[str, _Scaling]]] = {}
@@ -121,9 +119,11 @@ class _Unsigned:
         return dict(zip(by_key(info["name"] for info in details), details, strict=True))
 
 
-def check_installed() -> None:
+def _interpreter_module() -> str:
+    """LiteRT's own package is the newer runtime, but has no build for every system."""
     if importlib.util.find_spec("ai_edge_litert") is None:
-        raise InputError("Running a TFLite model needs LiteRT. Run: pip install ai-edge-litert")
+        return "tensorflow.lite.python.interpreter"
+    return "ai_edge_litert.interpreter"
 
 
 def describe(loader: Loader, name: str = "") -> Signature:
