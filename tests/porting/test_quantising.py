@@ -64,6 +64,25 @@ def test_tables_and_loops_are_quantised(tmp_path, target, scheme):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_a_table_can_stay_in_float(tmp_path, target, scheme):
+    """One large row leaves the others few levels."""
+    rows = weights(300, 64) * np.where(np.arange(300) == 0, 300, 1).astype(np.float32)[:, None]
+    table, kernel = tf.Variable(rows), tf.Variable(weights(64, 64))
+
+    def serve(x):
+        with tf.name_scope("table"):
+            found = tf.gather(table, x)
+        return {"y": tf.tanh(tf.reshape(found, [-1, 64]) / 8) @ kernel}
+
+    spec = tf.TensorSpec([None, 3], tf.int32)
+    model = save_model(tmp_path / "model", serve, spec, table=table, kernel=kernel)
+    ids = np.random.default_rng(0).integers(1, 300, (60, 3), np.int32)
+    mixed = exported(model, target, tmp_path, quantize=scheme, data=ids, keep_float=["table"])
+    assert 1e-4 < error(model, mixed, ids) < 0.05
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
 def test_a_layer_can_stay_in_float(tmp_path, target, scheme):
     model, x = quantised.dense_stack(tmp_path / "model", outlier=2, depth=4), weights(200, 96)
     plain = exported(model, target, tmp_path, quantize=scheme, data=x)

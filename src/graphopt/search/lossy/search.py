@@ -16,6 +16,7 @@ from graphopt.limits import seconds_until
 from graphopt.measure.quality.guard import Guard
 from graphopt.measure.quality.metrics import metric_named
 from graphopt.measure.quality.parts import Part
+from graphopt.measure.quality.tally import Quality
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, stored
 from graphopt.measure.timing.arena import Entrant
@@ -39,7 +40,7 @@ from graphopt.search.stored import StoredEvaluator
 _SELECTION_SHARE, _REPORT_SHARE = 0.03, 0.1
 _LEAST_CALLS = 64
 _PROBES = 32
-_AIM = 0.6
+_AIM = 0.8
 """The share of the limit that a repair aims at, after its lane has failed on new examples."""
 _RACE_SECONDS = 10.0
 _RANKING_SHARE = 0.6
@@ -316,7 +317,7 @@ class LossySearch:
         if not quality.within_limit:
             self.turned_down += 1
             # The examples for selection have passed it, so only its plain error can ask for more.
-            share = _AIM * (quality.max_drop or 0) / quality.drop
+            share = _AIM * _share_within(quality, entry.point.quality or quality)
             lane.ceiling = (share * self._probe.quality_of(entry.entrant).drop) ** 2
             entry.point = replace(entry.point, quality=quality)
             self._failing.append(entry)
@@ -331,3 +332,10 @@ class LossySearch:
         verification.scope = " and ".join(scopes)
         times = self._arena.race([self._original, entry.entrant], schedule.confirm_seconds())
         return Proven(entry, verification, SpeedUp.of(*times))
+
+
+def _share_within(failed: Quality, passed: Quality) -> float:
+    """The limit over the drop. Both parts count, since one alone may have been unlucky."""
+    limit, examples = failed.max_drop or 0, failed.examples + passed.examples
+    drop = (failed.drop * failed.examples + passed.drop * passed.examples) / examples
+    return limit / drop if drop > limit else 1.0

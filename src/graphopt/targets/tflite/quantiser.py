@@ -160,8 +160,21 @@ def _restore(order: Order, kept: list[str], path: Path) -> None:
         new.operator.inputs = list(new.operator.inputs)
         new.operator.inputs[_WEIGHTED[new.kind]] = len(new.graph.tensors)
         new.graph.tensors.append(tensor)
+        _give_floats(small, new)
     _drop_unread(small)
     path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(small))
+
+
+def _give_floats(model: Any, op: _Op) -> None:
+    """A lookup in a quantised table gives levels, which the next op has turned into floats."""
+    (output,) = op.operator.outputs
+    if op.graph.tensors[output].type == schema.TensorType.FLOAT32:
+        return
+    readers = [each for each in op.graph.operators if output in each.inputs]
+    if [op_of(model, each) for each in readers] != ["DEQUANTIZE"]:
+        raise RunError(f"it has quantised what follows {_label(op.name)}, which cannot be undone")
+    op.operator.outputs = readers[0].outputs
+    op.graph.operators.remove(readers[0])
 
 
 def _drop_unread(model: Any) -> None:
