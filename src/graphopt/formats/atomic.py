@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
-import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -55,7 +55,8 @@ def check_writable(output: Path) -> None:
     """Before the work starts. Only an attempt tells, given mounts, quotas and access lists."""
     try:
         nearest = next(folder for folder in output.resolve().parents if folder.exists())
-        os.rmdir(tempfile.mkdtemp(prefix=".graphopt-", dir=nearest))
+        (probe := nearest / f".graphopt-{uuid.uuid4().hex}").mkdir()
+        probe.rmdir()
     except OSError as error:
         raise scratch.cannot_write(output, error) from error
 

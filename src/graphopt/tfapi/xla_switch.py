@@ -10,14 +10,19 @@ from graphopt.tfapi.lazy import tf
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(min(Path(tf.sysconfig.get_lib()).glob("libtensorflow_cc.*"))))
+def _library() -> ctypes.CDLL | None:
+    """None on Windows, whose build has no such file."""
+    files = sorted(Path(tf.sysconfig.get_lib()).glob("libtensorflow_cc.*"))
+    return ctypes.CDLL(str(files[0])) if files else None
 
 
 @contextlib.contextmanager
 def xla_disabled() -> Iterator[None]:
-    _library()._ZN10tensorflow21DisableXlaCompilationEv()
+    if (library := _library()) is None:
+        yield  # A result for a server is still checked to hold nothing that needs XLA.
+        return
+    library._ZN10tensorflow21DisableXlaCompilationEv()
     try:
         yield
     finally:
-        _library()._ZN10tensorflow20EnableXlaCompilationEv()
+        library._ZN10tensorflow20EnableXlaCompilationEv()
