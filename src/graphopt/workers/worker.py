@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -125,7 +126,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         status = self._process.returncode
         cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
         lines = self._log.read_bytes().splitlines() if self._log.exists() else []
-        fatal = [line for line in lines if line.startswith(b"F") or b"rror" in line]
+        fatal = [line for line in lines if re.search(rb"^F|rror\b", line)]
         detail = f": {fatal[-1].decode(errors='replace')[-200:]}" if fatal else ""
         return WorkerDiedError(f"The process crashed ({cause}){detail}")
 
