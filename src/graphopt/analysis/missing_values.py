@@ -4,19 +4,18 @@ A product spreads such a value over a whole row, after which no answer means any
 trail ends there.
 """
 
-import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from enum import IntFlag
-from functools import cache, reduce
+from functools import reduce
 from operator import or_
 
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.facts import Facts
 from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.node import RESULT
-from graphopt.tfapi.lazy import eager_context, tf
+from graphopt.tfapi.registries import xla_keeps_nan
 
 
 class Trail(IntFlag):
@@ -41,14 +40,6 @@ _ORDERS_VALUES = re.compile(
     "(Segment|Scatter)(Max|Min)|^RGBToHSV|^Adjust(Hue|Saturation)|^ExtractImagePatches"
 )
 _BOUNDS = op_kinds.ops("Maximum Minimum ClipByValue Relu6")
-
-
-@cache
-def _xla_keeps_nan() -> bool:
-    """Against a constant number, as TensorFlow does. That depends on the release."""
-    with eager_context.eager_mode(), tf.device("CPU:0"):
-        bounded = tf.function(tf.nn.relu6, jit_compile=True, autograph=False)
-        return math.isnan(bounded(tf.fill([16], math.nan))[0])
 
 
 class MissingValues:
@@ -83,7 +74,7 @@ class MissingValues:
         if not any(Trail.MISSING in origin for origin in origins):
             return False
         if node.op in _BOUNDS:
-            return sum(not self._is_number(v) for v in node.inputs) > 1 or not _xla_keeps_nan()
+            return sum(not self._is_number(v) for v in node.inputs) > 1 or not xla_keeps_nan()
         if node.op == "Cast":
             return "int" in node.attr("DstT")
         if node.op == "Softmax":

@@ -44,10 +44,10 @@ def writer_of(program: Program) -> Release:
 
 
 def _newest_need(program: Program) -> Need:
-    features = {node.op for node in program.nodes}
-    features |= {f"{node.op}.{name}" for node in program.nodes for name in node.attrs}
-    known = features & _first_releases().keys()
-    return max((Need(_first_releases()[name], name) for name in known), default=Need(UNKNOWN, ""))
+    since = _first_releases()
+    used = {(node.op, name) for node in program.nodes for name in ("", *node.attrs)}
+    known = {f"{op}.{name}" if name else op for op, name in used} & since.keys()
+    return max((Need(since[name], name) for name in known), default=Need(UNKNOWN, ""))
 
 
 def drop_newer_defaults(program: Program, writer: Release) -> None:

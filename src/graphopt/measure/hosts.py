@@ -20,7 +20,7 @@ import psutil
 from graphopt.errors import HungError, WorkerDiedError
 from graphopt.ir import Signature
 from graphopt.measure.timing.footprint import bytes_at
-from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Runner, shapes_of
 from graphopt.tfapi import profiler
 from graphopt.tfapi.lazy import tf
 from graphopt.tfapi.onednn import is_enabled as is_onednn_enabled
@@ -268,10 +268,6 @@ class Loaded:
             raise HungError(
                 f"{what} did not finish within the --timeout of {timeout:.3g} s"
             ) from None
-
-
-def shapes_of(feeds: Mapping[str, np.ndarray]) -> object:
-    return frozenset((name, array.shape) for name, array in feeds.items())
 
 
 def peak_memory_bytes() -> int:

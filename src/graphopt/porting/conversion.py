@@ -93,7 +93,7 @@ class Conversion:
                 if deadline is not None and time.monotonic() > deadline:
                     break
                 if len(self.failures) < len(self._attempts):
-                    self._request.progress(f"{_cause(error)}. Trying {self._way()}")
+                    self._request.progress(f"{cause_of(error)}. Trying {self._way()}")
         raise self.failures[0]
 
     def file(self) -> Subject:
@@ -158,9 +158,9 @@ class Conversion:
         (pinned, untuned, target), path = self._attempts[len(self.failures)], self._path
         self.prepared = prepared = self.convert_as(target, path, deadline)
         if untuned:
-            prepared.notes.append(f"{_UNTUNED} {_cause(self.failures[0])}.")
+            prepared.notes.append(f"{_UNTUNED} {cause_of(self.failures[0])}.")
         elif self.failures and not pinned:
-            prepared.notes.append(f"The first file was rejected. {_cause(self.failures[0])}.")
+            prepared.notes.append(f"The first file was rejected. {cause_of(self.failures[0])}.")
         prepared.caveats += [_pinned_shapes(self.failures[0])] if pinned else []
         if not target.can_run(path):
             return self._stand_in(prepared)
@@ -201,10 +201,10 @@ def _pinned_shapes(failure: CheckError) -> Caveat:
     return Caveat(
         "pinned-shapes",
         "The result did not work with dynamic shapes, so it has those of the inputs. "
-        f"{_cause(failure)}.",
+        f"{cause_of(failure)}.",
     )
 
 
-def _cause(failure: CheckError) -> str:
+def cause_of(failure: CheckError) -> str:
     cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
     return str(cause).rstrip(".")

@@ -16,9 +16,9 @@ from graphopt.ir import Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.measure.request import Request
 from graphopt.measure.subject import ModelSource, as_stored, converted_subject, model_of
-from graphopt.measure.verification.results import VerificationError
 from graphopt.pipelines.catalogue import find_pass
 from graphopt.porting.blockers import Blocker, find_blockers
+from graphopt.porting.conversion import cause_of
 from graphopt.porting.converting import RefusedError, input_shapes
 from graphopt.porting.trials import Refusal, failure_of, repaired
 from graphopt.rewriting.context import Settings
@@ -137,8 +137,7 @@ def _verdict(
     # The original's names are the ones to show, where it has the op.
     own = [b for b in found if not b.remedy and b.op in {each.op for each in blamed}]
     own += [blocker for blocker in blamed if blocker.op not in {each.op for each in own}]
-    cause = failure.verification.failures[0] if isinstance(failure, VerificationError) else failure
-    own = own or [Blocker("The graph", str(cause).rstrip("."), "", "", "", None)]
+    own = own or [Blocker("The graph", cause_of(failure), "", "", "", None)]
     cured = [blocker for blocker in cured if blocker.op not in {each.op for each in own}]
     return [*own, *cured], False, Refusal(model, target, request, failure).next_step
 

@@ -38,6 +38,11 @@ class Loader:
         return contextlib.closing(self.load())
 
 
+def shapes_of(feeds: Mapping[str, np.ndarray]) -> object:
+    """A key that two calls share if they have the same shapes."""
+    return frozenset((name, array.shape) for name, array in feeds.items())
+
+
 def by_key(names: Iterable[str]) -> dict[str, str]:
     """Converters call a graph's tensor `x:0` where its signature says `x`."""
     return {name.removesuffix(":0"): name for name in names}

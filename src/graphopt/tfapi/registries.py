@@ -1,5 +1,6 @@
 """Which ops are defined, and which of them TensorFlow and XLA have CPU kernels for."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -47,15 +48,25 @@ def _limits(op: str, device: str) -> list[dict[str, frozenset[str]]]:
     ]
 
 
-@cache
+def xla_keeps_nan() -> bool:
+    """Against a constant bound, as TensorFlow does. That depends on the release."""
+    return math.isnan(_bounded_nan() or 0)
+
+
 def _has_xla() -> bool:
     """XLA registers its kernels when it first compiles."""
+    return _bounded_nan() is not None
+
+
+@cache
+def _bounded_nan() -> float | None:
+    """What a compiled Relu6 makes of a NaN. None without XLA."""
     try:
         with eager_context.eager_mode(), tf.device("CPU:0"):
-            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+            bounded = tf.function(tf.nn.relu6, jit_compile=True, autograph=False)
+            return float(bounded(tf.fill([16], math.nan))[0])
     except tf.errors.OpError:
-        return False
-    return True
+        return None
 
 
 def registered_op(op: str) -> Proto | None:

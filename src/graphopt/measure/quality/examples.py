@@ -13,7 +13,7 @@ from graphopt.ir import Signature, types
 from graphopt.ir.signature import find_input
 from graphopt.measure.request import UNNAMED, Request, read_arrays
 from graphopt.measure.samples import checked_feeds
-from graphopt.targets.runner import Arrays
+from graphopt.targets.runner import Arrays, shapes_of
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 """A file, one batch, or a stream of them. A batch is an array, a dict of them, or a pair of
@@ -161,7 +161,3 @@ def _length(arrays: Arrays) -> int:
             f"The data's arrays differ in length: {listed}. Give each one row for every example."
         )
     return next(iter(lengths.values()), 0)
-
-
-def shapes_of(row: Arrays) -> dict[str, tuple[int, ...]]:
-    return {key: array.shape for key, array in row.items()}

@@ -11,9 +11,9 @@ import numpy as np
 
 from graphopt.errors import InputError
 from graphopt.ir import Signature
-from graphopt.measure.quality.examples import Call, shapes_of
+from graphopt.measure.quality.examples import Call
 from graphopt.measure.timing.workload import batched_inputs
-from graphopt.targets.runner import Arrays
+from graphopt.targets.runner import Arrays, shapes_of
 
 _CALIBRATION_SHARE, _CALIBRATION_EXAMPLES = 0.2, 128
 

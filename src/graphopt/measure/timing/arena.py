@@ -21,14 +21,13 @@ from graphopt.measure.hosts import (
     Ran,
     WorkerHost,
     peak_memory_bytes,
-    shapes_of,
 )
 from graphopt.measure.request import Request
 from graphopt.measure.safety import check_runnable
 from graphopt.measure.subject import Subject
 from graphopt.measure.timing.paired import ROUNDS_FOR_INTERVAL, SpeedUp, interleave
 from graphopt.measure.timing.workload import Workload, find_workload, samplers_of
-from graphopt.targets.runner import Arrays, Loader
+from graphopt.targets.runner import Arrays, Loader, shapes_of
 
 # Between slow models, two calls each settle the first difference, and four the second.
 _OBVIOUS = (1.7, 1.12)

@@ -4,11 +4,11 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphopt.measure.quality.examples import shapes_of
 from graphopt.measure.quality.guard import Guard
 from graphopt.measure.quality.parts import Parts
 from graphopt.measure.timing.arena import Entrant
 from graphopt.search.lossy.frontier import Minimize
+from graphopt.targets.runner import shapes_of
 
 BUDGET_SECONDS = 900.0
 _EXACT_SHARE, _EXACT_SECONDS = 0.3, 120.0
