@@ -3,11 +3,12 @@
 from graphopt.api.accelerating import accelerate
 from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
-from graphopt.api.costing import calibrate, estimate, profile
+from graphopt.api.costing import calibrate, estimate
 from graphopt.api.exporting import ExportResult, export
 from graphopt.api.inspecting import inspect
 from graphopt.api.loading import load
 from graphopt.api.optimizing import OptimizeResult, optimize
+from graphopt.api.profiling import profile
 from graphopt.api.rewriting import RewriteResult, list_passes, rewrite
 from graphopt.api.sweeping import sweep
 from graphopt.cost import Device, Estimate

@@ -1,4 +1,4 @@
-"""Predicting and measuring where a model's time goes."""
+"""Predicting where a model's time goes, and calibrating that."""
 
 import math
 import os
@@ -14,8 +14,7 @@ from graphopt.formats import atomic
 from graphopt.ir.types import format_shape
 from graphopt.measure.calibration import fit, measure_machine
 from graphopt.measure.request import CallOptions, Request
-from graphopt.measure.subject import ModelSource, model_of, subject_of
-from graphopt.measure.timing.profiling import Profile, profile_subject
+from graphopt.measure.subject import ModelSource, model_of
 from graphopt.measure.timing.workload import samplers_of
 from graphopt.progress import Progress, silent
 from graphopt.search import forecast
@@ -64,26 +63,6 @@ def estimate(
     if advice and time_model == "roofline":
         result.advice, result.untried = forecast.advise(question, result)
     return result
-
-
-@conditioned
-def profile(
-    model: ModelSource,
-    *,
-    device: DeviceSource = None,
-    calls: int = 3,
-    **options: Unpack[CallOptions],
-) -> Profile:
-    """Run `calls` calls under TensorFlow's profiler, and set each kernel beside its prediction."""
-    if calls < 1:
-        raise InputError(f"The number of calls is {calls}. Give at least 1.")
-    request, chosen = Request.of(options), find_device(device)
-    if conditions.current().on == "gpu":
-        raise InputError("A profile holds only the CPU's kernels. Time the GPU with `bench`.")
-    with conditions.changed(on="cpu"), subject_of(model, request) as subject:
-        if subject.target is not None:
-            raise InputError(f"{subject.label} does not run in TensorFlow. Time it with `bench`.")
-        return profile_subject(subject, request, chosen, calls)
 
 
 def calibrate(

@@ -70,7 +70,8 @@ def estimate_program(
             op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
             for op in (*times, *hosts)
         }
-    peak = schedule.peak_memory(workload, unstored={op for op in hosts if op.cluster is not None})
+    live = schedule.live_memory(workload, unstored={op for op in hosts if op.cluster is not None})
+    peak = max(live.values())
     if time_model == "roofline":
         fixed += min(peak, FRESH_PAGES_BYTES) * _REFAULTED_SHARE * device.fault_seconds_per_byte
     path = schedule.critical_path(workload, times)
@@ -81,7 +82,7 @@ def estimate_program(
         shapes={key: shape_of(given) for key, given in inputs.items()},
         train=train,
         ops=[
-            _row(op, *sizes[op], times, hosts.get(op))
+            _row(op, *sizes[op], times, hosts.get(op), live[op])
             for op in workload.ops
             if op in sizes and op.type not in _UNLISTED
         ],
@@ -110,7 +111,7 @@ def _fact(given: Sequence[int] | np.ndarray) -> Fact:
 
 
 def _row(
-    op: FlatOp, flops: int, moved: int, times: Mapping[FlatOp, Time], host: FlatOp | None
+    op: FlatOp, flops: int, moved: int, times: Mapping[FlatOp, Time], host: FlatOp | None, live: int
 ) -> OpCost:
     time = times[op] if host is None else Time(0.0, times.get(host, Time(0, "memory")).bound)
     return OpCost(
@@ -127,6 +128,7 @@ def _row(
         fused_into=host.name if host else None,
         cluster=op.cluster and op.cluster.rpartition("#")[0],
         is_backward=op.is_backward,
+        live_bytes=live,
     )
 
 

@@ -35,6 +35,8 @@ class OpCost:
     cluster: str | None = None
     """The XLA cluster that it is compiled in."""
     is_backward: bool = False
+    live_bytes: int = 0
+    """The inputs and activations that are alive while it runs."""
 
     @property
     def is_compiled(self) -> bool:

@@ -28,8 +28,8 @@ def weights(workload: FlatWorkload) -> list[Tensor]:
     return [op.output for op in unique.values()]
 
 
-def peak_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> int:
-    """The most bytes of inputs and activations that are alive at once, one op at a time."""
+def live_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> dict[FlatOp | None, int]:
+    """The bytes of inputs and activations alive at each op, one at a time. None is the start."""
     ops = _weights_just_in_time(workload.ops)
     last_read: dict[Tensor, int] = {}
     copies: dict[Tensor, int] = {}
@@ -53,7 +53,8 @@ def peak_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> int:
             size = buffer.bytes * copies.get(buffer, 1)
             change[born.get(buffer, -1)] += size
             change[end + 1] -= size
-    return max(accumulate((change[index] for index in sorted(change)), initial=0))
+    totals = accumulate(change[index] for index in range(-1, len(ops)))
+    return dict(zip([None, *ops], totals, strict=True))
 
 
 def critical_path(workload: FlatWorkload, times: Mapping[FlatOp, Time]) -> list[FlatOp]:
