@@ -1,9 +1,12 @@
 """The models beyond the zoo. Their weights are random, which does not change their speed."""
 
 # The cost model was developed while looking at the zoo and at these.
-TUNED = ("mobilenet-v3-small", "inception-v3", "unet", "keras-transformer", "mlp", "hf-bert-mini")
-# These were timed only after the model was fixed.
-HELD_OUT = (
+TUNED = (
+    "mobilenet-v3-small",
+    "inception-v3",
+    "small-unet",
+    "keras-transformer",
+    "mlp",
     "vgg16-features",
     "densenet-121",
     "xception",
@@ -11,10 +14,36 @@ HELD_OUT = (
     "cifar-cnn",
     "text-cnn",
     "bilstm",
+    "small-gru",
+    "conformer",
+    "wide-and-deep",
+    "hf-bert-mini",
+    "hf-bert-tiny",
     "hf-gpt2",
     "hf-vit",
     "hf-albert",
     "hf-swin",
     "hf-segformer",
     "hf-whisper",
+)
+# These two groups were timed only after the model was fixed.
+HELD_OUT_SMALL = (
+    "stacked-rnn",
+    "attention-tagger",
+    "conv-lstm",
+    "tab-transformer",
+    "deep-fm",
+    "wavenet",
+    "hf-mobilebert",
+    "hf-electra",
+)
+HELD_OUT_LARGE = (
+    "mobilenet-v1",
+    "resnet-101-v2",
+    "mlp-mixer",
+    "generator",
+    "hf-roberta",
+    "hf-bart",
+    "hf-mobilevit",
+    "hf-regnet",
 )

@@ -21,6 +21,7 @@ def _widths(hidden: int, layers: int) -> dict[str, int]:
 
 _MODELS = {
     "hf-bert-mini": ("BertModel", _widths(256, 4), _TOKENS),
+    "hf-bert-tiny": ("BertModel", _widths(128, 4), {"input_ids": (1, 16)}),
     "hf-gpt2": ("GPT2LMHeadModel", {"n_layer": 4, "n_embd": 512, "n_head": 8}, _TOKENS),
     "hf-vit": ("ViTModel", _widths(384, 6), _PIXELS),
     "hf-albert": ("AlbertModel", _widths(768, 4), {"input_ids": (2, 64)}),
@@ -31,6 +32,16 @@ _MODELS = {
         {"encoder_layers": 2, "decoder_layers": 2},
         {"input_features": (1, 80, 3000), "decoder_input_ids": (1, 8)},
     ),
+    "hf-mobilebert": ("MobileBertModel", {"num_hidden_layers": 8}, {"input_ids": (1, 16)}),
+    "hf-electra": ("ElectraModel", {}, {"input_ids": (1, 24)}),
+    "hf-roberta": ("RobertaModel", _widths(512, 4), {"input_ids": (2, 256)}),
+    "hf-bart": (
+        "BartModel",
+        {"encoder_layers": 2, "decoder_layers": 2, "vocab_size": 8000},
+        {"input_ids": (1, 96), "decoder_input_ids": (1, 48)},
+    ),
+    "hf-mobilevit": ("MobileViTModel", {}, {"pixel_values": (1, 3, 256, 256)}),
+    "hf-regnet": ("RegNetModel", {}, _PIXELS),
 }
 
 

@@ -6,6 +6,9 @@ import keras
 import numpy as np
 from keras import applications, layers
 
+from benchmarks.cost_accuracy import small_op_models
+from benchmarks.cost_accuracy.small_op_models import stack
+
 
 def _unet() -> keras.Model:
     x = images = keras.Input((128, 128, 3))
@@ -31,51 +34,66 @@ def _transformer() -> keras.Model:
     return keras.Model(tokens, layers.Dense(4)(layers.GlobalAveragePooling1D()(x)))
 
 
-def _stack(shape: tuple[int, ...], *stack: keras.Layer, dtype: str = "float32") -> keras.Model:
-    return keras.Sequential([keras.Input(shape, dtype=dtype), *stack])
-
-
 def _cifar_cnn() -> keras.Model:
-    stack = []
+    body = []
     for width in (32, 64, 128):
-        stack += [layers.Conv2D(width, 3, padding="same"), layers.BatchNormalization()]
-        stack += [layers.ReLU(), layers.MaxPool2D()]
-    return _stack((32, 32, 3), *stack, layers.Flatten(), layers.Dense(10, "softmax"))
+        body += [layers.Conv2D(width, 3, padding="same"), layers.BatchNormalization()]
+        body += [layers.ReLU(), layers.MaxPool2D()]
+    return stack((32, 32, 3), *body, layers.Flatten(), layers.Dense(10, "softmax"))
 
 
 def _text_cnn() -> keras.Model:
     convolutions = [layers.Conv1D(128, 7, strides=s, activation="relu") for s in (1, 3, 3)]
     head = [layers.GlobalMaxPool1D(), layers.Dense(128, "relu"), layers.Dense(1, "sigmoid")]
-    return _stack((500,), layers.Embedding(20000, 128), *convolutions, *head, dtype="int32")
+    return stack((500,), layers.Embedding(20000, 128), *convolutions, *head, dtype="int32")
 
 
-def _bilstm() -> keras.Model:
-    first = layers.Bidirectional(layers.LSTM(128, return_sequences=True))
-    return _stack((100, 64), first, layers.Bidirectional(layers.LSTM(64)), layers.Dense(2))
+def _mixer() -> keras.Model:
+    images = keras.Input((224, 224, 3))
+    x = layers.Reshape((196, 384))(layers.Conv2D(384, 16, strides=16)(images))
+    for _ in range(6):
+        y = layers.Permute((2, 1))(layers.LayerNormalization()(x))
+        x = x + layers.Permute((2, 1))(layers.Dense(196)(layers.Dense(256, "gelu")(y)))
+        x = x + layers.Dense(384)(layers.Dense(1536, "gelu")(layers.LayerNormalization()(x)))
+    return keras.Model(images, layers.Dense(100)(layers.GlobalAveragePooling1D()(x)))
+
+
+def _generator() -> keras.Model:
+    body = [layers.Dense(8 * 8 * 256), layers.Reshape((8, 8, 256))]
+    for width in (256, 128, 64):
+        body += [layers.Conv2DTranspose(width, 4, 2, "same"), layers.BatchNormalization()]
+        body += [layers.LeakyReLU(), layers.Conv2D(width, 3, padding="same", activation="relu")]
+    return stack((128,), *body, layers.Conv2D(3, 5, padding="same", activation="tanh"))
 
 
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
     "inception-v3": (1, lambda: applications.InceptionV3(weights=None)),
-    "unet": (2, _unet),
+    "small-unet": (2, _unet),
     "keras-transformer": (4, _transformer),
-    "mlp": (16, lambda: _stack((784,), *(layers.Dense(n, "relu") for n in (1024, 512, 10)))),
+    "mlp": (16, lambda: stack((784,), *(layers.Dense(n, "relu") for n in (1024, 512, 10)))),
     "vgg16-features": (1, lambda: applications.VGG16(include_top=False, **_IMAGES)),
     "densenet-121": (1, lambda: applications.DenseNet121(**_IMAGES)),
     "xception": (1, lambda: applications.Xception(weights=None)),
     "efficientnet-v2-b0": (2, lambda: applications.EfficientNetV2B0(**_IMAGES)),
     "cifar-cnn": (32, _cifar_cnn),
     "text-cnn": (8, _text_cnn),
-    "bilstm": (4, _bilstm),
+    "mobilenet-v1": (4, lambda: applications.MobileNet(**_IMAGES)),
+    "resnet-101-v2": (1, lambda: applications.ResNet101V2(**_IMAGES)),
+    "mlp-mixer": (2, _mixer),
+    "generator": (4, _generator),
+    **small_op_models.MODELS,
 }
 
 
 def export(name: str, path: Path) -> dict[str, np.ndarray]:
     batch, build = _MODELS[name]
     model = build()
-    spec = model.inputs[0]
-    feed = np.random.default_rng(0).uniform(0, 9, (batch, *spec.shape[1:])).astype(spec.dtype)
-    signature = [keras.InputSpec(spec.dtype, spec.shape, name="x")]
-    model.export(str(path), verbose=False, input_signature=signature)
-    return {"x": feed}
+    inputs = {x.name: x for x in model.inputs} if model.inputs[1:] else {"x": model.inputs[0]}
+    specs = {key: keras.InputSpec(x.dtype, x.shape, name=key) for key, x in inputs.items()}
+    model.export(str(path), verbose=False, input_signature=[specs.get("x", specs)])
+    random = np.random.default_rng(0)
+    return {
+        k: random.uniform(0, 9, (batch, *x.shape[1:])).astype(x.dtype) for k, x in specs.items()
+    }

@@ -10,16 +10,23 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from graphopt.cost.surfaces import Point, Surface, surface_through
+
 Basis: TypeAlias = Literal["calibrated", "rough", "datasheet"]
-Point: TypeAlias = Sequence[float]
-"""A kernel's sizes, then its efficiency at those sizes."""
 
 _CAVEATS = {
     "rough": "The times are rough: this machine has no profile. Run `graphopt calibrate`.",
     "datasheet": "The times come from datasheet figures and are not validated on that device.",
 }
-# Measurements are noisy, so the surface need not pass through each one.
-_SMOOTHING = 0.25
+_UNCHECKED = "This profile was not checked on whole networks. Run `graphopt calibrate` in full."
+_POOR = (
+    "The calibration is poor: its test networks were off by {median_error:.0%}, and the machine's "
+    "speed varied by {clock_spread:.0%}. Run `graphopt calibrate` again while the machine is idle."
+)
+_POOR_ERROR, _POOR_SPREAD = 0.15, 0.3
+# A dozen small networks err less than real models do, however well they were predicted.
+_LEAST_MARGIN = 0.2
+_ROUGH_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -51,15 +58,55 @@ class Device:
     """The operations per second that Grappler assumes."""
     grappler_bandwidth: float = 32e9
     efficiencies: Mapping[str, Sequence[Point]] = field(default_factory=dict)
-    """By kind of kernel: the roofline's time over the measured time."""
+    """By kind of kernel: the time that its law gives over the measured time."""
     machine: Mapping[str, str] = field(default_factory=dict)
     """What a calibration ran on."""
     peaks: Mapping[str, float] = field(default_factory=dict)
     """By dtype, where that is neither `peak_flops` nor, for 16 bits, `half_peak_flops`."""
+    tensor_seconds: float = 0.0
+    """For each input and output, in each call."""
+    session_seconds: Sequence[float] = ()
+    """In a Session, what takes the place of the seconds for a call, a variable and a tensor."""
+    laws: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """By kind of kernel: the weights of its dispatch, its arithmetic and its traffic."""
+    shares: Mapping[str, Sequence[Point]] = field(default_factory=dict)
+    """By kind of kernel: its time with one on each core over that of running them in turn."""
+    in_models: Mapping[str, float] = field(default_factory=dict)
+    """How each cause of time weighs in a whole network, against the probes."""
+    check: Mapping[str, float] = field(default_factory=dict)
+    """`median_error` and `worst_error` on networks outside the fit, and `clock_spread`."""
 
     @property
     def caveat(self) -> str | None:
-        return _CAVEATS.get(self.basis)
+        if self.basis != "calibrated":
+            return _CAVEATS[self.basis]
+        if not self.check:
+            return _UNCHECKED
+        is_poor = (
+            self.check["median_error"] > _POOR_ERROR or self.check["clock_spread"] > _POOR_SPREAD
+        )
+        return _POOR.format(**self.check) if is_poor else None
+
+    @property
+    def margin(self) -> float | None:
+        """Most models take between a prediction over this and times this. None if unknown."""
+        if self.basis == "rough":
+            return _ROUGH_MARGIN
+        if not self.check:
+            return None
+        error = max(self.check["worst_error"], _LEAST_MARGIN)
+        return 1 + math.hypot(error, self.check["clock_spread"])
+
+    @property
+    def has_onednn(self) -> bool:
+        return self.machine.get("onednn") == "on"
+
+    def factor(self, cause: str) -> float:
+        return self.in_models.get(cause, 1.0)
+
+    def extra(self, cause: str) -> float:
+        """In seconds, for a cause that no probe shows."""
+        return self.in_models.get(cause, 0.0)
 
     def peak(self, dtype: str) -> float:
         is_half = dtype in ("float16", "bfloat16")
@@ -67,44 +114,30 @@ class Device:
         return self.peaks.get(dtype, usual)
 
     def bandwidth(self, working_set: float) -> float:
-        sizes, rates = self._log_bandwidths
-        return math.exp(np.interp(math.log(max(working_set, 1)), sizes, rates))
+        if working_set not in self._rates:
+            sizes, rates = np.log(self.bandwidths).T
+            rate = np.interp(math.log(max(working_set, 1)), sizes, rates)
+            self._rates[working_set] = math.exp(rate)
+        return self._rates[working_set]
 
     def efficiency(self, kernel: str, size: Sequence[float]) -> float | None:
         """None when nothing is known about that kind of kernel."""
-        if kernel not in self.efficiencies:
+        return self._look_up("efficiencies", kernel, size)
+
+    def share(self, kernel: str, size: Sequence[float]) -> float | None:
+        return self._look_up("shares", kernel, size)
+
+    def _look_up(self, table: str, kernel: str, size: Sequence[float]) -> float | None:
+        if kernel not in getattr(self, table):
             return None
-        if kernel not in self._surfaces:
-            self._surfaces[kernel] = _Surface(self.efficiencies[kernel])
-        return self._surfaces[kernel].at(tuple(size))
+        if (table, kernel) not in self._surfaces:
+            self._surfaces[table, kernel] = surface_through(getattr(self, table)[kernel])
+        return self._surfaces[table, kernel].at(tuple(size))
 
     @cached_property
-    def _log_bandwidths(self) -> np.ndarray:
-        return np.asarray(np.log(self.bandwidths)).T
-
-    @cached_property
-    def _surfaces(self) -> dict[str, _Surface]:
+    def _rates(self) -> dict[float, float]:
         return {}
 
-
-class _Surface:
-    """Interpolates between points in logarithms, with a linear radial basis. Flat outside them."""
-
-    def __init__(self, points: Sequence[Point]) -> None:
-        table = np.log2(np.array(points, float))
-        self._sizes, values = table[:, :-1], table[:, -1]
-        count = len(values)
-        distances = np.linalg.norm(self._sizes[:, None] - self._sizes, axis=-1)
-        system = np.ones((count + 1, count + 1))
-        system[:count, :count], system[count, count] = _SMOOTHING * np.eye(count) - distances, 0
-        self._weights = np.linalg.solve(system, np.append(values, 0))
-        self._known: dict[tuple[float, ...], float] = {}
-
-    def at(self, size: tuple[float, ...]) -> float:
-        if size not in self._known:
-            width = self._sizes.shape[1]
-            place = np.log2(np.maximum([*size, *[1] * width][:width], 1))
-            place = np.clip(place, self._sizes.min(0), self._sizes.max(0))
-            distances = np.linalg.norm(self._sizes - place, axis=-1)
-            self._known[size] = float(2 ** (self._weights[-1] - distances @ self._weights[:-1]))
-        return self._known[size]
+    @cached_property
+    def _surfaces(self) -> dict[tuple[str, str], Surface]:
+        return {}

@@ -6,16 +6,17 @@ import numpy as np
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.fact import SMALL, Fact
-from graphopt.cost import grappler, schedule
+from graphopt.cost import grappler, memory
 from graphopt.cost.backward import with_backward
+from graphopt.cost.calls import Call
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import FORMULAS, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, traffic
-from graphopt.cost.kernels import plan
-from graphopt.cost.ops import FlatOp
+from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.profiles import find_device
 from graphopt.cost.results import Estimate, OpCost, TimeModel, Uncounted
-from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
+from graphopt.cost.roofline import Time
+from graphopt.cost.schedule import Schedule
 from graphopt.cost.scopes import scope_of
 from graphopt.cost.unrolling import unroll
 from graphopt.ir import Program, Signature
@@ -23,12 +24,10 @@ from graphopt.ir import Program, Signature
 # What the runtime's own scaffolding consists of. It counts in the totals, but is not listed.
 _UNLISTED = op_kinds.VARIABLES | {"Const", "Placeholder"}
 _GUESS_MATTERS_BYTES = 1024
-# Between calls the allocator returns none, some or all of the activations' memory to the system.
-_REFAULTED_SHARE = 1 / 3
 
 
 def parameter_count(program: Program, signature: Signature) -> int:
-    return sum(tensor.elements for tensor in schedule.weights(unroll(program, signature, {})))
+    return sum(tensor.elements for tensor in memory.weights(unroll(program, signature, {})))
 
 
 def estimate_program(
@@ -41,15 +40,15 @@ def estimate_program(
     time_model: TimeModel = "roofline",
     trips: int | None = None,
     compile_all: bool = False,
+    in_session: bool = False,
 ) -> Estimate:
     """`inputs` holds a shape or an array for each input key. The device defaults to this machine.
 
-    `compile_all` prices the model as if XLA compiled the whole of it.
+    `compile_all` prices the model as if XLA compiled the whole of it, and `in_session` as called
+    in a Session instead of from `tf.saved_model.load`.
     """
     device = device or find_device()
-    workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
-    if train:
-        workload = with_backward(workload)
+    workload = workload_of(program, signature, inputs, trips, train)
     if compile_all:
         for op in workload.ops:
             op.cluster = "everything#"
@@ -58,24 +57,18 @@ def estimate_program(
         counts = {op: grappler.count(op) for op in workload.ops}
         times = {op: grappler.time(count, device) for op, count in counts.items()}
         sizes = {op: (count.operations, count.bytes) for op, count in counts.items()}
-        fixed = 0.0
+        fixed, schedule, live = 0.0, Schedule(workload), memory.live_memory(workload, set())
     else:
-        kernels = plan(workload)
-        times = kernel_times(kernels, device)
-        variables = sum(op.type == "VarHandleOp" for op in workload.ops)
-        fixed = device.call_seconds + variables * device.variable_seconds
-        hosts = {op: kernel.op for kernel in kernels for op in kernel.fused}
-        moved = {kernel.op: kernel.work.bytes for kernel in kernels}
+        call = Call(workload, device.has_onednn, in_session)
+        times, fixed = call.times(device), call.fixed_seconds(device)
+        schedule, live = call.schedule, call.live_bytes
+        hosts = {op: kernel.op for kernel in call.kernels for op in kernel.fused}
+        moved = {kernel.op: kernel.work.bytes for kernel in call.kernels}
         sizes = {
             op: (op.repeats * (work_of(op) or BOOKKEEPING).flops, op.repeats * moved.get(op, 0))
             for op in (*times, *hosts)
         }
-    live = schedule.live_memory(workload, unstored={op for op in hosts if op.cluster is not None})
-    peak = max(live.values())
-    if time_model == "roofline":
-        fixed += min(peak, FRESH_PAGES_BYTES) * _REFAULTED_SHARE * device.fault_seconds_per_byte
-    path = schedule.critical_path(workload, times)
-    weights = schedule.weights(workload)
+    weights = memory.weights(workload)
     return Estimate(
         device,
         time_model,
@@ -88,15 +81,27 @@ def estimate_program(
         ],
         parameters=sum(tensor.elements for tensor in weights),
         parameter_bytes=sum(tensor.bytes for tensor in weights),
-        peak_memory_bytes=peak,
-        predicted_seconds=fixed + schedule.latency(times, path, device.cores),
+        peak_memory_bytes=max(live.values()),
+        predicted_seconds=fixed + schedule.latency(times, device.cores),
         work_seconds=fixed + sum(time.seconds for time in times.values()),
-        critical_path_seconds=fixed + sum(times[op].seconds for op in path),
+        critical_path_seconds=fixed + schedule.critical_path_seconds(times),
         uncounted=[
             gap for op in workload.ops if not op.is_folded and (gap := _gap(op, time_model))
         ],
         assumptions=list(workload.assumptions),
+        in_session=in_session,
     )
+
+
+def workload_of(
+    program: Program,
+    signature: Signature,
+    inputs: Mapping[str, Sequence[int] | np.ndarray],
+    trips: int | None = None,
+    train: bool = False,
+) -> FlatWorkload:
+    workload = unroll(program, signature, {k: _fact(v) for k, v in inputs.items()}, trips)
+    return with_backward(workload) if train else workload
 
 
 def shape_of(given: Sequence[int] | np.ndarray) -> tuple[int, ...]:

@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 
-from graphopt.analysis import op_kinds
 from graphopt.cost.formulas import Work, movement, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
+from graphopt.cost.fusions import Fusions, is_neutral
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
 
-_ACTIVATIONS = {
-    "Conv2D": op_kinds.FUSED_ACTIVATIONS,
-    "MatMul": op_kinds.FUSED_ACTIVATIONS | {"Tanh", "Sigmoid"},
-}
-_BIASES = op_kinds.BATCH_NORMS | {"BiasAdd"}
 _SPARSE_ACCESS = ("ResourceGather", "ResourceScatter")
 _XLA_FUSES = frozenset({"elementwise", "function", "move", "normalise", "gather", "bookkeeping"})
 _SCALAR_BYTES = 256
+# oneDNN looks up a primitive and wakes its threads for these, however small they are.
+_NEVER_FREE = frozenset({"matmul", "matvec", "conv", "depthwise", "softmax", "transpose"})
 
 
 @dataclass
@@ -30,15 +27,15 @@ class Kernel:
     enters_xla: bool = False
 
 
-def plan(workload: FlatWorkload) -> list[Kernel]:
-    return _Planner(workload).kernels()
+def plan(workload: FlatWorkload, onednn: bool) -> list[Kernel]:
+    return _Planner(workload, onednn).kernels()
 
 
 class _Planner:
-    def __init__(self, workload: FlatWorkload) -> None:
+    def __init__(self, workload: FlatWorkload, onednn: bool) -> None:
         self._ops = [op for op in workload.ops if not op.is_folded]
-        self._readers = workload.readers()
-        self._fetched = {*workload.outputs, *(after for _, after in workload.carried)}
+        self._fusions = Fusions(workload, onednn)
+        self._readers, self._fetched = self._fusions.readers, self._fusions.fetched
         self._last_reader = {t.buffer: op for op in self._ops for t in op.inputs}
         self._copied_on_read = {
             op.inputs[0].buffer
@@ -57,17 +54,12 @@ class _Planner:
         found.update(self._compiled_kernels())
         return [found[op] for op in self._ops if op in found and op not in absorbed]
 
-    def _only_reader(self, op: FlatOp) -> FlatOp | None:
-        readers = self._readers.get(op.output, []) if op.outputs else []
-        is_private = len(readers) == 1 and op.output not in self._fetched
-        return readers[0] if is_private and readers[0].cluster == op.cluster else None
-
     def _stock_kernel(self, op: FlatOp) -> Kernel:
         work = self._work[op]
         if op.type == "ReadVariableOp" and op.inputs[0].buffer in self._copied_on_read:
             # After one sparse access, each dense read of a variable copies all of it.
             work = movement.copy(op)
-        elif work.bytes <= _SCALAR_BYTES:
+        elif is_neutral(op) or (work.bytes <= _SCALAR_BYTES and work.family not in _NEVER_FREE):
             work = BOOKKEEPING
         kernel = Kernel(op, work, enters_xla=op.type.startswith("XlaDynamic"))
         if work is BOOKKEEPING:
@@ -75,10 +67,9 @@ class _Planner:
         kernel.weight_bytes = _weight_bytes(op.inputs, work)
         if not self._overwrites_input(op, work):
             kernel.new_bytes = total_bytes(t for t in op.outputs if op.type != "TensorListSetItem")
-        if op.type in _ACTIVATIONS and work.family != "grouped":
-            kernel.fused = self._epilogue(op)
-        if op.type == "MatMul" or op.type in op_kinds.BATCH_MATMULS:
-            self._absorb_transposes(kernel)
+        if work.family != "grouped":
+            kernel.fused = self._fusions.claim(op)
+            kernel.work = replace(work, kernel=_variant(kernel))
         return kernel
 
     def _overwrites_input(self, op: FlatOp, work: Work) -> bool:
@@ -89,37 +80,6 @@ class _Planner:
             for tensor in op.inputs
             if op.outputs
         )
-
-    def _epilogue(self, op: FlatOp) -> list[FlatOp]:
-        """The remapper's pattern: a bias or a batch norm, then perhaps an activation."""
-        fused, last = [], op
-        reader = self._only_reader(last)
-        is_frozen = op.type == "Conv2D" and op.inputs[1].origin is Origin.CONSTANT
-        if reader and is_frozen and reader.type == "Mul" and _is_constant_scale(reader):
-            return [reader]  # Constant folding moves the scale into the filter.
-        if reader and op.type == "Conv2D" and reader.type == "Squeeze":
-            last, reader = reader, self._only_reader(reader)
-        if reader is None or reader.type not in _BIASES or reader.attr("is_training"):
-            return []
-        if reader.type != "BiasAdd" and op.type != "Conv2D":
-            return []
-        fused.append(reader)
-        activation = self._only_reader(reader)
-        if activation and last is op and activation.type in _ACTIVATIONS[op.type]:
-            fused.append(activation)
-        return fused
-
-    def _absorb_transposes(self, kernel: Kernel) -> None:
-        for slot, tensor in enumerate(kernel.op.inputs):
-            source = tensor.producer
-            if not source or source.type != "Transpose" or self._only_reader(source) is None:
-                continue
-            rank = len(tensor.shape)
-            if source.inputs[1].integers == [*range(rank - 2), rank - 1, rank - 2]:
-                kernel.fused.append(source)
-                if slot == 1 and kernel.work.family == "matvec":
-                    flipped = "matvec" if "/" in kernel.work.kernel else "matvec/transposed"
-                    kernel.work = replace(kernel.work, kernel=flipped)
 
     def _compiled_kernels(self) -> dict[FlatOp, Kernel]:
         """XLA computes a cheap op inside the loop of its readers, and never stores it."""
@@ -157,8 +117,9 @@ class _Planner:
             moved = sum(min(t.bytes, 8 * count) for t in read) + total_bytes(op.outputs)
             name = "xla/reduce" if work.family == "reduce" else "xla/loop"
             work = Work(name, (count, max(flops / count, 1)), flops, moved)
-        elif work.family == "depthwise" and work.kernel == "depthwise":
-            work = replace(work, kernel="xla/grouped", size=(*work.size, 1))
+        elif work.family == "depthwise":
+            name = work.kernel.replace("depthwise", "xla/grouped")
+            work = replace(work, kernel=name, size=(*work.size, 1))
         else:
             work = replace(work, kernel=f"xla/{work.kernel}")
         if work.bytes <= _SCALAR_BYTES:
@@ -175,5 +136,17 @@ def _weight_bytes(inputs: list[Tensor], work: Work) -> int:
     return min(stored, work.bytes)
 
 
-def _is_constant_scale(op: FlatOp) -> bool:
-    return any(t.origin is Origin.CONSTANT and t.elements <= op.output.shape[-1] for t in op.inputs)
+def _variant(kernel: Kernel) -> str:
+    """Its kind, given what it has fused and whether it can keep its weights in its own layout."""
+    op, kind = kernel.op, kernel.work.kernel
+    if op.type == "Sigmoid" and kernel.fused:
+        return "function/sigmoid/swish"
+    if not kernel.work.macs or len(op.inputs) < 2 or "Backprop" in op.type:
+        return kind
+    weights = op.inputs[1]
+    if kernel.work.family == "matvec" and weights.producer in kernel.fused:
+        flipped = kind.replace("/transposed", "")
+        kind = kind.replace("matvec", "matvec/transposed") if flipped == kind else flipped
+    if op.type == "MatMul" and any(other.type != "Transpose" for other in kernel.fused):
+        kind += "/fused"
+    return f"{kind}/frozen" if weights.origin is Origin.CONSTANT else kind

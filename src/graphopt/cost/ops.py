@@ -91,6 +91,8 @@ class FlatWorkload:
     carried: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     """For each loop variable, its value before the loop and after the body."""
     assumptions: list[str] = field(default_factory=list)
+    passed: list[Tensor] = field(default_factory=list)
+    """The signature's inputs and outputs."""
 
     def readers(self) -> dict[Tensor, list[FlatOp]]:
         found: dict[Tensor, list[FlatOp]] = {}

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,14 +18,16 @@ from graphopt.errors import InputError
 DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
 
 FORMAT = "graphopt-device"
-VERSION = 1
-_REFERENCE = Path(__file__).with_name("reference_cpu.json")
+VERSION = 2
+_TABLES = ("laws", "efficiencies", "shares")
+_CHECKED = {"median_error", "worst_error", "clock_spread"}
 _NAME = re.compile(r"\w[\w.-]*")
 _MAX_POINTS = 2000
 _RATES = ("peak_flops", "dispatch_seconds", "grappler_ops", "grappler_bandwidth", "cores")
 _MAY_BE_ZERO = (
     "call_seconds",
     "variable_seconds",
+    "tensor_seconds",
     "launch_seconds",
     "xla_launch_seconds",
     "fault_seconds_per_byte",
@@ -59,13 +62,14 @@ def stored_path(name: str) -> Path:
 
 
 @cache
-def reference_device() -> Device:
-    """The profile that ships with the package, measured on two cores of a server CPU."""
-    return read_profile(_REFERENCE)
+def reference_device(onednn: bool = False) -> Device:
+    """The profiles that ship with the package, measured on two cores of a server CPU."""
+    return read_profile(Path(__file__).with_name(f"reference_{'onednn' if onednn else 'cpu'}.json"))
 
 
 def rough_device() -> Device:
-    reference, cores = reference_device(), host.cores()
+    machine, cores = host.description(), host.cores()
+    reference = reference_device(machine["onednn"] == "on")
     # One call of a model seldom keeps many cores busy.
     scale = (cores / reference.cores) ** 0.7
     return dataclasses.replace(
@@ -76,19 +80,22 @@ def rough_device() -> Device:
         peak_flops=reference.peak_flops * scale,
         bandwidths=[(size, rate * math.sqrt(scale)) for size, rate in reference.bandwidths],
         grappler_ops=host.grappler_ops(),
-        machine=host.description(),
+        machine=machine,
+        check={},
     )
 
 
 def profile_text(device: Device) -> str:
     """JSON, with a line for each kind of kernel."""
     fields = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(device)}
-    kernels = sorted(fields.pop("efficiencies").items())
-    if not device.peaks:
-        del fields["peaks"]  # Earlier releases then read the file too.
-    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
-    table = ",\n".join(f"  {json.dumps(kind)}: {json.dumps(points)}" for kind, points in kernels)
-    return "{\n" + ",\n".join(lines) + ',\n "efficiencies": {\n' + table + "\n }\n}\n"
+    lines = []
+    for key, value in fields.items():
+        text = json.dumps(value)
+        if key in _TABLES and value:
+            rows = (f"  {json.dumps(kind)}: {json.dumps(value[kind])}" for kind in sorted(value))
+            text = "{\n" + ",\n".join(rows) + "\n }"
+        lines.append(f" {json.dumps(key)}: {text}")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def read_profile(path: Path) -> Device:
@@ -110,14 +117,27 @@ def _check(device: Device) -> None:
         is_absent = value == 0 if name in _MAY_BE_ZERO else value is None and name not in _RATES
         if not is_absent and not _is_positive(value):
             raise ValueError(f"{name} is not a positive number")
-    for name, rows in [("bandwidths", device.bandwidths), *device.efficiencies.items()]:
+    tables = [*device.efficiencies.items(), *device.shares.items()]
+    for name, rows in [("bandwidths", device.bandwidths), *tables]:
         widths = {len(row) for row in rows}
         if len(widths) != 1 or 0 in widths or len(rows) > _MAX_POINTS:
             raise ValueError(f"{name} needs 1 to {_MAX_POINTS} rows of one length")
         if not all(_is_positive(value) for row in rows for value in row):
             raise ValueError(f"{name} holds something other than positive numbers")
-    if not all(map(_is_positive, device.peaks.values())):
-        raise ValueError("peaks holds something other than positive numbers")
+    for name in ("peaks", "in_models"):
+        if not all(map(_is_positive, getattr(device, name).values())):
+            raise ValueError(f"{name} holds something other than positive numbers")
+    for name, law in device.laws.items():
+        if len(law) != 3 or not all(map(_is_positive, law)):
+            raise ValueError(f"the law of {name} is not three positive numbers")
+    if len(device.session_seconds) not in (0, 3) or not _are_amounts(device.session_seconds):
+        raise ValueError("session_seconds is not three numbers")
+    if device.check and (
+        device.check.keys() != _CHECKED or not _are_amounts(device.check.values())
+    ):
+        raise ValueError(f"check needs a number for each of {', '.join(sorted(_CHECKED))}")
+    if not isinstance(device.machine, dict):
+        raise ValueError("machine is not an object")
     sizes = [size for size, _ in device.bandwidths]
     if sizes != sorted(sizes):
         raise ValueError("bandwidths are not in order of size")
@@ -125,6 +145,10 @@ def _check(device: Device) -> None:
 
 def _is_positive(value: Any) -> bool:
     return isinstance(value, int | float) and 0 < value < math.inf
+
+
+def _are_amounts(values: Iterable[Any]) -> bool:
+    return all(value == 0 or _is_positive(value) for value in values)
 
 
 def _folder() -> Path:

@@ -98,6 +98,15 @@ class Estimate(Displayed):
     advice: list[Suggestion] = field(default_factory=list)
     untried: list[str] = field(default_factory=list)
     """The passes that the advice had no time for."""
+    in_session: bool = False
+    """Whether the call is priced as a Session makes it, and not `tf.saved_model.load`."""
+
+    @property
+    def range_seconds(self) -> tuple[float, float] | None:
+        """Where the measured time is likely to lie. None if the device was never checked."""
+        margin = self.device.margin if self.time_model == "roofline" else None
+        seconds = self.predicted_seconds
+        return None if margin is None else (seconds / margin, seconds * margin)
 
     @property
     def macs(self) -> int:

@@ -62,11 +62,13 @@ def unroll(
     for name, fact in by_tensor.items():
         value = main.value(name)
         known[value] = tensors.described(fact, value.dtype, Origin.INPUT)
+    inputs = list(known.values())
     nodes = ancestors([v.node for v in fetched], {value.node.name for value in known})
     walk.run(facts.scope(main), nodes, known, _Place())
     outputs = [known[value] for value in fetched if value in known]
     assumptions = list(dict.fromkeys(walk.assumptions))
-    return FlatWorkload(_needed(walk.ops, outputs, walk.kept), outputs, walk.carried, assumptions)
+    ops = _needed(walk.ops, outputs, walk.kept)
+    return FlatWorkload(ops, outputs, walk.carried, assumptions, [*inputs, *outputs])
 
 
 def _needed(ops: list[FlatOp], outputs: list[Tensor], kept: set[FlatOp]) -> list[FlatOp]:

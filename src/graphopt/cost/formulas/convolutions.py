@@ -25,8 +25,8 @@ def _roles(op: FlatOp) -> tuple[str, Tensor, Tensor]:
 
 
 @formula(
-    "FusedPadConv2D FusedResizeAndPadConv2D Conv2DBackpropInput Conv3DBackpropInput "
-    "Conv3DBackpropInputV2 Conv2DBackpropFilter Conv3DBackpropFilter Conv3DBackpropFilterV2"
+    "FusedPadConv2D FusedResizeAndPadConv2D Conv3DBackpropInput Conv3DBackpropInputV2 "
+    "Conv3DBackpropFilter Conv3DBackpropFilterV2"
 )
 def _dense(op: FlatOp) -> Work:
     variant, weights, small = _roles(op)
@@ -36,16 +36,28 @@ def _dense(op: FlatOp) -> Work:
     return Work(f"conv{variant}", (pixels, depth, filters, taps), 2 * macs, traffic(op), macs)
 
 
+@formula("Conv2DBackpropInput Conv2DBackpropFilter")
+def _gradient(op: FlatOp) -> Work:
+    return _by_groups(op, op.output if "Input" in op.type else op.inputs[0])
+
+
 @formula("Conv2D Conv3D Conv QuantizedConv2D _FusedConv2D")
 def _convolution(op: FlatOp) -> Work:
+    work = _by_groups(op, op.inputs[0])
+    pixels, depth, filters, taps = map(int, work.size)
+    if work.family == "conv" and taps == 1 and set(op.attr("strides")) == {1}:
+        work = product(op, pixels, depth, filters)
+        return replace(work, kernel=f"{work.kernel}/conv")
+    return work
+
+
+def _by_groups(op: FlatOp, images: Tensor) -> Work:
     dense = _dense(op)
-    pixels, depth, filters, taps = map(int, dense.size)
-    groups = _channels(op, op.inputs[0]) // depth
-    if groups > 1:
-        return replace(dense, kernel="grouped", size=(pixels, filters, taps, depth))
-    if taps == 1 and set(op.attr("strides")) == {1}:
-        return product(op, pixels, depth, filters)
-    return dense
+    pixels, depth, filters, taps = dense.size
+    if images.is_guessed or _channels(op, images) // depth <= 1:
+        return dense
+    kernel = dense.kernel.removesuffix("/3d").replace("conv", "grouped")
+    return replace(dense, kernel=kernel, size=(pixels, filters, taps, depth))
 
 
 @formula(f"DepthwiseConv2dNative{kind}" for kind in ("", "BackpropInput", "BackpropFilter"))

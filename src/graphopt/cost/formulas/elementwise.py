@@ -23,6 +23,7 @@ _FUNCTIONS = op_kinds.by_op(
 )
 _ROOTS = op_kinds.ops("Sqrt Rsqrt Reciprocal Inv Softsign")
 _VARIANTS = {"Select": "select", "SelectV2": "select", "Cast": "cast"}
+_VARIANTS |= {"Relu": "unary/relu", "Relu6": "unary/relu6"}
 _VARIANTS |= dict.fromkeys(_ROOTS, "root")
 _MORE = op_kinds.ops(
     "ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SoftsignGrad SigmoidGrad TanhGrad SqrtGrad "

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import math
+from dataclasses import replace
 
 from graphopt.analysis import op_kinds
 from graphopt.analysis.subscripts import Labels, einsum_labels
@@ -28,7 +29,21 @@ def _matmul(op: FlatOp) -> Work:
     *batch, rows, columns = op.output.shape
     flips_left, flips_right = map(op.attr, op_kinds.transpose_flags(op.type))
     depth = op.inputs[0].shape[-2 if flips_left else -1]
-    return product(op, rows, depth, columns, math.prod(batch), bool(flips_right))
+    if op.type not in op_kinds.BATCH_MATMULS:
+        return product(op, rows, depth, columns, transposed=bool(flips_right))
+    is_shared = op.inputs[1].elements == depth * columns
+    return _ranked(op, rows, depth, columns, math.prod(batch), bool(flips_right), is_shared)
+
+
+def _ranked(
+    op: FlatOp, rows: int, depth: int, columns: int, batch: int, transposed: bool, is_shared: bool
+) -> Work:
+    """The kernels for any rank differ from MatMul's, even on a single pair of matrices."""
+    if batch > 1 and not is_shared:
+        return product(op, rows, depth, columns, batch)
+    work = product(op, batch * rows, depth, columns, transposed=transposed)
+    size = (*work.size, batch) if work.family == "matmul" else work.size
+    return replace(work, kernel=f"{work.kernel}/ranked", size=size)
 
 
 @formula("SparseTensorDenseMatMul")
@@ -63,7 +78,10 @@ def _einsum(op: FlatOp) -> Work:
     shared = left & right
     rows, columns = size((left - right) & kept), size((right - left) & kept)
     is_transposed = operands[1][-1:] in shared - kept
-    return product(op, rows, size(shared - kept), columns, size(shared & kept), is_transposed)
+    batch = size(shared & kept)
+    work = _ranked(op, rows, size(shared - kept), columns, batch, is_transposed, False)
+    # With batch axes, it transposes the operands and the result round the product.
+    return replace(work, kernel=f"{work.kernel}/einsum") if batch > 1 else work
 
 
 @formula("LSTMBlockCell GRUBlockCell")

@@ -1,49 +1,192 @@
 """Turns raw measurements into a device profile."""
 
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+import numpy as np
+
 from graphopt.cost import host
-from graphopt.cost.device import Device, Point
+from graphopt.cost.device import Device
 from graphopt.cost.profiles import reference_device
-from graphopt.cost.roofline import ideal_seconds, precision_kind, warm_seconds
-from graphopt.measure.calibration.running import Measurements
+from graphopt.cost.roofline import lawful_seconds, precision_kind, roofs, warm_seconds
+from graphopt.grouping import grouped
+from graphopt.measure.calibration.kernels import KernelSample
+from graphopt.measure.calibration.running import Measurements, TimedCalls
+from graphopt.measure.calibration.whole_calls import EXTRA_PARTS
 from graphopt.tfapi.lazy import tf
+
+# What each cause weighs before any network is timed, and how firmly it stays there.
+_CAUSES = {
+    "products": (1.0, 0.1),
+    "streams": (1.0, 0.05),
+    "weights": (1.0, 0.02),
+    "weights/vector": (1.0, 0.02),
+    "distance": (1e-11, 0.01),
+    "share": (1.0, 0.2),
+    "inline share": (1.5, 0.1),
+    "dispatch": (1.0, 0.02),
+    "step": (1.0, 0.02),
+    "cold": (3e-7, 0.01),
+    "cold/streams": (1e-6, 0.01),
+    "cold/products": (1e-5, 0.01),
+    "wake": (1e-5, 0.01),
+    "call": (1.0, 0.1),
+    "copies": (2.0, 0.1),
+    "faults": (0.5, 0.02),
+    "xla/products": (1.0, 0.05),
+    "xla/streams": (1.0, 0.02),
+    "xla/share": (1.0, 0.1),
+    "xla/distance": (1e-11, 0.01),
+    "xla/step": (2e-8, 0.01),
+    "xla/cold": (3e-7, 0.01),
+    "xla/wake": (3e-6, 0.01),
+}
+_LAW_STIFFNESS = 0.002
+_STEPS = 40
+_NUDGE = 0.2
+# An error beyond this is more likely a flaw of the model than a hint at a weight.
+_OUTLIER = 0.25
 
 
 def fit(measured: Measurements, name: str) -> Device:
-    """A kind of kernel that was not measured keeps the efficiencies of the reference profile."""
-    singles = [sample for sample in measured.samples if sample.dtype == "float32"]
-    sizes, rates = zip(*measured.bandwidths, strict=True)
+    """What was not measured keeps the figures of the reference profile."""
+    samples = _merged(measured.samples)
+    device = _with_kernels(_plain(measured, samples, name), samples)
+    if not measured.fitted:
+        return device
+    device = _with_causes(device, measured.fitted)
+    return replace(device, check=_check(device, measured))
+
+
+def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> Device:
+    basics, machine = measured.basics, host.description()
+    sizes = [size for size, _ in basics[0].bandwidths]
+    rates = [_typical(each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
     # A small working set that streams slowly does so for want of threads, not of bandwidth.
     falling = list(accumulate(reversed(rates), max))[::-1]
-    device = Device(
-        name,
-        "calibrated",
-        _short(max(s.work.flops / s.seconds for s in singles if s.work.kernel == "matmul")),
-        [(size, _short(rate)) for size, rate in zip(sizes, falling, strict=True)],
-        _short(measured.dispatch_seconds),
-        _short(measured.call_seconds),
-        _short(measured.xla_launch_seconds),
-        variable_seconds=_short(measured.variable_seconds),
-        fault_seconds_per_byte=_short(measured.fault_seconds_per_byte),
+    products = [s for s in samples if (s.work.kernel, s.dtype) == ("matmul", "float32")]
+    call, variable, tensor = _call_costs(measured, "tf2")
+    return replace(
+        reference_device(machine["onednn"] == "on"),
+        name=name,
+        peak_flops=_short(max(s.work.flops / s.seconds for s in products)),
+        bandwidths=[(size, _short(rate)) for size, rate in zip(sizes, falling, strict=True)],
+        dispatch_seconds=_short(_typical(each.dispatch_seconds for each in basics)),
+        xla_launch_seconds=_short(_typical(each.xla_launch_seconds for each in basics)),
+        fault_seconds_per_byte=_short(statistics.median(b.fault_seconds_per_byte for b in basics)),
+        call_seconds=call,
+        variable_seconds=variable,
+        tensor_seconds=tensor,
+        session_seconds=_call_costs(measured, "session"),
         cores=host.cores(),
         grappler_ops=_short(host.grappler_ops()),
-        machine={**host.description(), "tensorflow": tf.__version__},
+        machine={**machine, "tensorflow": tf.__version__},
+        check={},
     )
-    points: dict[str, list[Point]] = {}
-    for work, dtype, seconds in singles:
-        if work.family == "xla":
-            seconds = max(seconds - device.xla_launch_seconds, seconds / 4)
-        efficiency = ideal_seconds(work, dtype, device) / seconds
-        size = [_short(max(size, 1)) for size in work.size]
-        points.setdefault(work.kernel, []).append([*size, _short(efficiency)])
-    device = replace(device, efficiencies={**reference_device().efficiencies, **points})
-    for work, dtype, seconds in measured.samples:
+
+
+def _call_costs(measured: Measurements, runtime: str) -> list[float]:
+    """Of a call, and what each variable and each tensor adds to that."""
+    bare, *others = (
+        _typical(measured.bare_calls[f"{runtime}/{name}"])
+        for name in ("call", "variables", "tensors")
+    )
+    variable, tensor = (max(seconds - bare, 0) / EXTRA_PARTS for seconds in others)
+    return [_short(cost) for cost in (max(bare - 2 * tensor, bare / 2), variable, tensor)]
+
+
+def _merged(samples: list[KernelSample]) -> list[KernelSample]:
+    return [
+        KernelSample(*key, _typical(s.seconds for s in same), _typical(s.share for s in same))
+        for key, same in grouped(samples, lambda sample: (sample.work, sample.dtype)).items()
+    ]
+
+
+def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
+    laws, points, shares = dict(device.laws), dict(device.efficiencies), dict(device.shares)
+    singles = (sample for sample in samples if sample.dtype == "float32")
+    for kind, group in grouped(singles, lambda sample: sample.work.kernel).items():
+        times = np.array([sample.seconds for sample in group])
+        if kind.startswith("xla/"):
+            times = np.maximum(times - device.xla_launch_seconds, times / 4)
+        times = np.maximum(times, device.dispatch_seconds)
+        terms = np.array([roofs(sample.work, "float32", device) for sample in group])
+        start = np.array(laws.get(kind, (1.0, 1.0, 1.0)))
+        laws[kind] = list(map(_short, _weights(terms, 0, times, start, _LAW_STIFFNESS)))
+        lawful = replace(device, laws=laws)
+        points[kind], shares[kind] = [], []
+        for sample, seconds in zip(group, times, strict=True):
+            size = [_short(max(size, 1)) for size in sample.work.size]
+            efficiency = lawful_seconds(sample.work, kind, "float32", lawful) / seconds
+            points[kind] = [*points[kind], [*size, _short(efficiency)]]
+            shares[kind] = [*shares[kind], [*size, round(sample.share, 2)]]
+    device = replace(device, laws=laws, efficiencies=dict(points), shares=shares)
+    for work, dtype, seconds, _ in samples:
         if dtype != "float32":
             relative = warm_seconds(work, "float32", device) / seconds
             points[precision_kind(work, dtype)] = [[_short(relative)]]
-    return replace(device, efficiencies={**device.efficiencies, **points})
+    return replace(device, efficiencies=points)
+
+
+def _with_causes(device: Device, timed: TimedCalls) -> Device:
+    """A latency is nearly linear in each weight, so two linear fits settle them."""
+    start, stiffness = np.array(list(_CAUSES.values())).T
+    times, weights = np.array([_typical(rounds) for _, rounds in timed]), start
+
+    def weighted(weights: np.ndarray) -> Device:
+        return replace(device, in_models=dict(zip(_CAUSES, map(_short, weights), strict=True)))
+
+    def predicted(weights: np.ndarray) -> np.ndarray:
+        trial = weighted(weights)
+        return np.array([call.seconds(trial) for call, _ in timed])
+
+    for _ in range(2):
+        now = predicted(weights)
+        nudged = np.array([predicted(weights + step) for step in np.diag(weights * _NUDGE)]).T
+        slopes = np.maximum(nudged - now[:, None], 0) / (weights * _NUDGE)
+        weights = _weights(slopes, now - slopes @ weights, times, start, stiffness)
+    return weighted(weights)
+
+
+def _weights(
+    terms: np.ndarray,
+    rest: np.ndarray | float,
+    times: np.ndarray,
+    start: np.ndarray,
+    stiffness: np.ndarray | float,
+) -> np.ndarray:
+    """Positive weights near `start`, with which `terms @ weights + rest` errs by a small ratio."""
+    logs = np.zeros(len(start))
+    for _ in range(_STEPS):
+        parts = terms * start * np.exp(logs)
+        totals = np.maximum(parts.sum(1) + rest, times / 100)
+        errors, slopes = np.log(totals / times), parts / totals[:, None]
+        trusted = slopes.T * (_OUTLIER / np.maximum(np.abs(errors), _OUTLIER))
+        curvature = trusted @ slopes + stiffness * np.eye(len(logs))
+        step = np.linalg.solve(curvature, trusted @ errors + stiffness * logs)
+        logs -= 0.5 * step / max(np.abs(step).max(), 1)
+    return np.asarray(start * np.exp(logs))
+
+
+def _check(device: Device, measured: Measurements) -> dict[str, float]:
+    errors = [abs(call.seconds(device) / _typical(times) - 1) for call, times in measured.checked]
+    rounds = np.log([times for _, times in (*measured.fitted, *measured.checked)]).mean(0)
+    low, high = np.quantile(rounds, [0.1, 0.9])
+    return {
+        "median_error": round(statistics.median(errors), 3),
+        "worst_error": round(max(errors), 3),
+        "clock_spread": round(float(np.expm1((high - low) / 2)), 3),
+    }
+
+
+def _typical(values: Iterable[float]) -> float:
+    """A shared machine moves between speeds, of which a median would pick one. Stalls are cut."""
+    ordered: Sequence[float] = sorted(values)
+    least = len(ordered) // 8
+    kept = ordered[least : len(ordered) - least]
+    return statistics.geometric_mean(min(value, 2 * kept[0]) for value in kept)
 
 
 def _short(value: float) -> float:

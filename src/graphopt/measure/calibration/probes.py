@@ -12,11 +12,17 @@ from graphopt.tfapi.lazy import tf
 
 Dims = tuple[int, ...]
 
-_LENGTHS = (300, 3_000, 20_000, 80_000, 300_000, 1_200_000, 5_000_000)
-_FEW_LENGTHS = (2_000, 40_000, 300_000, 2_000_000)
+# Eigen goes over to several threads at about 100,000 elements.
+_LENGTHS = (300, 3_000, 20_000, 50_000, 80_000, 120_000, 180_000, 400_000, 1_200_000, 5_000_000)
+_FEW_LENGTHS = (256, 6_000, 25_000, 70_000, 300_000, 2_000_000)
 _SIDES = (4, 7, 14, 28, 56, 112)
 _WIDTHS = (16, 24, 32, 64, 96, 144, 256, 384, 512, 768, 1024, 2048, 3072)
 _MAX_ELEMENTS = 5_000_000
+_ROWS = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
+_VECTOR_PRODUCTS = [
+    (16, 32), (32, 128), (64, 256), (128, 512), (256, 1024), (1024, 256), (512, 512), (384, 1024),
+    (768, 768), (768, 3072), (3072, 768), (512, 16000), (1024, 16), (16, 1024),
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class OpProbe:
     chained: bool = False
     """Whether each copy takes the last one's result, and so works in place."""
     compiled: bool = False
+    fused: bool = False
+    """Whether it is several ops, which the remapper joins."""
+    frozen: bool = False
+    """Whether its second operand is a constant."""
     dtype: str = "float32"
     kernel: str | None = None
     """The kind of kernel that it measures, where the cost model cannot tell from the graph."""
@@ -57,26 +67,53 @@ def _squares(values: Sequence[int]) -> list[int]:
     return [value * value for value in values]
 
 
-def _matmuls(count: int, group: str = "matmul") -> Iterator[OpProbe]:
-    rows = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
-    for m, k, n in _spread(count, 5e8, rows, _WIDTHS, _WIDTHS):
-        if max(m * k, m * n) <= _MAX_ELEMENTS:
-            yield OpProbe(group, ((m, k), (k, n)), tf.matmul)
+def _matrices(count: int, limit: float = 5e8) -> Iterator[Dims]:
+    """Rows, depth and columns. A third are small, where the threads' cost sets in."""
+    small = _spread(count // 3, 1e7, _ROWS[:7], _WIDTHS[:8], _WIDTHS[:9])
+    for m, k, n in (*small, *_spread(count - count // 3, limit, _ROWS, _WIDTHS, _WIDTHS)):
+        if max(m * k, m * n, k * n) <= _MAX_ELEMENTS:
+            yield m, k, n
+
+
+def _stacks(count: int) -> Iterator[Dims]:
+    """Batch, rows, depth and columns."""
+    lengths = (8, 16, 32, 64, 128, 256, 1024)
+    for b, m, k, n in _spread(count, 2e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
+        if b * max(m * n, k * n, m * k) <= _MAX_ELEMENTS:
+            yield b, m, k, n
+
+
+def _dense(x: Any, weights: Any, bias: Any) -> Any:
+    return tf.nn.bias_add(tf.matmul(x, weights), bias)
+
+
+def _vector_products(sizes: Sequence[Dims], prefix: str = "", lead: Dims = ()) -> Iterator[OpProbe]:
+    for k, n in sizes:
+        yield OpProbe(f"{prefix}matvec", ((*lead, 1, k), (k, n)), tf.matmul)
+        build = partial(tf.matmul, transpose_b=True)
+        yield OpProbe(f"{prefix}matvec/transposed", ((*lead, 1, k), (n, k)), build)
 
 
 def _products() -> Iterator[OpProbe]:
-    yield from _matmuls(70)
+    for m, k, n in _matrices(84):
+        yield OpProbe("matmul", ((m, k), (k, n)), tf.matmul)
     for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
         yield OpProbe("peak", shapes, tf.matmul)
-    for k, n in [(64, 64), (128, 512), (256, 1024), (1024, 256), (768, 768), (768, 3072),
-                 (3072, 768),
-                 (512, 16000), (1024, 16), (16, 1024)]:  # fmt: skip
-        yield OpProbe("matvec", ((1, k), (k, n)), tf.matmul)
-        yield OpProbe("matvec/transposed", ((1, k), (n, k)), partial(tf.matmul, transpose_b=True))
-    lengths = (16, 32, 64, 128, 256, 512)
-    for b, m, k, n in _spread(24, 1e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
-        if b * n * max(m, k) <= _MAX_ELEMENTS:
-            yield OpProbe("batched", ((b, m, k), (b, k, n)), tf.matmul)
+    for frozen, count in ((False, 36), (True, 15)):
+        for m, k, n in _matrices(count):
+            shapes_ = ((m, k), (k, n), (n,))
+            yield OpProbe(f"dense/{frozen}", shapes_, _dense, fused=True, frozen=frozen)
+    for index, (m, k, n) in enumerate(_matrices(30)):
+        batch = min((1, 1, 2, 8)[index % 4], m)
+        yield OpProbe("ranked", ((batch, m // batch, k), (k, n)), tf.matmul)
+    yield from _vector_products(_VECTOR_PRODUCTS)
+    yield from _vector_products(_VECTOR_PRODUCTS[::2], "ranked ", (1,))
+    for k, n in _VECTOR_PRODUCTS:
+        yield OpProbe("matvec/fused", ((1, k), (k, n), (n,)), _dense, fused=True)
+    for b, m, k, n in _stacks(32):
+        yield OpProbe("batched", ((b, m, k), (b, k, n)), tf.matmul)
+    for b, m, k, n in _stacks(16):
+        yield OpProbe("einsum", ((m, b, k), (n, b, k)), partial(tf.einsum, "mbk,nbk->bmn"))
     for dtype in ("float16", "bfloat16", "float64"):
         yield OpProbe(dtype, ((128, 256), (256, 384)), tf.matmul, dtype=dtype)
         yield OpProbe(dtype, ((200_000,), (200_000,)), tf.multiply, chained=True, dtype=dtype)
@@ -84,7 +121,7 @@ def _products() -> Iterator[OpProbe]:
 
 def _dense_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims, int]]:
     """Images, filter and stride."""
-    depths, windows = (3, 16, 32, 64, 128, 256, 512, 1024), _squares((1, 2, 3, 3, 3, 3, 4, 5, 7))
+    depths, windows = (3, 8, 16, 32, 64, 128, 256, 512, 1024), _squares((1, 2, 3, 3, 3, 3, 4, 5, 7))
     for pixels, depth, filters, taps in _spread(
         count, limit, _squares((*_SIDES, 224)), depths, depths[1:], windows
     ):
@@ -99,8 +136,14 @@ def _conv(images: Any, weights: Any, stride: int = 1) -> Any:
     return tf.nn.conv2d(images, weights, stride, "SAME")
 
 
-def _depthwise(images: Any, weights: Any) -> Any:
-    return tf.nn.depthwise_conv2d(images, weights, [1] * 4, "SAME")
+def _depthwise(images: Any, weights: Any, stride: int = 1) -> Any:
+    return tf.nn.depthwise_conv2d(images, weights, [1, stride, stride, 1], "SAME")
+
+
+def _pointwise(count: int, group: str, frozen: bool = False) -> Iterator[OpProbe]:
+    for m, k, n in _matrices(count):
+        side = math.isqrt(m)
+        yield OpProbe(group, ((1, side, m // side, k), (1, 1, k, n)), _conv, frozen=frozen)
 
 
 def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
@@ -114,35 +157,44 @@ def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
             yield (1, side, side, depth), (window, window, depth, 1)
 
 
-def _grouped(group: str, windows: Sequence[int]) -> Iterator[OpProbe]:
+def _grouped_shapes(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
     for side, channels in [(64, 48), (24, 160), (12, 320), (6, 640)]:
         for window in windows:
-            yield OpProbe(group, ((1, side, side, channels), (window, window, 1, channels)), _conv)
+            yield (1, side, side, channels), (window, window, 1, channels)
     for side, channels, depth in [(28, 128, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
-        yield OpProbe(group, ((1, side, side, channels), (3, 3, depth, channels)), _conv)
+        yield (1, side, side, channels), (3, 3, depth, channels)
 
 
 def _convolutions() -> Iterator[OpProbe]:
-    for images, weights, stride in _dense_shapes(64, 6e8):
-        yield OpProbe("conv", (images, weights), partial(_conv, stride=stride))
-    for images, weights in _depthwise_shapes(28, 4e7):
-        yield OpProbe("depthwise", (images, weights), _depthwise)
-    yield from _grouped("grouped", (3, 7))
+    for frozen, dense, pointwise, depthwise in ((False, 72, 48, 30), (True, 20, 18, 8)):
+        for images, weights, stride in _dense_shapes(dense, 6e8):
+            build = partial(_conv, stride=stride)
+            yield OpProbe(f"conv/{frozen}", (images, weights), build, frozen=frozen)
+        yield from _pointwise(pointwise, f"pointwise/{frozen}", frozen)
+        for index, shapes in enumerate(_depthwise_shapes(depthwise, 4e7)):
+            build = partial(_depthwise, stride=1 + (index % 4 == 3))
+            yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
+    for k, n in _VECTOR_PRODUCTS[:8]:
+        yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
+    for shapes in _grouped_shapes((3, 7)):
+        yield OpProbe("grouped", shapes, _conv)
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
         yield OpProbe("conv/3d", shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
 
 
 def _gradients() -> Iterator[OpProbe]:
-    for images, weights, stride in _dense_shapes(14, 2e8):
+    yield from _dense_gradients("conv", 20)
+    for images, weights in _depthwise_shapes(14, 2e7):
+        yield from _backprops("depthwise", "depthwise_conv2d_native", images, weights, images, 1)
+
+
+def _dense_gradients(group: str, count: int) -> Iterator[OpProbe]:
+    for images, weights, stride in _dense_shapes(count, 3e8):
         result = (1, images[1] // stride, images[2] // stride, weights[-1])
-        yield from _backprops("conv", "conv2d", images, weights, result, stride)
-    yield from _depthwise_gradients("depthwise", 6, 8e6)
-
-
-def _depthwise_gradients(group: str, count: int, limit: float) -> Iterator[OpProbe]:
-    for images, weights in _depthwise_shapes(count, limit):
-        yield from _backprops(group, "depthwise_conv2d_native", images, weights, images, 1)
+        # oneDNN can crash on the gradient of a window that skips pixels.
+        if weights[0] >= stride:
+            yield from _backprops(group, "conv2d", images, weights, result, stride)
 
 
 def _backprops(
@@ -159,15 +211,17 @@ def _backprops(
 
 def _tables() -> Iterator[Dims]:
     """Rows and columns."""
-    for count, columns in [(2_000, 64), (20_000, 256), (50_000, 1024), (100_000, 32), (150_000, 3),
-                           (100_000, 768), (400_000, 96), (1_200_000, 384),
-                           (4_000_000, 48)]:  # fmt: skip
+    for count, columns in [(2_000, 64), (7_000, 128), (20_000, 256), (50_000, 1024), (100_000, 32),
+                           (150_000, 3), (100_000, 768), (200_000, 192), (400_000, 96),
+                           (1_200_000, 384), (4_000_000, 48)]:  # fmt: skip
         yield count // columns, columns
 
 
 def _streams() -> Iterator[OpProbe]:
     for count in _LENGTHS:
         yield OpProbe("unary", ((count,),), tf.negative, chained=True)
+        yield OpProbe("relu", ((count,),), tf.nn.relu, chained=True)
+        yield OpProbe("relu6", ((count,),), tf.nn.relu6, chained=True)
         yield OpProbe("binary", ((count,), (count,)), tf.add, chained=True)
         yield OpProbe("allocating", ((count,),), tf.negative, kernel="elementwise/allocating")
     functions = [tf.exp, tf.math.log, tf.tanh, tf.sigmoid, tf.math.erf, tf.math.erfc, tf.math.rsqrt]
@@ -177,6 +231,7 @@ def _streams() -> Iterator[OpProbe]:
         for count in _FEW_LENGTHS:
             yield OpProbe(f"function/{index}", ((count,),), function)
     for count in _FEW_LENGTHS:
+        yield OpProbe("swish", ((count,),), lambda x: x * tf.sigmoid(x), fused=True)
         yield OpProbe("select", ((count,),), lambda x: tf.where(_mask(x.shape), x, 0.0))
     for table in _tables():
         rows, columns = table
@@ -190,9 +245,17 @@ def _streams() -> Iterator[OpProbe]:
         cube = (4, rows // 4, columns)
         yield OpProbe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
         yield OpProbe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
-    for table in [(8, 32), (1, 30_000), (1500, 128), (10_000, 49), (2000, 512)]:
+    for table in [
+        (8, 32),
+        (200, 40),
+        (1, 30_000),
+        (30_000, 2),
+        (1500, 128),
+        (10_000, 49),
+        (2000, 512),
+    ]:
         yield OpProbe("softmax", (table,), tf.nn.softmax, chained=True)
-    for count in _FEW_LENGTHS[:3]:
+    for count in _FEW_LENGTHS[:5]:
         yield OpProbe("scan", ((4, count // 4),), partial(tf.argmax, axis=1))
     for table in [(20, 256), (100, 512)]:
         yield OpProbe("fourier", (table,), tf.signal.rfft)
@@ -232,7 +295,7 @@ def _windows() -> Iterator[OpProbe]:
 
 def _moves() -> Iterator[OpProbe]:
     for rows, columns in _tables():
-        cube, is_sampled = (4, rows // 4, columns), columns in (64, 3, 768, 96, 384)
+        cube, is_sampled = (4, rows // 4, columns), columns in (64, 256, 3, 768, 96, 384)
         yield OpProbe("transpose", (cube,), partial(tf.transpose, perm=[1, 0, 2]))
         yield OpProbe(
             "pad", ((1, *cube),), partial(tf.pad, paddings=[[0, 0], [0, 1], [1, 1], [0, 0]])
@@ -249,7 +312,7 @@ def _moves() -> Iterator[OpProbe]:
         yield OpProbe("fill", ((),), partial(tf.fill, [count]))
         yield OpProbe("copy", ((count,),), lambda x: tf.raw_ops.DeepCopy(x=x))
         yield OpProbe("tile", ((count // 256, 1, 64),), partial(tf.tile, multiples=[1, 4, 1]))
-        images = (1, 8, count // 512, 64)
+        images = (1, 4, count // 256, 64)
         yield OpProbe("shuffle", (images,), partial(tf.nn.depth_to_space, block_size=2))
 
 
@@ -260,21 +323,29 @@ def _gather(table: Any) -> Any:
 
 def _compiled() -> Iterator[OpProbe]:
     def probes() -> Iterator[OpProbe]:
-        yield from _matmuls(14, "xla/matmul")
-        yield from _grouped("xla/grouped", (3, 5, 7))
-        for images, weights, stride in _dense_shapes(12, 2e8):
+        for m, k, n in _matrices(24):
+            yield OpProbe("xla/matmul", ((m, k), (k, n)), tf.matmul)
+        for shapes in _grouped_shapes((3, 7)):
+            yield OpProbe("xla/grouped", shapes, _conv)
+        for images, weights in list(_grouped_shapes((3, 7)))[:-3]:
+            yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
+        for images, weights, stride in _dense_shapes(18, 4e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
-        for k, n in [(256, 1024), (768, 3072)]:
-            yield OpProbe("xla/matvec", ((1, k), (k, n)), tf.matmul)
-            build = partial(tf.matmul, transpose_b=True)
-            yield OpProbe("xla/matvec/transposed", ((1, k), (n, k)), build)
-        for b, m, k, n in [(8, 1, 64, 32), (12, 128, 64, 128), (48, 49, 32, 49)]:
+        yield from _pointwise(12, "xla/pointwise")
+        yield from _dense_gradients("xla/conv", 4)
+        yield from _vector_products(_VECTOR_PRODUCTS[2:9:2], "xla/")
+        for b, m, k, n in _stacks(8):
             yield OpProbe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
-        for table in [(300, 128), (800, 384), (4000, 512)]:
+        for images in [(1, 14, 14, 32), (1, 96, 96, 64)]:
+            for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d):
+                build = partial(pool, ksize=3, strides=2, padding="SAME")
+                yield OpProbe(f"xla/{pool.__name__}", (images,), build)
+        for table in [(32, 64), (300, 128), (800, 384), (4000, 512)]:
             yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.nn.relu(x * y + y))
             yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)
             yield OpProbe("xla/reduce", (table,), lambda x: tf.reduce_mean(x * x, 1))
             yield OpProbe("xla/softmax", (table,), tf.nn.softmax)
-        yield from _depthwise_gradients("xla/depthwise", 2, 2e6)
+            build = partial(tf.transpose, perm=[1, 0, 2])
+            yield OpProbe("xla/transpose", ((table[0], 4, table[1] // 4),), build)
 
     return (replace(probe, compiled=True) for probe in probes())

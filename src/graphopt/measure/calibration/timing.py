@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from graphopt.cost.formulas import Work
 from graphopt.cost.kernels import plan
 from graphopt.cost.unrolling import unroll
@@ -15,49 +17,48 @@ from graphopt.ir import Signature, TensorRef, Weights
 from graphopt.ir.protos import read_program
 from graphopt.measure.calibration.probes import OpProbe
 from graphopt.measure.timing.paired import interleave
-from graphopt.targets.tensorflow.session import SessionRunner
 from graphopt.tfapi.lazy import meta_graph_pb2, tf
 
-_ROUNDS = 3
-_SECONDS_PER_ROUND = 0.008
+Run = Callable[[], object]
+
+_ROUNDS = 2
+_SECONDS_PER_ROUND = 0.003
 
 
-def in_turns(
-    runs: Sequence[Callable[[], object]], seconds: float = _SECONDS_PER_ROUND
-) -> list[float]:
+def in_turns(runs: Sequence[Run]) -> list[float]:
     """The time of each. They take turns, so that a busy moment spoils one round and not one run."""
-    rounds = interleave([partial(_turn, run, seconds) for run in runs], 0, _ROUNDS, None)
-    return [statistics.fmean(sorted(results)[:-1]) for results in rounds]
+    timers = [partial(turn, run, _SECONDS_PER_ROUND) for run in runs]
+    return [min(results) for results in interleave(timers, 0, _ROUNDS, None)]
 
 
-def _turn(run: Callable[[], object], seconds: float, _count: int) -> float:
+def turn(run: Run, seconds: float, _count: int = 1) -> float:
     times: list[float] = []
-    while sum(times) < seconds or (len(times) < 2 and sum(times) < 3 * seconds):
+    while sum(times) < seconds or (len(times) < 3 and sum(times) < 4 * seconds):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     # The first call finds cold caches and sleeping threads.
-    return statistics.median_low(times[1:] or times)
+    return statistics.median(times[1:] or times)
 
 
 def work_of_probe(probe: OpProbe) -> Work:
     """Through the cost model's own formulas, so that the two cannot disagree."""
     with tf.Graph().as_default() as graph:
         inputs = [tf.compat.v1.placeholder(probe.dtype, shape) for shape in probe.shapes]
+        if probe.frozen:
+            inputs[1] = tf.zeros(probe.shapes[1])
         result = _builder(probe)(*inputs)
     program = read_program(meta_graph_pb2.MetaGraphDef(graph_def=graph.as_graph_def()), Weights())
     signature = Signature("", {}, {"result": TensorRef(result.name, probe.dtype, None)})
-    works = [kernel.work for kernel in plan(unroll(program, signature, {}))]
+    works = [kernel.work for kernel in plan(unroll(program, signature, {}), onednn=True)]
     work = max(works, key=lambda work: work.flops + work.bytes)
     return replace(work, kernel=probe.kernel or work.kernel)
 
 
 @contextlib.contextmanager
-def prepared(probe: OpProbe, copies: int) -> Iterator[Callable[[], object]]:
-    """A Session call that runs `copies` of the op, one after the other."""
-    runner = SessionRunner(optimised=False)
-    build = _builder(probe)
-    session = runner.session
+def prepared(probe: OpProbe, copies: int, lanes: int = 1) -> Iterator[tuple[Run, Run]]:
+    """Session calls that run `copies` of the op in turn: in one lane, and in all side by side."""
+    build, session = _builder(probe), _session(probe.fused)
     with session.graph.as_default(), tf.device("CPU:0"):
         handles = [
             tf.raw_ops.VarHandleOp(dtype=probe.dtype, shape=shape, shared_name=f"operand_{index}")
@@ -68,17 +69,38 @@ def prepared(probe: OpProbe, copies: int) -> Iterator[Callable[[], object]]:
             for handle, shape in zip(handles, probe.shapes, strict=True)
         ]
         inputs = [tf.raw_ops.ReadVariableOp(resource=h, dtype=probe.dtype) for h in handles]
-        last: list[Any] = []
-        for _ in range(copies):
-            with tf.control_dependencies(last):
-                result = build(*inputs)
-            last = [result.op]
-            inputs[0] = result if probe.chained else inputs[0]
+        if probe.frozen:
+            inputs[1] = tf.constant(np.float32(0.5), shape=probe.shapes[1])
+        ends = [_lane(probe, build, list(inputs), copies) for _ in range(lanes)]
     with contextlib.closing(session):
         session.run(filling)
-        run = session.make_callable(last[0])
-        run()
-        yield run
+        runs = session.make_callable(ends[0]), session.make_callable(ends)
+        for run in runs:
+            run()
+        yield runs
+
+
+def _lane(probe: OpProbe, build: Callable[..., Any], inputs: list[Any], copies: int) -> Any:
+    last: list[Any] = []
+    for _ in range(copies):
+        with tf.control_dependencies(last):
+            # The remapper fuses no op that has a control edge.
+            first = tf.identity(inputs[0]) if probe.fused else inputs[0]
+            with tf.control_dependencies(None if probe.fused else []):
+                result = build(first, *inputs[1:])
+        last = [(tf.identity(result) if probe.fused else result).op]
+        inputs[0] = result if probe.chained else inputs[0]
+    return last[0]
+
+
+def _session(fuses: bool) -> Any:
+    """Grappler would merge the copies, so only its remapper may run."""
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    rewriting = config.graph_options.rewrite_options
+    rewriting.disable_meta_optimizer = not fuses
+    rewriting.optimizers.append("remap")
+    return tf.compat.v1.Session(graph=tf.Graph(), config=config)
 
 
 def _values(shape: tuple[int, ...], dtype: str) -> Any:

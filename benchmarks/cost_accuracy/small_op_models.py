@@ -1,0 +1,113 @@
+"""Keras 3 models whose kernels take microseconds, so that dispatch is much of their time."""
+
+import keras
+from keras import layers, ops
+
+
+def stack(shape: tuple[int, ...], *layers_: keras.Layer, dtype: str = "float32") -> keras.Model:
+    return keras.Sequential([keras.Input(shape, dtype=dtype), *layers_])
+
+
+def _columns(prefix: str, count: int, dtype: str) -> dict[str, keras.KerasTensor]:
+    names = [f"{prefix}{index}" for index in range(count)]
+    return {name: keras.Input((1,), dtype=dtype, name=name) for name in names}
+
+
+def _feed_forward(x: keras.KerasTensor, activation: str) -> keras.KerasTensor:
+    width = x.shape[-1]
+    return layers.Dense(width)(layers.Dense(4 * width, activation)(layers.LayerNormalization()(x)))
+
+
+def _bilstm() -> keras.Model:
+    first = layers.Bidirectional(layers.LSTM(128, return_sequences=True))
+    return stack((100, 64), first, layers.Bidirectional(layers.LSTM(64)), layers.Dense(2))
+
+
+def _conformer() -> keras.Model:
+    frames = keras.Input((50, 80))
+    x = layers.Dense(144)(frames)
+    for _ in range(6):
+        x = x + 0.5 * _feed_forward(x, "swish")
+        y = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(4, 36)(y, y)
+        value, gate = ops.split(layers.Conv1D(288, 1)(layers.LayerNormalization()(x)), 2, -1)
+        y = value * ops.sigmoid(gate)
+        y = layers.BatchNormalization()(layers.DepthwiseConv1D(15, padding="same")(y))
+        x = x + layers.Conv1D(144, 1)(ops.swish(y))
+        x = layers.LayerNormalization()(x + 0.5 * _feed_forward(x, "swish"))
+    return keras.Model(frames, layers.Dense(64)(x))
+
+
+def _wide_and_deep() -> keras.Model:
+    numbers, ids = _columns("number", 6, "float32"), _columns("id", 10, "int32")
+    looked_up = [layers.Flatten()(layers.Embedding(1000, 8)(x)) for x in ids.values()]
+    deep = wide = layers.Concatenate()([*numbers.values(), *looked_up])
+    for width in (256, 128, 64):
+        deep = layers.Dense(width, "relu")(deep)
+    return keras.Model(numbers | ids, ops.sigmoid(layers.Dense(1)(deep) + layers.Dense(1)(wide)))
+
+
+def _stacked_rnn() -> keras.Model:
+    first = [layers.SimpleRNN(96, return_sequences=True), layers.LSTM(48, return_sequences=True)]
+    return stack((150, 20), *first, layers.GRU(48), layers.Dense(5, "softmax"))
+
+
+def _attention_tagger() -> keras.Model:
+    tokens = keras.Input((40,), dtype="int32")
+    x = layers.Embedding(8000, 100, mask_zero=True)(tokens)
+    x = layers.Bidirectional(layers.GRU(160, return_sequences=True))(x)
+    x = layers.Concatenate()([x, layers.Attention()([x, x])])
+    return keras.Model(tokens, layers.Dense(17, "softmax")(x))
+
+
+def _conv_lstm() -> keras.Model:
+    recurrent = layers.ConvLSTM2D(8, 3, padding="same")
+    return stack((20, 12, 12, 2), recurrent, layers.Flatten(), layers.Dense(4))
+
+
+def _tab_transformer() -> keras.Model:
+    ids = _columns("id", 14, "int32")
+    x = layers.Concatenate(1)([layers.Embedding(200, 32)(column) for column in ids.values()])
+    for _ in range(4):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 8)(x, x))
+        x = x + _feed_forward(x, "gelu")
+    return keras.Model(ids, layers.Dense(1, "sigmoid")(layers.Flatten()(x)))
+
+
+def _deep_fm() -> keras.Model:
+    ids = _columns("id", 50, "int64")
+    linear = layers.Add()([layers.Embedding(500, 1)(x) for x in ids.values()])
+    factors = layers.Concatenate(1)([layers.Embedding(500, 12)(x) for x in ids.values()])
+    pairs = ops.square(ops.sum(factors, 1)) - ops.sum(ops.square(factors), 1)
+    deep = layers.Flatten()(factors)
+    for _ in range(3):
+        deep = layers.ReLU()(layers.BatchNormalization()(layers.Dense(200)(deep)))
+    score = linear[:, 0] + 0.5 * ops.sum(pairs, 1, keepdims=True) + layers.Dense(1)(deep)
+    return keras.Model(ids, ops.sigmoid(score))
+
+
+def _wavenet() -> keras.Model:
+    sound = keras.Input((128, 1))
+    x, skips = layers.Conv1D(24, 1)(sound), []
+    for rate in (1, 2, 4, 8, 16) * 3:
+        value, gate = (
+            layers.Conv1D(24, 2, padding="causal", dilation_rate=rate, activation=activation)(x)
+            for activation in ("tanh", "sigmoid")
+        )
+        skips.append(layers.Conv1D(24, 1)(value * gate))
+        x = x + skips[-1]
+    return keras.Model(sound, layers.Conv1D(16, 1)(ops.relu(layers.Add()(skips))))
+
+
+MODELS = {
+    "bilstm": (4, _bilstm),
+    "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
+    "conformer": (1, _conformer),
+    "wide-and-deep": (32, _wide_and_deep),
+    "stacked-rnn": (1, _stacked_rnn),
+    "attention-tagger": (2, _attention_tagger),
+    "conv-lstm": (1, _conv_lstm),
+    "tab-transformer": (1, _tab_transformer),
+    "deep-fm": (16, _deep_fm),
+    "wavenet": (1, _wavenet),
+}

@@ -1,0 +1,46 @@
+"""One call of a model: its kernels, and what the runtime adds round them."""
+
+from graphopt.cost.device import Device
+from graphopt.cost.formulas.work import total_bytes
+from graphopt.cost.kernels import plan
+from graphopt.cost.memory import live_memory
+from graphopt.cost.ops import FlatOp, FlatWorkload
+from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
+from graphopt.cost.schedule import Schedule
+
+# Between calls the allocator returns none, some or all of the activations' memory to the system.
+_REFAULTED_SHARE = 1 / 3
+
+
+class Call:
+    """What no rate of the device changes, so that a fit can price it many times."""
+
+    def __init__(self, workload: FlatWorkload, onednn: bool, in_session: bool = False) -> None:
+        self.workload, self.in_session = workload, in_session
+        self.kernels = plan(workload, onednn)
+        self.schedule = Schedule(workload)
+        unstored = {op for k in self.kernels for op in k.fused if op.cluster is not None}
+        self.live_bytes = live_memory(workload, unstored)
+
+    def fixed_seconds(self, device: Device) -> float:
+        workload = self.workload
+        variables = sum(op.type == "VarHandleOp" for op in workload.ops)
+        costs = device.call_seconds, device.variable_seconds, device.tensor_seconds
+        # Python's tensors own their memory, while a Session shares the caller's.
+        copied = total_bytes(workload.passed)
+        if self.in_session and device.session_seconds:
+            call, variable, tensor = device.session_seconds
+            costs, copied = (call, variable, tensor), 0
+        call = costs[0] + variables * costs[1] + len(workload.passed) * costs[2]
+        refaulted = min(max(self.live_bytes.values()), FRESH_PAGES_BYTES) * _REFAULTED_SHARE
+        return (
+            call * device.factor("call")
+            + copied / device.bandwidth(copied) * device.factor("copies")
+            + refaulted * device.fault_seconds_per_byte * device.factor("faults")
+        )
+
+    def times(self, device: Device) -> dict[FlatOp, Time]:
+        return kernel_times(self.kernels, device)
+
+    def seconds(self, device: Device) -> float:
+        return self.fixed_seconds(device) + self.schedule.latency(self.times(device), device.cores)
