@@ -78,7 +78,7 @@ class _Builder:
         """An op whose output is shaped `like`. It inherits the forward op's attributes."""
         forward = self.forward
         op = FlatOp(f"{forward.name}/gradient/{kind}", kind, list(inputs), [], forward.node, attrs)
-        op.repeats, op.is_backward = forward.repeats, True
+        op.repeats, op.loop, op.is_backward = forward.repeats, forward.loop, True
         op.cluster = forward.cluster and f"{forward.cluster}/gradient"
         op.outputs = [Tensor(like.shape, like.dtype, producer=op, is_guessed=like.is_guessed)]
         if kind == "Reshape":

@@ -1,15 +1,18 @@
 """One call of a model: its kernels, and what the runtime adds round them."""
 
 from graphopt.cost.device import Device
+from graphopt.cost.formulas import Work
 from graphopt.cost.formulas.work import total_bytes
 from graphopt.cost.kernels import plan
 from graphopt.cost.memory import live_memory
 from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
 from graphopt.cost.schedule import Schedule
+from graphopt.limits import MIB
 
 # Between calls the allocator returns none, some or all of the activations' memory to the system.
 _REFAULTED_SHARE = 1 / 3
+_BRIEF_BYTES, _BRIEF_FLOPS = 4 * MIB, 1e7
 
 
 class Call:
@@ -18,7 +21,7 @@ class Call:
     def __init__(self, workload: FlatWorkload, onednn: bool, in_session: bool = False) -> None:
         self.workload, self.in_session = workload, in_session
         self.kernels = plan(workload, onednn)
-        self.schedule = Schedule(workload)
+        self.schedule = Schedule(workload, {k.op for k in self.kernels if _is_brief(k.work)})
         unstored = {op for k in self.kernels for op in k.fused if op.cluster is not None}
         self.live_bytes = live_memory(workload, unstored)
 
@@ -44,3 +47,7 @@ class Call:
 
     def seconds(self, device: Device) -> float:
         return self.fixed_seconds(device) + self.schedule.latency(self.times(device), device.cores)
+
+
+def _is_brief(work: Work) -> bool:
+    return work.bytes < _BRIEF_BYTES and work.flops < _BRIEF_FLOPS

@@ -71,6 +71,8 @@ class Device:
     """By kind of kernel: the weights of its dispatch, its arithmetic and its traffic."""
     shares: Mapping[str, Sequence[Point]] = field(default_factory=dict)
     """By kind of kernel: its time with one on each core over that of running them in turn."""
+    wakes: Mapping[str, Sequence[Point]] = field(default_factory=dict)
+    """By kind of kernel: 1 more than the times that a thread sleeps and is woken in one run."""
     in_models: Mapping[str, float] = field(default_factory=dict)
     """How each cause of time weighs in a whole network, against the probes."""
     check: Mapping[str, float] = field(default_factory=dict)
@@ -126,6 +128,9 @@ class Device:
 
     def share(self, kernel: str, size: Sequence[float]) -> float | None:
         return self._look_up("shares", kernel, size)
+
+    def wake_ups(self, kernel: str, size: Sequence[float]) -> float:
+        return max((self._look_up("wakes", kernel, size) or 1) - 1, 0)
 
     def _look_up(self, table: str, kernel: str, size: Sequence[float]) -> float | None:
         if kernel not in getattr(self, table):

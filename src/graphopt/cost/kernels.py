@@ -144,9 +144,10 @@ def _variant(kernel: Kernel) -> str:
     if not kernel.work.macs or len(op.inputs) < 2 or "Backprop" in op.type:
         return kind
     weights = op.inputs[1]
-    if kernel.work.family == "matvec" and weights.producer in kernel.fused:
-        flipped = kind.replace("/transposed", "")
-        kind = kind.replace("matvec", "matvec/transposed") if flipped == kind else flipped
+    if weights.producer in kernel.fused:
+        plain = kind.replace("/transposed", "")
+        stem = "matmul/batched" if "batched" in kind else kernel.work.family
+        kind = plain.replace(stem, f"{stem}/transposed") if plain == kind else plain
     if op.type == "MatMul" and any(other.type != "Transpose" for other in kernel.fused):
         kind += "/fused"
     return f"{kind}/frozen" if weights.origin is Origin.CONSTANT else kind

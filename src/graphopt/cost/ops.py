@@ -68,6 +68,8 @@ class FlatOp:
     cluster: str | None = None
     """Ops that XLA compiles together have the same one."""
     is_backward: bool = False
+    loop: str | None = None
+    """The innermost loop around it."""
 
     def attr(self, name: str, default: Any = None) -> Any:
         if name in self.attrs or self.node is None:

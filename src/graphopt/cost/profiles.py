@@ -19,7 +19,7 @@ DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
 
 FORMAT = "graphopt-device"
 VERSION = 2
-_TABLES = ("laws", "efficiencies", "shares")
+_TABLES = ("laws", "efficiencies", "shares", "wakes")
 _CHECKED = {"median_error", "worst_error", "clock_spread"}
 _NAME = re.compile(r"\w[\w.-]*")
 _MAX_POINTS = 2000
@@ -117,7 +117,7 @@ def _check(device: Device) -> None:
         is_absent = value == 0 if name in _MAY_BE_ZERO else value is None and name not in _RATES
         if not is_absent and not _is_positive(value):
             raise ValueError(f"{name} is not a positive number")
-    tables = [*device.efficiencies.items(), *device.shares.items()]
+    tables = [*device.efficiencies.items(), *device.shares.items(), *device.wakes.items()]
     for name, rows in [("bandwidths", device.bandwidths), *tables]:
         widths = {len(row) for row in rows}
         if len(widths) != 1 or 0 in widths or len(rows) > _MAX_POINTS:

@@ -1,5 +1,6 @@
 """The time of a kernel: its kind's law over its efficiency at that shape, then a model's extras."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -20,7 +21,6 @@ _UNKNOWN_EFFICIENCY = 0.5
 _NARROW_SECONDS = 25e-6
 # Below this, the executor runs a kernel on the thread that made it ready, and wakes no other.
 _INLINE_SECONDS = 3e-6
-_THREADED_SECONDS = 10e-6
 _KERNEL_STATE_BYTES = 8192
 _COLD_BYTES = 8 * MIB
 _OWN_CACHE_BYTES = 2 * MIB
@@ -107,16 +107,19 @@ def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     dtype = op.output.dtype if op.outputs else "float32"
     alone, kind = warm_seconds(work, dtype, device), _known_kind(work, device)
     is_serial = work.kernel.startswith("matvec") or op.type == "ReadVariableOp"
-    waiting = _waiting(kernel, device, company, 1 if is_serial else device.cores)
+    dispatch, compute, memory = roofs(work, dtype, device)
+    lawful = lawful_seconds(work, kind, dtype, device)
+    fixed = alone * dispatch * device.laws.get(kind, [1])[0] / lawful
     prefix = "xla/" * (work.family == "xla")
-    running = alone * device.factor(prefix + ("products" if work.macs else "streams"))
-    overhead += device.launch_seconds + _disturbance(kernel, device, company, alone)
+    running = (alone - fixed) * device.factor(_cause(work))
+    waiting = _waiting(kernel, device, company, running, 1 if is_serial else device.cores)
+    overhead += device.launch_seconds + fixed * device.factor(f"{prefix}fixed")
+    overhead += _disturbance(kernel, device, company, device.wake_ups(kind, work.size))
     seconds = overhead + running + waiting
 
-    dispatch, compute, memory = roofs(work, dtype, device)
     family = work.kernel.removeprefix("xla/").partition("/")[0]
     bound: Bound = "memory"
-    if 2 * (overhead + dispatch * device.laws.get(kind, [1])[0]) > seconds:
+    if 2 * overhead > seconds:
         bound = "overhead"
     elif compute > memory + waiting or (family in _COMPUTES and running > 4 * (memory + waiting)):
         bound = "compute"
@@ -127,8 +130,16 @@ def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     elif share is None or op.type == "ReadVariableOp":
         share = 1 / device.cores if is_serial or seconds < _NARROW_SECONDS else 1
     else:
-        share *= device.factor(f"{prefix}share")
+        share *= device.factor("share")
     return Time(seconds * op.repeats, bound, min(share, 1))
+
+
+def _cause(work: Work) -> str:
+    if work.family != "xla":
+        return "products" if work.macs else "streams"
+    if "grouped" in work.kernel:
+        return "xla/grouped"
+    return "xla/conv" if "conv" in work.kernel else "xla/products" if work.macs else "xla/streams"
 
 
 def _dispatch(kernel: Kernel, device: Device, company: _Company) -> float:
@@ -136,30 +147,33 @@ def _dispatch(kernel: Kernel, device: Device, company: _Company) -> float:
         return device.extra("xla/step") * (kernel.op.repeats > 1)
     if kernel.op.type == "VarHandleOp":
         return 0.0  # It is among the costs of the call.
-    warm = device.dispatch_seconds * device.factor(
-        "step" if kernel.op.type == "Merge" else "dispatch"
+    return device.dispatch_seconds * device.factor("dispatch") + company.coldness * device.extra(
+        "cold"
     )
-    return warm + company.coldness * device.extra("cold")
 
 
-def _disturbance(kernel: Kernel, device: Device, company: _Company, alone: float) -> float:
+def _disturbance(kernel: Kernel, device: Device, company: _Company, wakes: float) -> float:
     """Unlike a probe, a kernel in a model finds its code cold and the other threads asleep."""
-    is_compiled = kernel.work.family == "xla"
-    threaded = alone**2 / (alone**2 + _THREADED_SECONDS**2)
-    if is_compiled:
-        return company.coldness * device.extra("xla/cold") + threaded * device.extra("xla/wake")
+    if kernel.work.family == "xla":
+        return company.coldness * device.extra("xla/cold") + wakes * device.extra("xla/wake")
     cold = device.extra("cold/products" if kernel.work.macs else "cold/streams")
-    return company.coldness * cold + threaded * device.extra("wake")
+    return company.coldness * (cold + wakes * device.extra("wake/cold")) + wakes * device.extra(
+        "wake"
+    )
 
 
-def _waiting(kernel: Kernel, device: Device, company: _Company, threads: int) -> float:
+def _waiting(
+    kernel: Kernel, device: Device, company: _Company, running: float, threads: int
+) -> float:
     """For memory that a kernel finds warm when it runs alone, but not inside a model."""
     work = kernel.work
-    slower = 1 / device.bandwidth(company.weight_bytes) - 1 / device.bandwidth(work.bytes)
-    cause = "weights/vector" if "matvec" in work.kernel else "weights"
-    seconds = kernel.weight_bytes * max(slower, 0) * device.factor(cause)
+    vector = "xla/weights/vector" if work.family == "xla" else "weights/vector"
+    fetching = kernel.weight_bytes * device.factor(vector if "matvec" in work.kernel else "weights")
+    cold, warm = (fetching / device.bandwidth(size) for size in (company.weight_bytes, work.bytes))
+    # Arithmetic hides part of it.
+    seconds = math.sqrt(running**2 + max(cold**2 - warm**2, 0)) - running
     # The last kernel may have left the operands with another core.
-    distant = min(work.bytes, _OWN_CACHE_BYTES) * company.coldness
+    distant = min(work.bytes - kernel.weight_bytes, _OWN_CACHE_BYTES) * company.coldness
     seconds += distant * device.extra("xla/distance" if work.family == "xla" else "distance")
     if kernel.new_bytes >= FRESH_PAGES_BYTES:
         seconds += (

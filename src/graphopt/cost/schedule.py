@@ -1,7 +1,7 @@
 """How TensorFlow's executor runs kernels side by side, and how long that takes."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.roofline import Time
@@ -12,12 +12,18 @@ _FREE = Time(0.0, "overhead")
 class Schedule:
     """A loop's iterations follow one another, so each of its ops stands for all its runs."""
 
-    def __init__(self, workload: FlatWorkload) -> None:
+    def __init__(self, workload: FlatWorkload, brief: Container[FlatOp] = ()) -> None:
+        """In a loop, the `brief` ops take turns: another thread would wake too late to help."""
         self._ops = workload.ops
         position = {op: index for index, op in enumerate(self._ops)}
         self._sources = [
             {position[t.producer] for t in op.inputs if t.producer in position} for op in self._ops
         ]
+        latest: dict[str, int] = {}
+        for index, op in enumerate(self._ops):
+            if op.loop is not None and op in brief:
+                self._sources[index] |= {latest[op.loop]} if op.loop in latest else set()
+                latest[op.loop] = index
         self._readers: list[list[int]] = [[] for _ in self._ops]
         for index, sources in enumerate(self._sources):
             for source in sources:

@@ -18,8 +18,8 @@ class Surface:
 
     def __init__(self, points: Sequence[Point]) -> None:
         table = np.log2(np.array(points, float))
-        self._sizes, values = table[:, :-1], table[:, -1]
-        self._bounds = self._sizes.min(0), self._sizes.max(0)
+        sizes, values = table[:, :-1], table[:, -1]
+        self._bounds, self._sizes = (sizes.min(0), sizes.max(0)), _with_product(sizes)
         count = len(values)
         distances = np.linalg.norm(self._sizes[:, None] - self._sizes, axis=-1)
         system = np.ones((count + 1, count + 1))
@@ -29,11 +29,17 @@ class Surface:
 
     def at(self, size: tuple[float, ...]) -> float:
         if size not in self._known:
-            width = self._sizes.shape[1]
+            width = len(self._bounds[0])
             place = np.log2(np.maximum([*size, *[1] * width][:width], 1))
-            distances = np.linalg.norm(self._sizes - np.clip(place, *self._bounds), axis=-1)
+            place = _with_product(np.clip(place, *self._bounds))
+            distances = np.linalg.norm(self._sizes - place, axis=-1)
             self._known[size] = float(2 ** (self._weights[-1] - distances @ self._weights[:-1]))
         return self._known[size]
+
+
+def _with_product(logs: np.ndarray) -> np.ndarray:
+    """Kernels change their method at some total size, whatever the shape."""
+    return np.concatenate([logs, logs.sum(-1, keepdims=True)], -1)
 
 
 def surface_through(points: Sequence[Point]) -> Surface:

@@ -38,6 +38,7 @@ class _Place:
     prefix: str = ""
     repeats: int = 1
     cluster: str | None = None
+    loop: str | None = None
 
     def name_of(self, node: Node) -> str:
         # The nodes of a loop's body usually repeat the loop's name.
@@ -133,7 +134,7 @@ class _Walk:
                 inner = replace(inner, cluster=f"{place.name_of(node)}#{len(self.ops)}")
             return self._function(scope.enter(node)[0], inputs, inner)
         op = FlatOp(place.name_of(node), node.op, inputs, node=node, repeats=place.repeats)
-        op.cluster = place.cluster or _tagged_cluster(node, place)
+        op.cluster, op.loop = place.cluster or _tagged_cluster(node, place), place.loop
         effect = self.facts.effects.of(node)
         op.outputs = tensors.outputs_of(op, scope, effect, self._has_static_inputs)
         self.ops.append(op)
@@ -152,6 +153,7 @@ class _Walk:
     def _loop(self, loop: Loop, inputs: list[Tensor], place: _Place) -> list[Tensor | None]:
         count = self._count(place.name_of(loop.node), loop.max_trips, loop.trips is not None)
         inner = replace(place.inside(loop.node), repeats=place.repeats * count)
+        inner = replace(inner, loop=f"{place.name_of(loop.node)}#{len(self.ops)}")
         if loop.reshaped:
             self.assumptions.append(
                 f"The variables of the loop {place.name_of(loop.node)} keep their first shapes."
@@ -160,9 +162,8 @@ class _Walk:
         for index, tensor in enumerate(inputs):
             if index not in loop.invariants:
                 name = f"{inner.prefix}merge_{index}"
-                merge = FlatOp(
-                    name, "Merge", [tensor], repeats=inner.repeats, cluster=inner.cluster
-                )
+                merge = FlatOp(name, "Merge", [tensor], repeats=inner.repeats)
+                merge.cluster, merge.loop = inner.cluster, inner.loop
                 state[index] = tensors.loop_variable(merge)
                 self.ops.append(merge)
         ends = self._function(loop.in_condition, state, inner)
@@ -192,7 +193,7 @@ class _Walk:
             count = self._count(name.removesuffix("/LoopCond"), most, None not in trips)
             around = places.get(frame.condition, outer)
             inside = [node for node in frame.nodes if node.op not in ("Exit", "RefExit")]
-            place = replace(around, repeats=around.repeats * count)
+            place = replace(around, repeats=around.repeats * count, loop=name)
             places.update(dict.fromkeys([*inside, *frame.inner_nodes], place))
         return places
 

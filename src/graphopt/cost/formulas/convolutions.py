@@ -7,6 +7,9 @@ from graphopt.cost.formulas.products import product
 from graphopt.cost.formulas.work import Work, formula, one_pass, traffic
 from graphopt.cost.ops import FlatOp, Tensor
 
+# oneDNN's own kernel for a depthwise filter's gradient stops here, and its fallback crawls.
+_FAST_GRADIENT_WIDTH = 3
+
 
 def _channels(op: FlatOp, tensor: Tensor) -> int:
     layout = op.attr("data_format") or ""
@@ -66,6 +69,8 @@ def _depthwise(op: FlatOp) -> Work:
     height, width, channels, multiplier = weights.shape
     filters, macs = channels * multiplier, small.elements * height * width
     size = (small.elements // filters, filters, height * width)
+    if variant == "/filter-gradient" and width > _FAST_GRADIENT_WIDTH:
+        variant += "/wide"
     return Work(f"depthwise{variant}", size, 2 * macs, traffic(op), macs)
 
 

@@ -18,10 +18,10 @@ def product(
     if batch > 1:
         kernel, size = "matmul/batched", (batch, rows, depth, columns)
     elif rows == 1:
-        kernel, size = "matvec/transposed" if transposed else "matvec", (depth, columns)
+        kernel, size = "matvec", (depth, columns)
     else:
         kernel, size = "matmul", (rows, depth, columns)
-    return Work(kernel, size, 2 * macs, traffic(op), macs)
+    return Work(kernel + "/transposed" * transposed, size, 2 * macs, traffic(op), macs)
 
 
 @formula(op_kinds.MATMULS | op_kinds.ops("SparseMatMul QuantizedMatMul _FusedMatMul"))
@@ -40,7 +40,7 @@ def _ranked(
 ) -> Work:
     """The kernels for any rank differ from MatMul's, even on a single pair of matrices."""
     if batch > 1 and not is_shared:
-        return product(op, rows, depth, columns, batch)
+        return product(op, rows, depth, columns, batch, transposed)
     work = product(op, batch * rows, depth, columns, transposed=transposed)
     size = (*work.size, batch) if work.family == "matmul" else work.size
     return replace(work, kernel=f"{work.kernel}/ranked", size=size)
@@ -81,7 +81,7 @@ def _einsum(op: FlatOp) -> Work:
     batch = size(shared & kept)
     work = _ranked(op, rows, size(shared - kept), columns, batch, is_transposed, False)
     # With batch axes, it transposes the operands and the result round the product.
-    return replace(work, kernel=f"{work.kernel}/einsum") if batch > 1 else work
+    return replace(work, kernel="matmul/batched/einsum") if batch > 1 else work
 
 
 @formula("LSTMBlockCell GRUBlockCell")

@@ -11,6 +11,7 @@ from graphopt.cost import host
 from graphopt.cost.device import Device
 from graphopt.cost.profiles import reference_device
 from graphopt.cost.roofline import lawful_seconds, precision_kind, roofs, warm_seconds
+from graphopt.cost.surfaces import Point
 from graphopt.grouping import grouped
 from graphopt.measure.calibration.kernels import KernelSample
 from graphopt.measure.calibration.running import Measurements, TimedCalls
@@ -19,30 +20,34 @@ from graphopt.tfapi.lazy import tf
 
 # What each cause weighs before any network is timed, and how firmly it stays there.
 _CAUSES = {
-    "products": (1.0, 0.1),
-    "streams": (1.0, 0.05),
-    "weights": (1.0, 0.02),
-    "weights/vector": (1.0, 0.02),
-    "distance": (1e-11, 0.01),
-    "share": (1.0, 0.2),
-    "inline share": (1.5, 0.1),
-    "dispatch": (1.0, 0.02),
-    "step": (1.0, 0.02),
-    "cold": (3e-7, 0.01),
-    "cold/streams": (1e-6, 0.01),
-    "cold/products": (1e-5, 0.01),
-    "wake": (1e-5, 0.01),
-    "call": (1.0, 0.1),
+    "products": (1.0, 0.5),
+    "streams": (0.8, 0.2),
+    "fixed": (1.6, 0.2),
+    "weights": (4.0, 0.05),
+    "weights/vector": (1.4, 0.1),
+    "distance": (4e-12, 0.05),
+    "share": (1.15, 1.0),
+    "inline share": (1.1, 0.2),
+    "dispatch": (0.8, 0.03),
+    "cold": (2.5e-7, 0.05),
+    "cold/streams": (1e-6, 0.05),
+    "cold/products": (6e-6, 0.05),
+    "wake": (8e-6, 0.05),
+    "wake/cold": (8e-6, 0.05),
+    "call": (1.1, 0.1),
     "copies": (2.0, 0.1),
-    "faults": (0.5, 0.02),
-    "xla/products": (1.0, 0.05),
-    "xla/streams": (1.0, 0.02),
-    "xla/share": (1.0, 0.1),
-    "xla/distance": (1e-11, 0.01),
-    "xla/step": (2e-8, 0.01),
-    "xla/cold": (3e-7, 0.01),
-    "xla/wake": (3e-6, 0.01),
+    "faults": (0.4, 0.05),
+    "xla/products": (1.0, 0.2),
+    "xla/conv": (1.1, 0.1),
+    "xla/streams": (0.5, 0.05),
+    "xla/fixed": (0.08, 0.03),
+    "xla/distance": (8e-12, 0.05),
+    "xla/step": (1.3e-8, 0.05),
+    "xla/cold": (2e-6, 0.05),
+    "xla/wake": (2e-6, 0.05),
 }
+# A long kernel sleeps more often, but no more so in a model than in its probe.
+_MOST_WAKES = 2.0
 _LAW_STIFFNESS = 0.002
 _STEPS = 40
 _NUDGE = 0.2
@@ -99,13 +104,19 @@ def _call_costs(measured: Measurements, runtime: str) -> list[float]:
 
 def _merged(samples: list[KernelSample]) -> list[KernelSample]:
     return [
-        KernelSample(*key, _typical(s.seconds for s in same), _typical(s.share for s in same))
+        KernelSample(
+            *key,
+            _typical(sample.seconds for sample in same),
+            _typical(sample.share for sample in same),
+            min(*(sample.wakes for sample in same), _MOST_WAKES),
+        )
         for key, same in grouped(samples, lambda sample: (sample.work, sample.dtype)).items()
     ]
 
 
 def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
     laws, points, shares = dict(device.laws), dict(device.efficiencies), dict(device.shares)
+    wakes = dict(device.wakes)
     singles = (sample for sample in samples if sample.dtype == "float32")
     for kind, group in grouped(singles, lambda sample: sample.work.kernel).items():
         times = np.array([sample.seconds for sample in group])
@@ -116,18 +127,23 @@ def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
         start = np.array(laws.get(kind, (1.0, 1.0, 1.0)))
         laws[kind] = list(map(_short, _weights(terms, 0, times, start, _LAW_STIFFNESS)))
         lawful = replace(device, laws=laws)
-        points[kind], shares[kind] = [], []
-        for sample, seconds in zip(group, times, strict=True):
-            size = [_short(max(size, 1)) for size in sample.work.size]
-            efficiency = lawful_seconds(sample.work, kind, "float32", lawful) / seconds
-            points[kind] = [*points[kind], [*size, _short(efficiency)]]
-            shares[kind] = [*shares[kind], [*size, round(sample.share, 2)]]
-    device = replace(device, laws=laws, efficiencies=dict(points), shares=shares)
-    for work, dtype, seconds, _ in samples:
+        ideal = [lawful_seconds(sample.work, kind, "float32", lawful) for sample in group]
+        points[kind] = _points(group, map(_short, ideal / times))
+        shares[kind] = _points(group, (round(sample.share, 2) for sample in group))
+        wakes[kind] = _points(group, (round(1 + sample.wakes, 1) for sample in group))
+    if not any(sample.wakes for sample in samples):
+        wakes = dict(device.wakes)  # This system does not count them.
+    device = replace(device, laws=laws, efficiencies=dict(points), shares=shares, wakes=wakes)
+    for work, dtype, seconds, *_ in samples:
         if dtype != "float32":
             relative = warm_seconds(work, "float32", device) / seconds
             points[precision_kind(work, dtype)] = [[_short(relative)]]
     return replace(device, efficiencies=points)
+
+
+def _points(samples: list[KernelSample], values: Iterable[float]) -> list[Point]:
+    pairs = zip(samples, values, strict=True)
+    return [[*(_short(max(size, 1)) for size in s.work.size), value] for s, value in pairs]
 
 
 def _with_causes(device: Device, timed: TimedCalls) -> Device:

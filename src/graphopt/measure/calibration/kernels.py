@@ -36,6 +36,7 @@ class KernelSample(NamedTuple):
     seconds: float
     share: float = 1.0
     """The time of one on each core at once, over that of running them in turn."""
+    wakes: float = 0.0
 
 
 class Basics(NamedTuple):
@@ -49,7 +50,7 @@ def measure_basics() -> Basics:
     small, large = FRESH_PAGES_BYTES // 2, 3 * FRESH_PAGES_BYTES
     plans = [
         (OpProbe("loop", ((16,), (16,)), _small_loop), 1),
-        (replace(_TINY, compiled=True), 20),
+        (replace(_TINY, compiled=True), _MAX_COPIES // 2),
         (OpProbe("copy", ((small // 4,),), lambda x: tf.raw_ops.DeepCopy(x=x)), 1),
         (OpProbe("fresh", ((large // 4,),), _copy_on_read), 1),
     ]
@@ -81,8 +82,8 @@ def measure_kernels(order: int, start: int, stop: int) -> list[KernelSample]:
     ]
 
 
-def _each(plans: list[tuple[OpProbe, int]], lanes: int) -> list[tuple[float, float] | None]:
-    """The seconds of one copy of each probe, and its share. None where there is no such kernel."""
+def _each(plans: list[tuple[OpProbe, int]], lanes: int) -> list[tuple[float, float, float] | None]:
+    """A sample's figures for one copy of each probe. None where there is no such kernel."""
     with contextlib.ExitStack() as stack:
         runs = {}
         for index, (probe, copies) in enumerate(plans):
@@ -90,11 +91,11 @@ def _each(plans: list[tuple[OpProbe, int]], lanes: int) -> list[tuple[float, flo
                 runs[index] = stack.enter_context(prepared(probe, copies, lanes))
         nothing, _ = stack.enter_context(prepared(_TINY, 1))
         idle, *times = in_turns([nothing, *chain(*runs.values())])
-    net = [max(total - idle, total / 10) for total in times]
-    found = {
-        index: (alone / plans[index][1], min(max(together / alone, 1), lanes) / lanes)
-        for index, alone, together in zip(runs, net[::2], net[1::2], strict=True)
-    }
+    found = {}
+    for index, alone, together in zip(runs, times[::2], times[1::2], strict=True):
+        one, many = (max(t.seconds - idle.seconds, t.seconds / 10) for t in (alone, together))
+        copies, sleeps = plans[index][1], max(alone.sleeps - idle.sleeps, 0)
+        found[index] = one / copies, min(max(many / one, 1), lanes) / lanes, sleeps / copies
     return [found.get(index) for index in range(len(plans))]
 
 
@@ -120,8 +121,10 @@ def _copy_on_read(value: Any) -> Any:
 
 def _copies(seconds: float, probe: OpProbe | None = None) -> int:
     least = 3 if probe and probe.chained else 1
-    most = 4 if probe and probe.compiled else _MAX_COPIES
-    return min(max(round(_RUN_SECONDS / seconds), least), most)
+    return min(
+        max(round(_RUN_SECONDS / seconds), least),
+        _MAX_COPIES // 2 if probe and probe.compiled else _MAX_COPIES,
+    )
 
 
 @cache

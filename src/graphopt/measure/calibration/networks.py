@@ -190,8 +190,9 @@ _FITTED = [
     Network(partial(_mobile, widths=(24, 32, 64, 96, 160), window=5), (2, 64, 64, 16)),
     Network(partial(_branching, widths=(32, 64, 128), windows=(1, 3, 5)), (1, 64, 64, 16)),
     Network(partial(_gated, layers=6), (1, 96, 96)),
+    Network(partial(_perceptron, widths=(768, 2560) * 5), (1, 768)),
 ]
-FITTED = [*_FITTED, *(replace(_FITTED[i], compiled=True) for i in (0, 2, 5, 8, 9, 11, 12, 13, 15))]
+FITTED = [*_FITTED, *(replace(_FITTED[i], compiled=True) for i in (0, 2, 5, 8, 9, 11, 12, 13, 16))]
 CHECKED = [
     Network(partial(_sequence, units=160, gates=4), (2, 50, 40)),
     Network(partial(_sequence, units=48, gates=3, directions=2), (1, 80, 24)),

@@ -1,5 +1,6 @@
 """The synthetic ops that a calibration times. None comes from a particular model."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -20,8 +21,9 @@ _WIDTHS = (16, 24, 32, 64, 96, 144, 256, 384, 512, 768, 1024, 2048, 3072)
 _MAX_ELEMENTS = 5_000_000
 _ROWS = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
 _VECTOR_PRODUCTS = [
-    (16, 32), (32, 128), (64, 256), (128, 512), (256, 1024), (1024, 256), (512, 512), (384, 1024),
-    (768, 768), (768, 3072), (3072, 768), (512, 16000), (1024, 16), (16, 1024),
+    (16, 32), (32, 128), (80, 200), (128, 1024), (200, 1000), (300, 1100), (1024, 256),
+    (512, 512), (512, 2048), (768, 768), (768, 3072), (3072, 768), (512, 16000), (1024, 16),
+    (16, 1024),
 ]  # fmt: skip
 
 
@@ -50,15 +52,19 @@ def catalogue() -> list[list[OpProbe]]:
 
 
 def _spread(count: int, limit: float, *axes: Sequence[int]) -> Iterator[Dims]:
-    """Combinations that use each value about equally often, with a product up to `limit`."""
+    """Combinations that use each value about equally often, with a product up to `limit`.
+
+    Most are near the limit, since the large kernels of a model are most of its time.
+    """
     chance = random.Random(count)
     decks: list[list[int]] = [[] for _ in axes]
     found: set[Dims] = set()
-    for _ in range(50 * count):
+    for _ in range(200 * count):
         for deck, axis in zip(decks, axes, strict=True):
             deck += [] if deck else chance.sample(list(axis), len(axis))
         choice = tuple(deck.pop() for deck in decks)
-        if math.prod(choice) <= limit and choice not in found and len(found) < count:
+        least = limit / 100 if len(found) % 3 else 0
+        if least <= math.prod(choice) <= limit and choice not in found and len(found) < count:
             found.add(choice)
             yield choice
 
@@ -69,10 +75,18 @@ def _squares(values: Sequence[int]) -> list[int]:
 
 def _matrices(count: int, limit: float = 5e8) -> Iterator[Dims]:
     """Rows, depth and columns. A third are small, where the threads' cost sets in."""
-    small = _spread(count // 3, 1e7, _ROWS[:7], _WIDTHS[:8], _WIDTHS[:9])
+    small = _spread(count // 3, 4e6, _ROWS[:7], _WIDTHS[:8], _WIDTHS[:9])
     for m, k, n in (*small, *_spread(count - count // 3, limit, _ROWS, _WIDTHS, _WIDTHS)):
         if max(m * k, m * n, k * n) <= _MAX_ELEMENTS:
             yield m, k, n
+
+
+def _gates() -> Iterator[Dims]:
+    """The products of recurrent cells, which lie on either side of the step to several threads."""
+    for units, gates in itertools.product((48, 64, 96, 128, 192, 256, 384), (3, 4)):
+        yield 1, units, gates * units
+    for rows, units in itertools.product((2, 8, 32), (64, 128, 256)):
+        yield rows, units, 4 * units
 
 
 def _stacks(count: int) -> Iterator[Dims]:
@@ -110,7 +124,15 @@ def _products() -> Iterator[OpProbe]:
     yield from _vector_products(_VECTOR_PRODUCTS[::2], "ranked ", (1,))
     for k, n in _VECTOR_PRODUCTS:
         yield OpProbe("matvec/fused", ((1, k), (k, n), (n,)), _dense, fused=True)
-    for b, m, k, n in _stacks(32):
+    transposed = partial(tf.matmul, transpose_b=True)
+    for m, k, n in [*_matrices(24), (100, 400, 12000)]:
+        yield OpProbe("transposed", ((m, k), (n, k)), transposed)
+    for m, k, n in _gates():
+        yield OpProbe("gates", ((m, k), (k, n)), tf.matmul)
+        yield OpProbe("gates/fused", ((m, k), (k, n), (n,)), _dense, fused=True)
+    for b, m, k, n in _stacks(20):
+        yield OpProbe("batched/transposed", ((b, m, k), (b, n, k)), transposed)
+    for b, m, k, n in _stacks(28):
         yield OpProbe("batched", ((b, m, k), (b, k, n)), tf.matmul)
     for b, m, k, n in _stacks(16):
         yield OpProbe("einsum", ((m, b, k), (n, b, k)), partial(tf.einsum, "mbk,nbk->bmn"))
@@ -157,11 +179,16 @@ def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
             yield (1, side, side, depth), (window, window, depth, 1)
 
 
-def _grouped_shapes(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
-    for side, channels in [(64, 48), (24, 160), (12, 320), (6, 640)]:
+def _pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
+    """Depthwise layers that halve the side and double the channels, as backbones do."""
+    for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
         for window in windows:
             yield (1, side, side, channels), (window, window, 1, channels)
-    for side, channels, depth in [(28, 128, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
+
+
+def _grouped_shapes() -> Iterator[tuple[Dims, Dims]]:
+    yield from _pyramid((3, 7))
+    for side, channels, depth in [(14, 32, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
         yield (1, side, side, channels), (3, 3, depth, channels)
 
 
@@ -176,7 +203,7 @@ def _convolutions() -> Iterator[OpProbe]:
             yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
     for k, n in _VECTOR_PRODUCTS[:8]:
         yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
-    for shapes in _grouped_shapes((3, 7)):
+    for shapes in _grouped_shapes():
         yield OpProbe("grouped", shapes, _conv)
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
@@ -185,7 +212,7 @@ def _convolutions() -> Iterator[OpProbe]:
 
 def _gradients() -> Iterator[OpProbe]:
     yield from _dense_gradients("conv", 20)
-    for images, weights in _depthwise_shapes(14, 2e7):
+    for images, weights in (*_pyramid((3, 5, 7)), *_depthwise_shapes(6, 1e7)):
         yield from _backprops("depthwise", "depthwise_conv2d_native", images, weights, images, 1)
 
 
@@ -325,15 +352,17 @@ def _compiled() -> Iterator[OpProbe]:
     def probes() -> Iterator[OpProbe]:
         for m, k, n in _matrices(24):
             yield OpProbe("xla/matmul", ((m, k), (k, n)), tf.matmul)
-        for shapes in _grouped_shapes((3, 7)):
+        for shapes in _grouped_shapes():
             yield OpProbe("xla/grouped", shapes, _conv)
-        for images, weights in list(_grouped_shapes((3, 7)))[:-3]:
+        for images, weights in list(_grouped_shapes())[:-3]:
             yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
-        for images, weights, stride in _dense_shapes(18, 4e8):
+        for index, shapes in enumerate(_depthwise_shapes(8, 1e7)):
+            yield OpProbe("xla/grouped", shapes, partial(_conv, stride=1 + index % 2))
+        for images, weights, stride in _dense_shapes(30, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
-        yield from _pointwise(12, "xla/pointwise")
+        yield from _pointwise(18, "xla/pointwise")
         yield from _dense_gradients("xla/conv", 4)
-        yield from _vector_products(_VECTOR_PRODUCTS[2:9:2], "xla/")
+        yield from _vector_products(_VECTOR_PRODUCTS[1:11:2], "xla/")
         for b, m, k, n in _stacks(8):
             yield OpProbe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
         for images in [(1, 14, 14, 32), (1, 96, 96, 64)]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from graphopt.cost.formulas import Work
 from graphopt.cost.kernels import plan
@@ -25,19 +27,48 @@ _ROUNDS = 2
 _SECONDS_PER_ROUND = 0.003
 
 
-def in_turns(runs: Sequence[Run]) -> list[float]:
-    """The time of each. They take turns, so that a busy moment spoils one round and not one run."""
-    timers = [partial(turn, run, _SECONDS_PER_ROUND) for run in runs]
-    return [min(results) for results in interleave(timers, 0, _ROUNDS, None)]
+class Timed(NamedTuple):
+    seconds: float
+    sleeps: float
+    """How often a thread of this process went to sleep during one call."""
 
 
-def turn(run: Run, seconds: float, _count: int = 1) -> float:
+def in_turns(runs: Sequence[Run]) -> list[Timed]:
+    """They take turns, so that a busy moment spoils one round and not one run."""
+    sleeps: list[list[float]] = [[] for _ in runs]
+
+    def timer(index: int, _count: int) -> float:
+        before, times = _sleeps(), _calls(runs[index], _SECONDS_PER_ROUND)
+        sleeps[index].append((_sleeps() - before) / len(times))
+        return _usual(times)
+
+    rounds = interleave([partial(timer, index) for index in range(len(runs))], 0, _ROUNDS, None)
+    return [Timed(min(times), min(counts)) for times, counts in zip(rounds, sleeps, strict=True)]
+
+
+def turn(run: Run, seconds: float) -> float:
+    return _usual(_calls(run, seconds))
+
+
+def _sleeps() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().num_ctx_switches().voluntary
+    import resource  # On Linux, psutil counts only the main thread's.
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
+
+def _calls(run: Run, seconds: float) -> list[float]:
     times: list[float] = []
     while sum(times) < seconds or (len(times) < 3 and sum(times) < 4 * seconds):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    # The first call finds cold caches and sleeping threads.
+    return times
+
+
+def _usual(times: list[float]) -> float:
+    """The first call finds cold caches and sleeping threads."""
     return statistics.median(times[1:] or times)
 
 
