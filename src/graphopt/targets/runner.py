@@ -1,16 +1,31 @@
 """What every runtime offers."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from graphopt.ir import Signature
+from graphopt.tfapi.profiler import KernelEvent
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+
+WARM_UP_CALLS = 2
+"""Before a recording, since first calls pack weights and plan memory."""
+
+
+class Recording(NamedTuple):
+    """What a runtime's profiler saw of some calls."""
+
+    events: list[KernelEvent]
+    """By their start."""
+    nesting: Collection[str] = ()
+    """The ops whose time includes that of the kernels which they run, as a loop's does."""
+    notes: Sequence[str] = ()
+    """What the profiler cannot tell."""
 
 
 class Runner(Protocol):

@@ -11,8 +11,8 @@ T = TypeVar("T")
 _xplane_pb2 = LazyModule("tensorflow.tsl.profiler.protobuf.xplane_pb2")
 # The level at which cheap kernels are recorded too.
 _EVERY_KERNEL = 3
-# A compiled function starts as an asynchronous kernel, whose event has another form.
-_ASYNCHRONOUS = "ExecutorState::ProcessAsync::Start"
+# A function runs as an asynchronous kernel, which has one event for each end.
+_STARTED, _DONE = "ExecutorState::ProcessAsync::Start", "ExecutorState::ProcessAsync::Done"
 _COMPILES = "Compiler::RunBackend"
 _NOT_KERNELS = ("_Arg", "_Retval", "NoOp", "_Recv", "_Send", "_HostRecv", "_HostSend", "_SOURCE")
 
@@ -53,25 +53,36 @@ def _profiled(run: Callable[[], T], **levels: int) -> tuple[T, list[Proto]]:
 def _kernels(plane: Proto) -> Iterator[KernelEvent]:
     labels = {key: metadata.name for key, metadata in plane.event_metadata.items()}
     origin = min((line.timestamp_ns for line in plane.lines), default=0)
+    plain, started = list[KernelEvent](), list[tuple[object, KernelEvent]]()
+    ends: dict[object, float] = {}
     for line in plane.lines:
         for event in line.events:
             label = labels[event.metadata_id]
             name, _, op = label.rpartition(":")
-            if label == _ASYNCHRONOUS:
-                stats = _text_stats(plane, event)
-                name, op = stats.get("name", ""), stats.get("kernel_type", "")
-            elif ":" in name or not op.isidentifier():
-                continue
-            if name and op not in _NOT_KERNELS:
-                start = (line.timestamp_ns - origin) * 1e-9 + event.offset_ps * 1e-12
-                yield KernelEvent(name, op, line.name, start, event.duration_ps * 1e-12)
+            start = (line.timestamp_ns - origin) * 1e-9 + event.offset_ps * 1e-12
+            found = KernelEvent(name, op, line.name, start, event.duration_ps * 1e-12)
+            if label == _STARTED:  # Its "_p" equals the "_c" of its other end.
+                stats = _stats(plane, event)
+                name, op = str(stats.get("name", "")), str(stats.get("kernel_type", ""))
+                started.append((stats.get("_p"), found._replace(name=name, op=op)))
+            elif label == _DONE:
+                ends[_stats(plane, event).get("_c")] = start
+            elif ":" not in name and op.isidentifier():
+                plain.append(found)
+    # TensorFlow 2.15 also gives an asynchronous kernel an event of the usual form.
+    twins = {(event.name, event.op) for _, event in started}
+    events = [event for event in plain if (event.name, event.op) not in twins]
+    for key, event in started:
+        until_done = ends.get(key, 0) - event.start_seconds if key else 0
+        events.append(event._replace(seconds=max(event.seconds, until_done)))
+    return (event for event in events if event.name and event.op not in _NOT_KERNELS)
 
 
-def _text_stats(plane: Proto, event: Proto) -> dict[str, str]:
+def _stats(plane: Proto, event: Proto) -> dict[str, str | int]:
     known = plane.stat_metadata
     return {
         known[stat.metadata_id].name: known[stat.ref_value].name
         if stat.ref_value
-        else stat.str_value
+        else stat.str_value or stat.uint64_value or stat.int64_value
         for stat in event.stats
     }
