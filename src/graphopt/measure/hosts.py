@@ -230,6 +230,12 @@ class Loaded:
             self.host.call(settle)
         return seconds
 
+    def beside(self, calls: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs a function in the host that loads the model anew, and calls it that often."""
+        loading = conditions.current().compile_seconds(self._file_bytes)
+        timeout = loading + 3 * calls * self._last_seconds
+        return self._call("A call", timeout, function, self.loader, *arguments)
+
     def close(self) -> None:
         if self.is_loaded:
             self._process = None

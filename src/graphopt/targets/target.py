@@ -13,7 +13,7 @@ from graphopt.ir import Node, Program, Signature
 from graphopt.rewriting.results import Caveat
 from graphopt.targets.job import Job
 from graphopt.targets.quantising import Quantiser
-from graphopt.targets.runner import Arrays, Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Recording, Runner
 
 Command: TypeAlias = Literal["inspect", "export", "optimize"]
 
@@ -151,6 +151,10 @@ class Target:
 
     def load(self, loader: Loader) -> Runner:
         raise NotImplementedError
+
+    def record(self, loader: Loader, signature: Signature, feeds: Arrays, calls: int) -> Recording:
+        """Steady calls of a file that it `recognises`, under its profiler. Runs in a worker."""
+        raise InputError(f"There is no profiler for {self.name}. Time the model with `bench`.")
 
     def loader(self, path: Path) -> Loader:
         return Loader(path, self.name, self.load, uses_tensorflow=False)

@@ -22,7 +22,7 @@ from graphopt.targets.onnx import converter, runner
 from graphopt.targets.onnx.converter import OPSET, OPSETS
 from graphopt.targets.onnx.onnx_forms import ONNX_FORMS
 from graphopt.targets.onnx.quantiser import OnnxQuantiser
-from graphopt.targets.runner import Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Recording, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
 
 
@@ -89,6 +89,11 @@ class Onnx(Target):
 
     def load(self, loader: Loader) -> Runner:
         return runner.OnnxRunner(loader)
+
+    def record(self, loader: Loader, signature: Signature, feeds: Arrays, calls: int) -> Recording:
+        from graphopt.targets.onnx.profiling import record
+
+        return record(loader, signature, feeds, calls)
 
 
 class _ForOnnxRuntime(Onnx):

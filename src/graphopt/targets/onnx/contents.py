@@ -11,10 +11,14 @@ from graphopt.targets.onnx.writer import all_graphs
 from graphopt.targets.target import Contents
 
 
-def contents(path: Path) -> Contents:
+def graphs_in(path: Path) -> list[onnx.GraphProto]:
     with explained(f"Cannot read {path}", "Export it again."):
         model = onnx.load(path, format="protobuf", load_external_data=False)
-    graphs = list(all_graphs(model.graph))
+    return list(all_graphs(model.graph))
+
+
+def contents(path: Path) -> Contents:
+    graphs = graphs_in(path)
     nodes = [node for graph in graphs for node in graph.node]
     size = sum(
         math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ _DTYPES = {"float": "float32", "double": "float64"}
 
 
 class OnnxRunner:
-    def __init__(self, loader: Loader, optimised: bool = True) -> None:
+    def __init__(self, loader: Loader, optimised: bool = True, trace: Path | None = None) -> None:
+        """With `trace` it profiles every call, into a file whose name starts like that."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -27,6 +29,8 @@ class OnnxRunner:
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
+        if trace is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(trace)
         with reported("ONNX Runtime cannot load the model"):
             self.session: Any = onnxruntime.InferenceSession(
                 str(loader.path), options, providers=["CPUExecutionProvider"]

@@ -11,10 +11,10 @@ from graphopt.rewriting.results import Caveat
 from graphopt.scratch import Folder
 from graphopt.targets.job import Job, saved_for_converter
 from graphopt.targets.onnx import Onnx
-from graphopt.targets.openvino import converter, library, runner
+from graphopt.targets.openvino import converter, library, profiling, runner
 from graphopt.targets.openvino.openvino_forms import OPENVINO_FORMS
 from graphopt.targets.openvino.quantiser import OpenVinoQuantiser
-from graphopt.targets.runner import Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Recording, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
 
 _ONNX = Onnx()
@@ -77,6 +77,9 @@ class OpenVino(Target):
 
     def load(self, loader: Loader) -> Runner:
         return runner.OpenVinoRunner(loader)
+
+    def record(self, loader: Loader, signature: Signature, feeds: Arrays, calls: int) -> Recording:
+        return profiling.record(loader, signature, feeds, calls)
 
 
 class _FromSavedModel(OpenVino):

@@ -18,23 +18,23 @@ _LOADING = "OpenVINO cannot load the model"
 
 
 class OpenVinoRunner:
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, profiled: bool = False) -> None:
         core = library.imported().Core()
-        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": usable_cores()}
+        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": usable_cores(), "PERF_COUNT": profiled}
         with library.reported(_LOADING):
             compiled = core.compile_model(str(loader.path), "CPU", settings)
-            self._request: Any = compiled.create_infer_request()
+            self.request: Any = compiled.create_infer_request()
         self._inputs = {_key(port): index for index, port in enumerate(compiled.inputs)}
         self._outputs = [_key(port) for port in compiled.outputs]
 
     def run(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Arrays:
         with library.reported("The model fails in OpenVINO"):
             fed = {self._inputs[key]: array for key, array in feeds.items()}
-            outputs = self._request.infer(fed).to_tuple()
+            outputs = self.request.infer(fed).to_tuple()
         return dict(zip(self._outputs, outputs, strict=True))
 
     def close(self) -> None:
-        self._request = None
+        self.request = None
 
 
 def describe(loader: Loader) -> Signature:

@@ -12,9 +12,9 @@ from graphopt.targets import obstacles
 from graphopt.targets.job import Job
 from graphopt.targets.lowering import PLAIN_FORMS
 from graphopt.targets.quantising import Quantiser
-from graphopt.targets.runner import Loader, Runner
+from graphopt.targets.runner import Arrays, Loader, Recording, Runner
 from graphopt.targets.target import Contents, Obstacle, Target, register_target
-from graphopt.targets.tflite import runner
+from graphopt.targets.tflite import profiling, runner
 from graphopt.targets.tflite.contents import contents
 from graphopt.targets.tflite.converter import Flags, has_builtin, write
 from graphopt.targets.tflite.quantiser import TfliteQuantiser, check_integer_only
@@ -75,6 +75,9 @@ class Tflite(Target):
 
     def load(self, loader: Loader) -> Runner:
         return runner.TfliteRunner(loader)
+
+    def record(self, loader: Loader, signature: Signature, feeds: Arrays, calls: int) -> Recording:
+        return profiling.record(loader, signature, feeds, calls)
 
 
 class _WithTfOps(Tflite):
