@@ -111,10 +111,9 @@ def test_bad_options(cli, model, options, message):
 def test_profile_pairs_kernels_with_predictions(cli, model, tmp_path):
     trace, page = tmp_path / "trace.json", tmp_path / "page.html"
     outcome = cli("profile", model, "--json", "--calls", "2", "--trace", trace, "--html", page)
-    kernels = {
-        kernel["op"].removeprefix("_MklNative"): kernel
-        for kernel in json.loads(outcome.out)["kernels"]
-    }
+    report = json.loads(outcome.out)
+    kernels = {kernel["op"].removeprefix("_MklNative"): kernel for kernel in report["kernels"]}
+    assert report["advice"][0]["action"] == "depthwise"
     assert kernels["(XLA cluster)"]["flops"] == 2 * 16 * 16 * 32 * 49
     assert kernels["Conv2D"]["name"] == "mixing/Conv2D"
     assert kernels["Conv2D"]["predicted_seconds"] > 0

@@ -20,6 +20,7 @@ from graphopt.cli.suggesting import graphopt_command
 )
 @device_option
 @listing_options
+@click.option("--no-advice", is_flag=True, help="Do not try passes.")
 @common.file_option("--trace", "Write a timeline for Perfetto.")
 @common.html_option
 @common.running
@@ -31,24 +32,30 @@ def profile(
     model: Path,
     top: int,
     depth: int | None,
+    no_advice: bool,
     trace: Path | None,
     html: Path | None,
     **how: Any,
 ) -> None:
-    """Run MODEL, and set each kernel's measured time beside its prediction."""
+    """Run MODEL, and set each kernel's measured time beside its prediction.
+
+    MODEL may also be a converted file, which its own runtime then profiles.
+    """
     from graphopt.formats.atomic import write_text
     from graphopt.report import text
     from graphopt.report.html import profile_page
-    from graphopt.report.profile import profile_json, profile_text, trace_text
+    from graphopt.report.profile import next_steps_text, profile_json, profile_text, trace_text
 
     for page in (trace, html):
         common.check_page(page, [model])
-    result = graphopt.profile(model, **how, **call)
+    result = graphopt.profile(model, advice=not no_advice, **how, **call)
     ui.show(profile_text(result, top, depth))
     if trace is not None:
         write_text(trace, trace_text(result))
         ui.show([text.line(f"Wrote {trace}. Open it in Perfetto.")])
     if html is not None:
         write_text(html, profile_page(str(model), result, depth))
-    ui.suggest(graphopt_command("optimize", model))
+    if not no_advice:
+        ui.show(next_steps_text(result, str(model)))
+    ui.suggest(graphopt_command("inspect" if result.target else "optimize", model))
     ui.emit(profile_json(result, depth))

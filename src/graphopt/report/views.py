@@ -21,7 +21,7 @@ from graphopt.report.cost import estimate_text, forecast_text
 from graphopt.report.optimization import accelerated_text, optimization_text
 from graphopt.report.passes import pass_text
 from graphopt.report.porting import export_text
-from graphopt.report.profile import profile_text
+from graphopt.report.profile import next_steps_text, profile_text
 from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
 from graphopt.search.advice.results import Advice
@@ -43,7 +43,7 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Benchmark: benchmark_text,
     Estimate: lambda estimate: [*estimate_text(estimate), *forecast_text(estimate, "MODEL")],
     ExportResult: export_text,
-    Profile: profile_text,
+    Profile: lambda profile: [*profile_text(profile), *next_steps_text(profile, "MODEL")],
     OptimizeResult: optimization_text,
     RewriteResult: _rewrite_text,
     Sweep: sweep_text,

@@ -1,9 +1,11 @@
 """Charts as inline SVG, whose labels stay text."""
 
 import contextlib
+import html
 import io
 import itertools
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +13,11 @@ from typing import Any, NamedTuple
 import matplotlib
 import networkx as nx
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from graphopt.cost import Device
+from graphopt.cost import Device, OpCost
+from graphopt.grouping import grouped
 from graphopt.ir.types import format_shape
 from graphopt.limits import MIB
 from graphopt.measure.quality.tally import Quality
@@ -40,8 +44,13 @@ _STYLE = {
     "legend.frameon": False,
 }
 _LABEL_CHARACTERS = 52
-# Arrows are clipped to boxes in pixels, which must be those that the SVG is written in.
+_MAX_DOTS, _MAX_COLUMNS = 2000, 300
+# Matplotlib can give each shape a link, but no title.
+_LINKED = re.compile(r'<a xlink:href="#mark-(\d+)"[^>]*>(.*?)</a>', re.DOTALL)
+# Boxes are measured in pixels, which must be those that the SVG is written in.
 _SVG_DPI = 72
+_ROOM_FOR_A_HEAD = 0.035
+"""In rows, for an arrow that comes in flat."""
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _figures = itertools.count()
 
@@ -53,6 +62,8 @@ class Dot(NamedTuple):
     bytes: int
     seconds: float
     series: str
+    name: str
+    op: str
 
 
 @contextlib.contextmanager
@@ -64,10 +75,20 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _svg(figure: Figure) -> str:
+def _svg(figure: Figure, titles: Sequence[str] = ()) -> str:
+    """A browser shows the `titles` over the shapes that have `_marks` as their links."""
+
+    def titled(link: re.Match[str]) -> str:
+        title = html.escape(text.line(titles[int(link[1])]).plain)
+        return f'<g class="mark"><title>{title}</title>{link[2]}</g>'
+
     output = io.StringIO()
     figure.savefig(output, format="svg", metadata=_NO_METADATA, bbox_inches="tight")
-    return output.getvalue()[output.getvalue().index("<svg") :]
+    return _LINKED.sub(titled, output.getvalue()[output.getvalue().index("<svg") :])
+
+
+def _marks(count: int) -> list[str]:
+    return [f"#mark-{index}" for index in range(count)]
 
 
 def _label(name: str, limit: int = _LABEL_CHARACTERS) -> str:
@@ -94,7 +115,10 @@ def bars(rows: Sequence[Sequence[Any]], series: Sequence[str], stacked: bool) ->
 
 
 def roofline(dots: Sequence[Dot], device: Device) -> str:
-    dots = [dot for dot in dots if dot.flops and dot.bytes and dot.seconds]
+    # Repeated layers fall on one spot. The large dots lie underneath, so that all can be reached.
+    spots = grouped((dot for dot in dots if all(dot[:3])), lambda dot: dot[:4]).values()
+    alike = sorted(spots, key=lambda spot: -spot[0].seconds)[:_MAX_DOTS]
+    dots = [spot[0] for spot in alike]
     ridge = device.peak_flops / device.bandwidths[-1][1]
     intensities = [dot.flops / dot.bytes for dot in dots]
     low, high = min([0.1, *intensities]) / 2, max([4 * ridge, *intensities]) * 2
@@ -108,16 +132,48 @@ def roofline(dots: Sequence[Dot], device: Device) -> str:
             roof = np.minimum(across * rate, device.peak_flops) / 1e9
             axes.loglog(across, roof, style, color="#444", label=f"{level}: {rate / 1e9:.0f} GB/s")
         for series in dict.fromkeys(dot.series for dot in dots):
-            flops, moved, seconds = np.array([d[:3] for d in dots if d.series == series], float).T
-            area, rates = 8 + 250 * seconds / longest, flops / seconds / 1e9
-            colour = COLOURS[series]
-            axes.scatter(flops / moved, rates, area, colour, alpha=0.5, lw=0, label=series)
+            axes.scatter([], [], 60, COLOURS[series], alpha=0.5, lw=0, label=series)
+        axes.scatter(
+            intensities,
+            [dot.flops / dot.seconds / 1e9 for dot in dots],
+            [14 + 250 * dot.seconds / longest for dot in dots],
+            [COLOURS[dot.series] for dot in dots],
+            alpha=0.5,
+            lw=0,
+            urls=_marks(len(dots)),
+        )
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")
         axes.set(xlabel="FLOPs per byte", ylabel="GFLOP/s")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=1.2)
-        return _svg(figure)
+        return _svg(figure, list(map(_dot_title, alike)))
+
+
+def _dot_title(alike: Sequence[Dot]) -> str:
+    dot, others = alike[0], f"\nand {len(alike) - 1} more like it" * (len(alike) > 1)
+    rate = f"{dot.flops / dot.seconds / 1e9:.3g} GFLOP/s"
+    return f"{dot.name}\n{dot.op}: {text.duration(dot.seconds)}, {rate}{others}"
+
+
+def memory(ops: Sequence[OpCost], most_bytes: int, width: float) -> str:
+    """A column for each op. Where there are too many, for the highest of its neighbours."""
+    edges = np.linspace(0, len(ops), min(len(ops), _MAX_COLUMNS) + 1).round().astype(int)
+    spans = list(itertools.pairwise(edges))
+    highest = [max(ops[start:end], key=lambda op: op.live_bytes) for start, end in spans]
+    unit, scale = ("MiB", MIB) if most_bytes >= MIB else ("KiB", 1024)
+    columns = [
+        [(start, 0), (start, op.live_bytes / scale), (end, op.live_bytes / scale), (end, 0)]
+        for (start, end), op in zip(spans, highest, strict=True)
+    ]
+    with _styled():
+        figure = Figure(figsize=(width, 2.6))
+        axes, colour = figure.subplots(), COLOURS["memory"]
+        axes.add_collection(PolyCollection(columns, color=colour, lw=0.4, urls=_marks(len(spans))))
+        axes.set(xlim=(0, max(len(ops), 1)), ylim=(0, 1.05 * max(most_bytes, 1) / scale))
+        axes.set(xlabel="ops, in the order of the call", ylabel=unit)
+        axes.locator_params("x", integer=True)
+        return _svg(figure, [f"{op.name}\n{op.op}: {text.size(op.live_bytes)}" for op in highest])
 
 
 def frontier(points: Sequence[Point], quality: Quality) -> str:
@@ -170,16 +226,31 @@ def dataflow(nodes: Sequence[SketchNode], side: str) -> str:
                 *places[node.name], "\n".join(lines), ha="center", va="center", size=7, bbox=frame
             )
         figure.draw_without_rendering()
-        for source, reader in graph.edges:
-            is_long = places[source][1] - places[reader][1] > 1
-            arrow = {
-                "arrowstyle": "->",
-                "color": "#555",
-                "connectionstyle": f"arc3,rad={0.3 * is_long}",
-                "patchA": boxes[source].get_bbox_patch(),
-                "patchB": boxes[reader].get_bbox_patch(),
-            }
-            axes.annotate("", places[reader], places[source], arrowprops=arrow, zorder=1)
+        # In the axes' own units: trimming the figure moves every pixel.
+        to_units = axes.transData.inverted()
+        frames = {
+            name: patch.get_window_extent().transformed(to_units)
+            for name, box in boxes.items()
+            if (patch := box.get_bbox_patch())
+        }
+        for reader, frame_of_reader in frames.items():
+            sources = sorted(graph.predecessors(reader), key=lambda source: places[source])
+            ports = np.linspace(frame_of_reader.x0, frame_of_reader.x1, len(sources) + 2)[1:-1]
+            for source, port in zip(sources, ports, strict=True):
+                (column, row), (last_column, last_row) = places[source], places[reader]
+                # Only a loop has both ends in one row. Its arrow goes over the top.
+                tail = column, frames[source].y1 if row == last_row else frames[source].y0
+                bend = -0.25 if row == last_row else 0.3 * (row - last_row > 1)
+                bend *= 1 if column <= last_column else -1
+                arrow = {
+                    "arrowstyle": "-|>",
+                    "color": "#555",
+                    "connectionstyle": f"arc3,rad={bend}",
+                    "shrinkA": 0,
+                    "shrinkB": 0,
+                }
+                head = port, frame_of_reader.y1 + _ROOM_FOR_A_HEAD
+                axes.annotate("", head, tail, arrowprops=arrow, zorder=1)
         return _svg(figure)
 
 

@@ -18,16 +18,24 @@ from graphopt.grouping import grouped
 from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
 from graphopt.report import cost, frontier, text
+from graphopt.report import profile as profile_report
 from graphopt.report.html import charts
 from graphopt.report.optimization import TRIAL_HEADINGS, trial_row
-from graphopt.report.profile import summary
 from graphopt.rewriting.results import PassReport
 
 _BARS = 18
-_MAX_ROWS = 2000
+_SHOWN_ROWS, _MAX_ROWS = 1000, 50_000
 _MAX_PICTURES_PER_PASS = 12
 _FOLDER = Path(__file__).parent
-_ROOFLINE = "Each dot is a kernel, and its area shows its time. The lines are the device's limits."
+_ADVICE = "Advice, with predicted speed-ups"
+_ROOFLINE = (
+    "Each dot is a kernel, and its area shows its time. Point at one for its name. The lines are "
+    "the device's limits."
+)
+_MEMORY = (
+    "The inputs and activations that are predicted to be alive at each op, without the parameters. "
+    "Point at a column for its op."
+)
 
 
 class Cell(NamedTuple):
@@ -51,18 +59,26 @@ def cost_page(labelled: cost.Labelled, depth: int | None = None) -> str:
     label, last = labelled[-1]
     sections = _estimate_sections(labelled, depth)
     if advice := cost.advice_lines(last, label):
-        sections.insert(1, Section("Advice, with predicted speed-ups", advice))
+        sections.insert(1, Section(_ADVICE, advice))
     title = "Cost of " + " and ".join(label for label, _ in labelled)
     return _page(title, cost.heading(last), cost.warnings(last), sections)
 
 
 def profile_page(label: str, profile: Profile, depth: int | None = None) -> str:
-    sections = []
+    estimate, sections = profile.estimate, []
+    series = ("measured", "predicted") if estimate else ("measured",)
     for title, groups in (("scope", profile.by_scope(depth)), ("kernel type", profile.by_type())):
         times = [(g.name, g.measured_seconds, g.predicted_seconds or 0) for g in groups]
-        sections.append(_bars(title, times, ("measured", "predicted")))
-    dots = [charts.Dot(k.flops, k.bytes, k.measured_seconds, "measured") for k in profile.kernels]
-    chart = charts.roofline(dots, profile.estimate.device)
+        sections.append(_bars(title, times, series))
+    if estimate is not None:
+        dots = [
+            charts.Dot(k.flops, k.bytes, k.measured_seconds, "measured", k.name, k.op)
+            for k in profile.kernels
+        ]
+        chart = charts.roofline(dots, estimate.device)
+        sections += [Section("Roofline", [_ROOFLINE], [[("", chart)]]), _memory([("", estimate)])]
+    headings = ["Name", "Kernel", "Runs", "Measured"]
+    headings += ["Predicted", "FLOPs", "Traffic"] if estimate else []
     rows = [
         [
             Cell(kernel.name),
@@ -72,16 +88,14 @@ def profile_page(label: str, profile: Profile, depth: int | None = None) -> str:
             _number(kernel.predicted_seconds, text.duration),
             _number(kernel.flops, cost.amount),
             _number(kernel.bytes, text.size),
-        ]
+        ][: len(headings)]
         for kernel in profile.kernels
     ]
-    headings = ["Name", "Kernel", "Runs", "Measured", "Predicted", "FLOPs", "Traffic"]
-    sections += [
-        Section("Roofline", [_ROOFLINE], [[("", chart)]]),
-        _table("Kernels", headings, rows),
-    ]
-    lead = f"{cost.heading(profile.estimate)}. {summary(profile)}"
-    return _page(f"Profile of {label}", lead, cost.warnings(profile.estimate), sections)
+    sections.append(_table("Kernels", headings, rows))
+    if advice := profile_report.advice_lines(profile, label):
+        sections.append(Section(_ADVICE if estimate else "Advice", advice))
+    lead = [f"{profile_report.heading(profile)}.", profile_report.summary(profile), *profile.notes]
+    return _page(f"Profile of {label}", " ".join(lead), profile_report.warnings(profile), sections)
 
 
 def rewrite_page(
@@ -158,7 +172,10 @@ def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Secti
     else:
         by_scope = _breakdown("scope", grouped(last.ops, lambda op: scope_of(op.name, depth)))
         by_type = _breakdown("op type", grouped(last.ops, lambda op: op.op))
-    dots = [charts.Dot(op.flops, op.bytes, op.predicted_seconds, op.bound) for op in last.ops]
+    dots = [
+        charts.Dot(op.flops, op.bytes, op.predicted_seconds, op.bound, op.name, op.op)
+        for op in last.ops
+    ]
     rows = [
         [
             Cell(op.name),
@@ -176,7 +193,20 @@ def _estimate_sections(labelled: cost.Labelled, depth: int | None) -> list[Secti
     whose = f" of {labels[-1]}" if labels[1:] else ""
     chart = charts.roofline(dots, last.device)
     roofline = Section(f"Roofline{whose}", [_ROOFLINE], [[("", chart)]])
-    return [totals, by_scope, by_type, roofline, _table(f"Ops{whose}", headings, rows)]
+    table = _table(f"Ops{whose}", headings, rows)
+    return [totals, by_scope, by_type, roofline, _memory(labelled), table]
+
+
+def _memory(labelled: cost.Labelled) -> Section:
+    """Two models share one scale."""
+    most = max((op.live_bytes for _, estimate in labelled for op in estimate.ops), default=0)
+    figures = []
+    for label, estimate in labelled:
+        if peak := max(estimate.ops, key=lambda op: op.live_bytes, default=None):
+            whose = f"{label}: " if labelled[1:] else ""
+            chart = charts.memory(estimate.ops, most, 11 / len(labelled))
+            figures.append((f"{whose}{text.size(peak.live_bytes)} at most, at {peak.name}", chart))
+    return Section("Memory over the call", [_MEMORY], [figures])
 
 
 def _breakdown(by: str, groups: Mapping[str, list[OpCost]]) -> Section:
@@ -211,12 +241,13 @@ def _page(title: str, lead: str, warnings: Sequence[str], sections: Sequence[Sec
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    script = (_FOLDER / "sorting.js").read_text(encoding="utf-8")
+    script = (_FOLDER / "tables.js").read_text(encoding="utf-8")
     return environment.get_template("page.jinja").render(
         title=title,
         lead=lead,
         warnings=warnings,
         sections=sections,
+        shown_rows=_SHOWN_ROWS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
