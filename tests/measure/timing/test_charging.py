@@ -129,6 +129,11 @@ def test_fusions_that_no_estimate_needs_to_foresee(charged):
     }
 
 
+def test_an_activation_of_several_ops_counts_whole(charged):
+    found = charged("side:Conv2D", "swish:_MklNativeFusedConv2D")
+    assert found["/main"] == ["bias", "gate", "main", "sum", "swish"]
+
+
 def test_a_fusion_that_did_not_happen_takes_nothing(charged):
     assert charged("main:Conv2D", "bias:BiasAdd") == {"/main": ["main"], "/bias": ["bias"]}
 

@@ -156,15 +156,14 @@ class _Fusions:
 
     def _back_to(self, last: str, kind: str) -> list[str]:
         """The nearest op of that kind, and all that lies between it and the last."""
-        region, rim = {last}, [last]
+        region, rim = {last: None}, [last]
         for _ in range(_LONGEST_FUSION):
             sources = (source for name in rim for source in self._flow.predecessors(name))
-            rim = [s for s in dict.fromkeys(sources) if s in self._free and s not in region]
-            region.update(rim)
-            if worker := next((name for name in rim if self._kind(name) == kind), None):
-                return [worker, *nx.descendants(self._flow.subgraph(region), worker)]
-            rim = [name for name in rim if self._kind(name) not in _HEAVY]
-        return []
+            found = dict.fromkeys(s for s in sources if s in self._free and s not in region)
+            region |= found
+            rim = [name for name in found if self._kind(name) not in _HEAVY]
+        worker = next((name for name in region if self._kind(name) == kind), None)
+        return [worker, *nx.descendants(self._flow.subgraph(region), worker)] if worker else []
 
     def _feeding(self, last: str) -> list[str]:
         """For a kernel that is no op's kind, as Swish's: what only it reads, the dearest first."""
