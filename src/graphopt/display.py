@@ -1,4 +1,4 @@
-"""Lets a result show itself, in a notebook or through `print`, as its command shows it."""
+"""How results and names are shown: in a notebook or through `print` as by their command."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -14,3 +14,10 @@ class Displayed:
 
     def _repr_html_(self) -> str | None:
         return self.views["html"](self) if self.views else None
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, since a terminal obeys them and XML refuses them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

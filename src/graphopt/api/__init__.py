@@ -3,6 +3,7 @@
 from graphopt.api.accelerating import accelerate
 from graphopt.api.advising import advise
 from graphopt.api.checking import bench, verify
+from graphopt.api.comparing import diff, to_networkx
 from graphopt.api.costing import calibrate, estimate
 from graphopt.api.exporting import ExportResult, export
 from graphopt.api.inspecting import inspect
@@ -32,6 +33,7 @@ from graphopt.search.advice.results import Advice
 from graphopt.search.outcome import Trial
 from graphopt.search.recipes import Recipe
 from graphopt.search.sweeping import Sweep
+from graphopt.structure.comparing import Diff
 
 __all__ = [
     "Accelerated",
@@ -41,6 +43,7 @@ __all__ = [
     "Caveat",
     "CheckError",
     "Device",
+    "Diff",
     "Estimate",
     "ExportResult",
     "GraphoptError",
@@ -69,6 +72,7 @@ __all__ = [
     "advise",
     "bench",
     "calibrate",
+    "diff",
     "estimate",
     "export",
     "inspect",
@@ -79,5 +83,6 @@ __all__ = [
     "register_pass",
     "rewrite",
     "sweep",
+    "to_networkx",
     "verify",
 ]

@@ -11,6 +11,7 @@ from graphopt.cli.advise import advise
 from graphopt.cli.bench import bench
 from graphopt.cli.calibrate import calibrate
 from graphopt.cli.cost import cost
+from graphopt.cli.diff import diff
 from graphopt.cli.export import export
 from graphopt.cli.inspect import inspect
 from graphopt.cli.optimize import optimize
@@ -20,6 +21,7 @@ from graphopt.cli.rewrite import rewrite
 from graphopt.cli.signals import exit_now, stop_on_signals
 from graphopt.cli.sweep import sweep
 from graphopt.cli.verify import verify
+from graphopt.cli.view import view
 
 _INTERRUPTED = 130
 
@@ -27,6 +29,8 @@ COMMANDS = [
     optimize,
     rewrite,
     inspect,
+    view,
+    diff,
     export,
     verify,
     bench,

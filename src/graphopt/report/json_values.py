@@ -17,8 +17,10 @@ from graphopt.rewriting.registry import Pass
 from graphopt.rewriting.results import PassReport
 from graphopt.search.lossy.frontier import Point
 from graphopt.search.sweeping import Sweep
+from graphopt.structure.comparing import Diff
 
 _PROPERTIES: dict[type, str] = {
+    Diff: "same",
     Difference: "agrees",
     Estimate: "macs flops bytes",
     PassReport: "applied declined",

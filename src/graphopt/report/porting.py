@@ -19,7 +19,7 @@ _MAX_PLACES = 3
 
 def inspection_text(found: Inspection, explain: bool) -> Iterator[RenderableType]:
     if found.target is not None:
-        yield from _verdict_text(found, explain)
+        yield from verdict_text(found, explain)
     tags = "; ".join(",".join(each) for each in found.tags if each)
     yield text.line(found.format, "bold") + text.line(
         f", {text.size(found.file_bytes)}" + (f", tags {tags}" if tags else "")
@@ -43,7 +43,7 @@ def signature_text(signature: Signature) -> Iterator[RenderableType]:
             yield text.line(f"  {side} {key}: {ref.dtype} {format_shape(ref.shape)}")
 
 
-def _verdict_text(found: Inspection, explain: bool) -> Iterator[RenderableType]:
+def verdict_text(found: Inspection, explain: bool) -> Iterator[RenderableType]:
     if found.works:
         yield text.line(f"Nothing blocks the target {found.target}.", "green")
     else:

@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from graphopt.display import printable
 from graphopt.ir.types import format_shapes
 
 shapes = format_shapes
@@ -13,8 +14,7 @@ shapes = format_shapes
 
 def line(text: str, style: str = "") -> Text:
     """Control characters are spelled out, so that a node's name cannot steer the terminal."""
-    safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    return Text(safe, style=style)
+    return Text("\n".join(map(printable, text.split("\n"))), style=style)
 
 
 def warning(text: str) -> Text:

@@ -18,6 +18,7 @@ from graphopt.measure.verification.results import Verification
 from graphopt.report.advice import advice_text
 from graphopt.report.benchmark import benchmark_text
 from graphopt.report.cost import estimate_text, forecast_text
+from graphopt.report.diff import diff_text
 from graphopt.report.optimization import accelerated_text, optimization_text
 from graphopt.report.passes import pass_text
 from graphopt.report.porting import export_text
@@ -26,6 +27,7 @@ from graphopt.report.sweep import sweep_text
 from graphopt.report.verification import verification_text
 from graphopt.search.advice.results import Advice
 from graphopt.search.sweeping import Sweep
+from graphopt.structure.comparing import Diff
 
 _WIDTH = 110
 _FRAME = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{code}</pre>'
@@ -41,6 +43,7 @@ _VIEWS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Accelerated: accelerated_text,
     Advice: advice_text,
     Benchmark: benchmark_text,
+    Diff: diff_text,
     Estimate: lambda estimate: [*estimate_text(estimate), *forecast_text(estimate, "MODEL")],
     ExportResult: export_text,
     Profile: profile_text,

@@ -1,0 +1,1 @@
+"""Hands graphs to Model Explorer's web app."""

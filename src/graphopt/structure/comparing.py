@@ -1,0 +1,245 @@
+"""What differs between two models."""
+
+import dataclasses
+import filecmp
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.variables import Variables
+from graphopt.display import Displayed, printable
+from graphopt.formats.model import Model
+from graphopt.grouping import grouped
+from graphopt.ir import Program, Signature, types
+from graphopt.ir.weights import OBJECT_GRAPH_KEY
+from graphopt.structure.condensing import condensed
+from graphopt.structure.copying import PSEUDO_OPS, plain_copy
+from graphopt.structure.describing import digest, tensor_value
+from graphopt.structure.matching import VALUE, NodeChange, node_changes
+
+LOADING = "(loading)"
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class SignatureChange:
+    signature: str
+    part: str
+    """Such as `input x`. Empty where only one model has the signature."""
+    before: str | None
+    """A dtype and a shape, or None where it is absent."""
+    after: str | None
+
+
+@dataclass(frozen=True)
+class OpChange:
+    op: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class WeightChange:
+    """A variable, or a constant that has another value."""
+
+    name: str
+    before: str | None
+    """A dtype and a shape, or None where it is absent."""
+    after: str | None
+    max_difference: float | None = None
+    """Between numbers of the same shape."""
+
+
+@dataclass(frozen=True)
+class LayerChange:
+    layer: str
+    """Empty for the ops outside any layer."""
+    nodes: list[NodeChange]
+
+
+@dataclass(frozen=True)
+class Diff(Displayed):
+    """It lists only what differs."""
+
+    signature: str
+    """The first model's signature that `ops` and `layers` are about."""
+    signatures: list[SignatureChange]
+    ops: list[OpChange]
+    weights: list[WeightChange]
+    layers: list[LayerChange]
+    other_graphs: list[str]
+    """The other signatures whose ops differ, and `(loading)` for the ops that a loader runs."""
+    assets: list[str]
+
+    @property
+    def same(self) -> bool:
+        lists = (self.signatures, self.weights, self.layers, self.other_graphs, self.assets)
+        return not any(lists)
+
+
+def compare(models: Sequence[Model], name: str | None) -> Diff:
+    programs = [model.program for model in models]
+    chosen = [select_signature(program, name) for program in programs]
+    digests = [_digests(program) for program in programs]
+
+    def changes_of(signatures: list[Signature]) -> tuple[list[nx.MultiDiGraph], list[NodeChange]]:
+        pairs = zip(programs, signatures, strict=True)
+        graphs = [condensed(plain_copy(program, each, None)) for program, each in pairs]
+        return graphs, node_changes(graphs, digests)
+
+    graphs, changes = changes_of(chosen)
+    others = {
+        other: [program.signatures[other] for program in programs]
+        for other in programs[0].signatures
+        if name is None and other != chosen[0].name and other in programs[1].signatures
+    }
+    if all(program.signatures for program in programs):
+        others[LOADING] = list(map(_loading, programs))
+
+    def layer_of(change: NodeChange) -> str:
+        data = graphs[1].nodes[change.after] if change.after else graphs[0].nodes[change.before]
+        return str(data["layer"])
+
+    return Diff(
+        signature=chosen[0].name,
+        signatures=list(_signature_changes(programs, chosen)),
+        ops=_op_changes(graphs),
+        weights=[*_variable_changes(programs, digests), *_constants(programs, graphs, changes)],
+        layers=[LayerChange(*each) for each in grouped(changes, layer_of).items()],
+        other_graphs=[other for other, both in others.items() if changes_of(both)[1]],
+        assets=_asset_changes(models),
+    )
+
+
+def _loading(program: Program) -> Signature:
+    """It fills the tables."""
+    return Signature(LOADING, {}, {}, (tuple(node.name for node in program.init_nodes),))
+
+
+def _spec(dtype: str, shape: types.Shape) -> str:
+    return f"{dtype} {types.format_shape(shape)}"
+
+
+def _signature_changes(
+    programs: list[Program], chosen: list[Signature]
+) -> Iterator[SignatureChange]:
+    first, second = (program.signatures for program in programs)
+    if not (first and second):  # A bare graph's has no name to go by.
+        first, second = ({"": signature} for signature in chosen)
+    for name in first | second:
+        if name not in first or name not in second:
+            yield SignatureChange(
+                name, "", *("present" if name in s else None for s in (first, second))
+            )
+            continue
+        old, new = (
+            {
+                f"{side} {key}": _spec(ref.dtype, ref.shape)
+                for side, refs in (("input", signature.inputs), ("output", signature.outputs))
+                for key, ref in refs.items()
+            }
+            for signature in (first[name], second[name])
+        )
+        for part in old | new:
+            if old.get(part) != new.get(part):
+                yield SignatureChange(name, part, old.get(part), new.get(part))
+
+
+def _op_changes(graphs: list[nx.MultiDiGraph]) -> list[OpChange]:
+    """The largest change first."""
+    old, new = (Counter(op for _, op in graph.nodes(data="op")) for graph in graphs)
+    counted = [OpChange(op, old[op], new[op]) for op in sorted(old | new) if old[op] != new[op]]
+    real = (change for change in counted if change.op not in PSEUDO_OPS)
+    return sorted(real, key=lambda change: -abs(change.after - change.before))
+
+
+def _digests(program: Program) -> dict[str, str]:
+    """One weight is in memory at a time."""
+    return {printable(key): digest(program.weights[key]) for key in _weight_keys(program)}
+
+
+def _weight_keys(program: Program) -> list[str]:
+    weights = program.weights
+    keys = (key for key in weights.keys() if key != OBJECT_GRAPH_KEY)  # noqa: SIM118
+    return [key for key in keys if weights.dtype(key) not in types.HANDLES]
+
+
+def _variable_changes(
+    programs: list[Program], digests: list[dict[str, str]]
+) -> Iterator[WeightChange]:
+    """A variable that only has another key in the checkpoint is the same."""
+    old, new = (
+        {key: known[printable(key)] for key in _weight_keys(program)}
+        for program, known in zip(programs, digests, strict=True)
+    )
+    gone, come = (Counter(a[key] for key in a if key not in b) for a, b in ((old, new), (new, old)))
+    moved = [gone & come, gone & come]
+    names = {key: node.name for p in programs for node, key in Variables(p).keys.items()}
+    for key in old | new:
+        if old.get(key) == new.get(key):
+            continue
+        side = int(key in new)
+        if (key in old) != (key in new) and moved[side][value := (old, new)[side][key]]:
+            moved[side][value] -= 1
+            continue
+        values = [p.weights[key] if key in p.weights else None for p in programs]
+        yield _weight_change(names.get(key, key), *values)
+
+
+def _constants(
+    programs: list[Program], graphs: list[nx.MultiDiGraph], changes: list[NodeChange]
+) -> Iterator[WeightChange]:
+    """A frozen graph's weights are constants."""
+    stored = [
+        {(printable(g.name), printable(n.name)): n for g in p.graphs for n in g.find("Const")}
+        for p in programs
+    ]
+    for change in changes:
+        if change.op == "Const" and VALUE in change.details:
+            ends = graphs[0].nodes[change.before], graphs[1].nodes[change.after]
+            nodes = (s[end["function"], end["node"]] for s, end in zip(stored, ends, strict=True))
+            old, new = (tensor_value(node.attrs[VALUE].tensor) for node in nodes)
+            if old is not None and new is not None:
+                yield _weight_change(ends[1]["name"], old, new)
+
+
+def _weight_change(name: str, old: np.ndarray | None, new: np.ndarray | None) -> WeightChange:
+    before, after = (None if a is None else _spec(types.dtype_of(a), a.shape) for a in (old, new))
+    change = WeightChange(name, before, after)
+    if old is None or new is None or old.shape != new.shape or not old.size:
+        return change
+    if not all(np.can_cast(array.dtype, np.complex128) for array in (old, new)):
+        return change
+    old, new = old.reshape(-1), new.reshape(-1)
+    largest = [
+        _largest_gap(old[start : start + _CHUNK], new[start : start + _CHUNK])
+        for start in range(0, old.size, _CHUNK)
+    ]
+    return dataclasses.replace(change, max_difference=float(np.max(largest)))
+
+
+def _largest_gap(old: np.ndarray, new: np.ndarray) -> float:
+    wide = np.complex128 if "c" in (old.dtype.kind, new.dtype.kind) else np.float64
+    old, new = old.astype(wide), new.astype(wide)
+    differs = old != new  # Equal infinities have no gap.
+    return float(np.max(np.abs(old[differs] - new[differs]), initial=0))
+
+
+def _asset_changes(models: Sequence[Model]) -> list[str]:
+    old, new = (
+        {
+            file.relative_to(model.source).as_posix(): file
+            for file in sorted((model.source / "assets").rglob("*"))
+            if file.is_file()
+        }
+        for model in models
+    )
+    return [
+        name
+        for name in old | new
+        if name not in old or name not in new or not filecmp.cmp(old[name], new[name], False)
+    ]

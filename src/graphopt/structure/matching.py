@@ -1,0 +1,192 @@
+"""Pairs the nodes of two condensed copies, and says which of them differ."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import networkx as nx
+
+from graphopt.grouping import grouped
+from graphopt.ir.graph import CONTROL
+from graphopt.structure.condensing import inputs_of, waits_of
+from graphopt.structure.copying import STORED
+from graphopt.structure.describing import ATTR
+
+VALUE = "value"
+# They only name things, and each export makes them up anew.
+_NAMING = {ATTR + name for name in ("shared_name", "container", "debug_name", "_XlaScope")}
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    kind: Literal["added", "removed", "changed"]
+    op: str
+    before: str | None
+    """The node in `to_networkx` of the first model."""
+    after: str | None
+    details: tuple[str, ...] = ()
+    """For a changed node, what differs."""
+
+
+class _Side:
+    def __init__(self, graph: nx.MultiDiGraph, digests: Mapping[str, str]) -> None:
+        self.graph = graph
+        self.nodes: dict[str, dict[str, Any]] = dict(graph.nodes(data=True))
+        self.inputs = {name: inputs_of(graph, name) for name in graph}
+        self.content = {name: self._content(name, digests) for name in graph}
+        self.partners: dict[str, str] = {}
+        # Those that depend on an input, and those that the graph alone decides.
+        self.computed: set[str] = set()
+        self.constant: set[str] = set()
+        for name, data in self.nodes.items():
+            sources = [source for source, _ in self.inputs[name].values()]
+            if "input" in data or "output" in data or self.computed.intersection(sources):
+                self.computed.add(name)
+            elif "state" not in data and self.constant.issuperset(sources):
+                if sources or data["op"] == "Const":
+                    self.constant.add(name)
+
+    def _content(self, name: str, digests: Mapping[str, str]) -> dict[str, Any]:
+        data = self.nodes[name]
+        content = {
+            key.removeprefix(ATTR): value
+            for key, value in data.items()
+            if key.startswith(ATTR) and key not in _NAMING
+        }
+        holders = [name]
+        if data["op"] == "ReadVariableOp":
+            holders = [source for source, _ in self.inputs[name].values()]
+        for key in filter(None, (self.nodes[holder].get("variable") for holder in holders)):
+            content[VALUE] = digests.get(key)
+        # The names of an op's own attributes have no spaces.
+        content |= {f"the {k}": data[k] for k in ("op", "device", "input", "output") if k in data}
+        if data["op"] not in STORED:
+            content["compiled by XLA"] = data.get("compiled", False)
+        return content
+
+    def histories(self, numbers: dict[Hashable, int], with_values: bool) -> dict[str, int]:
+        """A number for each node, which stands for it and all that it is computed from."""
+        found: dict[str, int] = {}
+        for name, content in self.content.items():
+            own = frozenset(item for item in content.items() if with_values or item[0] != VALUE)
+            sources = tuple(
+                (found.get(source), port) for source, port in self.inputs[name].values()
+            )
+            found[name] = numbers.setdefault((own, sources), len(numbers))
+        return found
+
+    def neighbours(self, name: str) -> dict[Hashable, list[str]]:
+        """The unpaired ones, by op and by the way that they are wired to the node."""
+        wired = [
+            (other, (is_reader, self.nodes[other]["op"], edge["port"], slot))
+            for is_reader, around in enumerate((self.graph.pred, self.graph.succ))
+            for other, edges in around[name].items()
+            if other not in self.partners
+            for slot, edge in edges.items()
+            if slot != CONTROL
+        ]
+        return {way: [n for n, _ in group] for way, group in grouped(wired, lambda w: w[1]).items()}
+
+
+def node_changes(
+    graphs: Iterable[nx.MultiDiGraph], digests: Iterable[Mapping[str, str]]
+) -> list[NodeChange]:
+    """`digests` has each model's weights by their `variable`."""
+    first, second = map(_Side, graphs, digests)
+    numbers: dict[Hashable, int] = {}
+    exact = {side: side.histories(numbers, with_values=True) for side in (first, second)}
+    loose = {side: side.histories(numbers, with_values=False) for side in (first, second)}
+
+    def named(side: _Side, name: str) -> str:
+        return str(side.nodes[name]["name"])
+
+    # Names are renumbered between exports, so what a node computes counts first. Constants look
+    # alike and have names like Const_3, so the nodes that read them pair them.
+    _pair(first, second, lambda s, n: (exact[s][n], named(s, n)), only_computed=False)
+    for key in (
+        lambda s, n: (loose[s][n], named(s, n)),
+        lambda s, n: exact[s][n],
+        lambda s, n: loose[s][n],
+        lambda s, n: (named(s, n), s.nodes[n]["op"]),
+        named,
+    ):
+        _pair(first, second, key, only_computed=True)
+    _pair_neighbours(first, second)
+    _pair(first, second, named, only_computed=False)
+    _pair_neighbours(first, second)
+
+    changes = []
+    for after, data in second.nodes.items():
+        before = second.partners.get(after)
+        if before is None:
+            changes.append(NodeChange("added", data["op"], None, after))
+        elif details := (
+            *_other_content(first.content[before], second.content[after]),
+            *_other_wiring(first, second, before, exact),
+        ):
+            changes.append(NodeChange("changed", data["op"], before, after, details))
+    gone = (name for name in first.nodes if name not in first.partners)
+    return changes + [NodeChange("removed", first.nodes[n]["op"], n, None) for n in gone]
+
+
+def _join(first: _Side, second: _Side, pairs: Iterable[tuple[str, str]]) -> list[str]:
+    joined = []
+    for before, after in pairs:
+        if before not in first.partners and after not in second.partners:
+            first.partners[before], second.partners[after] = after, before
+            joined.append(before)
+    return joined
+
+
+def _pair(
+    first: _Side, second: _Side, key: Callable[[_Side, str], Hashable], only_computed: bool
+) -> None:
+    """Unpaired nodes of the same key pair up in their order."""
+
+    def groups(side: _Side) -> dict[Hashable, list[str]]:
+        free = (name for name in side.nodes if name not in side.partners)
+        wanted = (name for name in free if not only_computed or name in side.computed)
+        return grouped(wanted, lambda name: key(side, name))
+
+    others = groups(second)
+    for found, names in groups(first).items():
+        _join(first, second, zip(names, others.get(found, ()), strict=False))
+
+
+def _pair_neighbours(first: _Side, second: _Side) -> None:
+    pending = list(first.partners)
+    while pending and len(first.partners) < min(len(first.nodes), len(second.nodes)):
+        before = pending.pop()
+        others = second.neighbours(first.partners[before])
+        for way, names in first.neighbours(before).items():
+            pending += _join(first, second, zip(names, others.get(way, ()), strict=False))
+
+
+def _other_content(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    if before["the op"] != after["the op"]:
+        yield f"was {before['the op']}"
+        return
+    for key in sorted(before.keys() | after.keys()):
+        old, new = before.get(key, "(default)"), after.get(key, "(default)")
+        if old != new:
+            yield VALUE if key == VALUE else f"{key}: {old} -> {new}"
+
+
+def _other_wiring(
+    first: _Side, second: _Side, before: str, exact: Mapping[_Side, Mapping[str, int]]
+) -> Iterator[str]:
+    """An input from an added or removed node is that node's change, not its reader's."""
+    after = first.partners[before]
+    old, new = first.inputs[before], second.inputs[after]
+    if old.keys() != new.keys():
+        yield f"inputs: {len(old)} -> {len(new)}"
+        return
+    for slot, (was, old_port) in old.items():
+        now, new_port = new[slot]
+        is_equal = was in first.constant and exact[first][was] == exact[second][now]
+        is_same = old_port == new_port and (is_equal or first.partners.get(was) == now)
+        if not is_same and was in first.partners and now in second.partners:
+            yield f"input {slot}: {was}:{old_port} -> {now}:{new_port}"
+    waited = {first.partners[n] for n in waits_of(first.graph, before) if n in first.partners}
+    if waited != {n for n in waits_of(second.graph, after) if n in second.partners}:
+        yield "waits for other ops"
