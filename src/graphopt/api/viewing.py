@@ -63,7 +63,7 @@ def panes(
         if target is not None:
             try:
                 inspection = inspect(path, target, **options)
-                add_blockers(graph, inspection.blockers)
+                add_blockers(graph, model.program, inspection.blockers)
             except InputError as error:
                 warnings.append(f"{path} could not be checked for {target}. {error}")
         shown.append(Pane(str(path), condensed(graph), inspection, warnings))
@@ -74,4 +74,6 @@ def panes(
         for pane, name in zip(shown, (change.before, change.after), strict=True):
             if name is not None:
                 pane.graph.nodes[name].update(change=change.kind, details="; ".join(change.details))
+                if pane.graph.nodes[name]["op"] != change.op:
+                    pane.graph.nodes[name]["details"] = f"becomes {change.op}"
     return shown, difference

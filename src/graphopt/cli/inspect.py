@@ -10,6 +10,10 @@ import graphopt
 from graphopt.cli import common
 from graphopt.cli.suggesting import graphopt_command
 
+explain_option = click.option(
+    "--explain", is_flag=True, help="List every place of each blocking op."
+)
+
 
 @click.command()
 @click.argument("model", type=common.PATH)
@@ -18,7 +22,7 @@ from graphopt.cli.suggesting import graphopt_command
     type=common.TargetName("inspect"),
     help="Say whether it works there, which ops stand in the way, and what removes each.",
 )
-@click.option("--explain", is_flag=True, help="List every place of each blocking op.")
+@explain_option
 @common.running
 @common.handled
 @common.calling

@@ -9,6 +9,7 @@ import click
 
 from graphopt.cli import common
 from graphopt.cli.cost import device_option
+from graphopt.cli.inspect import explain_option
 from graphopt.cli.suggesting import graphopt_command
 
 
@@ -16,6 +17,7 @@ from graphopt.cli.suggesting import graphopt_command
 @click.argument("model", type=common.PATH)
 @click.argument("other", type=common.PATH, required=False)
 @click.option("--target", type=common.TargetName("inspect"), help="Mark the ops that block it.")
+@explain_option
 @click.option("--profile", "measured", is_flag=True, help="Run it, and colour by measured time.")
 @device_option
 @click.option(
@@ -34,6 +36,7 @@ def view(
     call: common.CallOptions,
     model: Path,
     other: Path | None,
+    explain: bool,
     port: int,
     no_browser: bool,
     **how: Any,
@@ -48,7 +51,7 @@ def view(
     with Viewer(port) as viewer:
         shown, difference = panes(paths, **how, **call)
         viewer.load(documents_of(shown))
-        ui.show(view_text(viewer.url, shown, difference))
+        ui.show(view_text(viewer.url, shown, difference, explain))
         ui.suggest(graphopt_command("cost" if other is None else "diff", *paths))
         ui.emit(view_json(viewer.url, shown, difference))
         if not no_browser:

@@ -1,19 +1,22 @@
 """Writes costs, measured times and blockers on the nodes of a flattened copy."""
 
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import networkx as nx
 
-from graphopt.analysis.calls import without_calls
+from graphopt.analysis.calls import CallGraph, callee, without_calls
 from graphopt.cost import Estimate
 from graphopt.cost.results import OpCost
 from graphopt.display import printable
 from graphopt.grouping import grouped
+from graphopt.ir import Program
 from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
 from graphopt.porting.blockers import Blocker
+from graphopt.structure.condensing import SCAFFOLDING
+from graphopt.structure.copying import STORED
 
 _TOTALS = ("predicted_seconds", "macs", "flops", "bytes", "runs")
 _ADDITIVE = (*_TOTALS, "measured_seconds")
@@ -48,20 +51,27 @@ def carry_costs(flat: nx.MultiDiGraph, graph: nx.MultiDiGraph) -> None:
             own[total] = own.get(total, 0) + data[total]
 
 
-def add_blockers(graph: nx.MultiDiGraph, blockers: Iterable[Blocker]) -> None:
-    """A converter blames a node of the frozen graph, whose name has its calls in front."""
-    nodes = [data for _, data in graph.nodes(data=True)]
+def add_blockers(graph: nx.MultiDiGraph, program: Program, blockers: Iterable[Blocker]) -> None:
+    nodes, call_graph = [data for _, data in graph.nodes(data=True)], CallGraph(program)
     by_origin = grouped(nodes, _origin)
+    by_function = grouped(nodes, lambda data: data.get("function"))
     by_name = grouped(nodes, lambda data: (data["op"], data["name"]))
     by_node = grouped(nodes, lambda data: (data["op"], data.get("node")))
     for blocker in blockers:
         function, node = printable(blocker.function), printable(blocker.node)
         found = [data for data in by_origin.get((function, node), ()) if data["op"] == blocker.op]
+        home = program.functions.get(blocker.function, program.main)
+        if not found and blocker.node in home and (body := callee(program, home[blocker.node])):
+            # The call itself is not in the copy, so what it computes stands for it.
+            inside = (by_function.get(printable(f.name), ()) for f in call_graph.below([body]))
+            found = [d for each in inside for d in each if d["op"] not in STORED | SCAFFOLDING]
+        # A converter blames a node of the frozen graph, whose name has its calls in front.
         found = found or by_name.get((blocker.op, _plain(node)), [])
         for data in found or by_node.get((blocker.op, node), []):
-            data["blocker"] = printable(blocker.reason)
-            if blocker.remedy:
-                data["remedy"] = blocker.remedy
+            if "blocker" not in data or ("remedy" in data and not blocker.remedy):
+                data.pop("remedy", None)
+                data["blocker"] = printable(blocker.reason)
+                data.update({"remedy": blocker.remedy} if blocker.remedy else {})
 
 
 def _origin(data: dict[str, Any]) -> tuple[str | None, str | None]:
@@ -78,18 +88,23 @@ def _by_name(graph: nx.MultiDiGraph) -> dict[str, list[str]]:
 
 def _priced(graph: nx.MultiDiGraph, ops: Iterable[OpCost]) -> Iterator[tuple[str, OpCost]]:
     """Two calls of a function, or two branches, have ops of one name. Their shapes may differ."""
-    namesakes, taken = _by_name(graph), Counter[str]()
+    namesakes, taken = _by_name(graph), set[str]()
+    waiting: dict[tuple[str, ...], deque[str]] = defaultdict(deque)
+    for key, data in graph.nodes(data=True):
+        waiting[data["name"], data["op"]].append(key)
+        waiting[data["name"], data["op"], data.get("shape", "").partition(" ")[0]].append(key)
 
-    def misfit(key: str, op: OpCost) -> tuple[bool, int, bool]:
-        data = graph.nodes[key]
-        shape = data.get("shape", "").partition(" ")[0]
-        return data["op"] != op.op, taken[key], shape != format_shape(op.shape)
+    def first_free(*likeness: str) -> str | None:
+        keys = waiting[likeness]
+        while keys and keys[0] in taken:
+            keys.popleft()
+        return keys[0] if keys else None
 
     for op in ops:
         name = _plain(op.name.partition("/gradient/")[0] if op.is_backward else op.name)
         if name in namesakes:
-            key = min(namesakes[name], key=lambda key: misfit(key, op))
-            taken[key] += 1
+            free = first_free(name, op.op, format_shape(op.shape)) or first_free(name, op.op)
+            taken.add(key := free or namesakes[name][0])
             yield key, op
 
 

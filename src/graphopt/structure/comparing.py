@@ -18,7 +18,7 @@ from graphopt.ir import Program, Signature, types
 from graphopt.ir.weights import OBJECT_GRAPH_KEY
 from graphopt.structure.condensing import condensed
 from graphopt.structure.copying import PSEUDO_OPS, plain_copy
-from graphopt.structure.describing import digest, tensor_value
+from graphopt.structure.describing import ATTR, digest, tensor_value
 from graphopt.structure.matching import VALUE, NodeChange, node_changes
 
 LOADING = "(loading)"
@@ -72,7 +72,7 @@ class Diff(Displayed):
     weights: list[WeightChange]
     layers: list[LayerChange]
     other_graphs: list[str]
-    """The other signatures whose ops differ, and `(loading)` for the ops that a loader runs."""
+    """The other signatures whose ops differ, and `(loading)` for the values that fill tables."""
     assets: list[str]
 
     @property
@@ -92,13 +92,11 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
         return graphs, node_changes(graphs, digests)
 
     graphs, changes = changes_of(chosen)
-    others = {
-        other: [program.signatures[other] for program in programs]
-        for other in programs[0].signatures
-        if name is None and other != chosen[0].name and other in programs[1].signatures
-    }
-    if all(program.signatures for program in programs):
-        others[LOADING] = list(map(_loading, programs))
+    first, second = (program.signatures for program in programs)
+    shared = [] if name else [key for key in first if key in second and key != chosen[0].name]
+    others = [key for key in shared if changes_of([first[key], second[key]])[1]]
+    if first and second and _loaded_values(programs[0]) != _loaded_values(programs[1]):
+        others.append(LOADING)
 
     def layer_of(change: NodeChange) -> str:
         data = graphs[1].nodes[change.after] if change.after else graphs[0].nodes[change.before]
@@ -110,14 +108,17 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
         ops=_op_changes(graphs),
         weights=[*_variable_changes(programs, digests), *_constants(programs, graphs, changes)],
         layers=[LayerChange(*each) for each in grouped(changes, layer_of).items()],
-        other_graphs=[other for other, both in others.items() if changes_of(both)[1]],
+        other_graphs=others,
         assets=_asset_changes(models),
     )
 
 
-def _loading(program: Program) -> Signature:
-    """It fills the tables."""
-    return Signature(LOADING, {}, {}, (tuple(node.name for node in program.init_nodes),))
+def _loaded_values(program: Program) -> set[str]:
+    """What a loader fills the tables with. The ops that do it differ between exports."""
+    setup = Signature(LOADING, {}, {}, (tuple(node.name for node in program.init_nodes),))
+    graph = condensed(plain_copy(program, setup, None))
+    assets = {tensor.partition(":")[0] for tensor in program.asset_tensors}
+    return {value for name, value in graph.nodes(data=ATTR + VALUE) if value and name not in assets}
 
 
 def _spec(dtype: str, shape: types.Shape) -> str:
@@ -186,7 +187,10 @@ def _variable_changes(
         if (key in old) != (key in new) and moved[side][value := (old, new)[side][key]]:
             moved[side][value] -= 1
             continue
-        values = [p.weights[key] if key in p.weights else None for p in programs]
+        values = [
+            program.weights[key] if key in held else None
+            for program, held in zip(programs, (old, new), strict=True)
+        ]
         yield _weight_change(names.get(key, key), *values)
 
 

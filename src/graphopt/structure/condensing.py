@@ -5,7 +5,7 @@ import networkx as nx
 from graphopt.analysis import op_kinds
 from graphopt.ir.graph import CONTROL
 
-_SCAFFOLDING = op_kinds.ops("Identity IdentityN RefIdentity NoOp")
+SCAFFOLDING = op_kinds.ops("Identity IdentityN RefIdentity NoOp")
 
 
 def inputs_of(graph: nx.MultiDiGraph, name: str) -> dict[int, tuple[str, int]]:
@@ -19,12 +19,12 @@ def waits_of(graph: nx.MultiDiGraph, name: str) -> list[str]:
 
 
 def condensed(graph: nx.MultiDiGraph) -> nx.MultiDiGraph:
-    """Of the control edges, it keeps those that order a write and another use of state."""
+    """It has no unread constants, and only the control edges between a write and other state."""
     result = nx.MultiDiGraph(**graph.graph)
     result.add_nodes_from(
         (name, data)
         for name, data in graph.nodes(data=True)
-        if data["op"] not in _SCAFFOLDING or "input" in data or "blocker" in data
+        if data["op"] not in SCAFFOLDING or "input" in data or "blocker" in data
     )
     behind: dict[tuple[str, int], tuple[str, int]] = {}
     handed_on: dict[str, dict[str, None]] = {}
@@ -47,4 +47,6 @@ def condensed(graph: nx.MultiDiGraph) -> nx.MultiDiGraph:
         for source in waits:
             if source in result and "writes" in (data["state"], result.nodes[source]["state"]):
                 result.add_edge(source, name, CONTROL, port=CONTROL, slot=CONTROL)
+    idle = [name for name, op in result.nodes(data="op") if op == "Const" and not result.succ[name]]
+    result.remove_nodes_from([name for name in idle if "input" not in result.nodes[name]])
     return result

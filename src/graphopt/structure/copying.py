@@ -14,12 +14,13 @@ from graphopt.cost.scopes import TOP_LEVEL, scope_of
 from graphopt.display import printable
 from graphopt.errors import InputError
 from graphopt.ir import CONTROL_RESULT, RESULT, Graph, Node, Program, Shape, Signature, Value
+from graphopt.ir.attrs import function_names
 from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.graph import CONTROL
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import forward_predecessors, post_order
 from graphopt.limits import MAX_INLINED_NODES
-from graphopt.structure.describing import described
+from graphopt.structure.describing import ATTR, described
 
 OUTPUT = "_Output"
 LOOP_VARIABLE = "_LoopVariable"
@@ -183,6 +184,9 @@ class _Copier:
             key = self.add(f"{node.graph.name}/{node.name}".removeprefix("/"), **data)
             self.graph.nodes[key]["layer"] = printable(node.graph.name)
             return key
+        if has_bodies:  # They stand for themselves, whatever they are called.
+            for name in (name for name, attr in node.attrs.items() if any(function_names(attr))):
+                data.pop(ATTR + name, None)
         key = self.add(site.name_of(node) or node.name, **data)
         if has_bodies:
             self.graph.nodes[key]["layer"] = self.graph.nodes[key]["name"]

@@ -70,8 +70,8 @@ def tensor_value(tensor: Proto) -> np.ndarray | None:
 
 
 def _unnumbered(function: str) -> str:
-    """TensorFlow numbers its functions anew in each export."""
-    return re.sub(r"(_\d+)+$", "", function)
+    """TensorFlow numbers its functions anew in each export, and loading adds a prefix."""
+    return re.sub(r"^(__inference_)+|(_\d+)+$", "", function)
 
 
 def _attr_text(attr: Proto) -> str:

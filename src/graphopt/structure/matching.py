@@ -14,7 +14,10 @@ from graphopt.structure.describing import ATTR
 
 VALUE = "value"
 # They only name things, and each export makes them up anew.
-_NAMING = {ATTR + name for name in ("shared_name", "container", "debug_name", "_XlaScope")}
+_NAMING = {
+    ATTR + name
+    for name in ("shared_name", "use_node_name_sharing", "container", "debug_name", "_XlaScope")
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,10 @@ class _Side:
             sources = [source for source, _ in self.inputs[name].values()]
             if "input" in data or "output" in data or self.computed.intersection(sources):
                 self.computed.add(name)
-            elif "state" not in data and self.constant.issuperset(sources):
-                if sources or data["op"] == "Const":
-                    self.constant.add(name)
+            elif data["op"] == "Const" or (
+                sources and "state" not in data and self.constant.issuperset(sources)
+            ):
+                self.constant.add(name)
 
     def _content(self, name: str, digests: Mapping[str, str]) -> dict[str, Any]:
         data = self.nodes[name]
@@ -112,6 +116,7 @@ def node_changes(
     ):
         _pair(first, second, key, only_computed=True)
     _pair_neighbours(first, second)
+    _pair(first, second, lambda s, n: exact[s][n], only_computed=False)
     _pair(first, second, named, only_computed=False)
     _pair_neighbours(first, second)
 
@@ -166,7 +171,9 @@ def _other_content(before: Mapping[str, Any], after: Mapping[str, Any]) -> Itera
     if before["the op"] != after["the op"]:
         yield f"was {before['the op']}"
         return
-    for key in sorted(before.keys() | after.keys()):
+    # Which placeholders a bare graph's outputs need is a matter of its signature.
+    one_sided = {"the input"} - (before.keys() & after.keys())
+    for key in sorted((before.keys() | after.keys()) - one_sided):
         old, new = before.get(key, "(default)"), after.get(key, "(default)")
         if old != new:
             yield VALUE if key == VALUE else f"{key}: {old} -> {new}"

@@ -14,7 +14,7 @@ from graphopt.display import printable
 from graphopt.grouping import grouped
 from graphopt.ir.graph import CONTROL
 from graphopt.report import text
-from graphopt.report.explorer.nesting import Group, nested
+from graphopt.report.explorer.nesting import Group, nested, paths_to
 from graphopt.report.explorer.quoting import GROUP_SUFFIX, as_id, as_text
 from graphopt.structure.copying import OUTPUT, STORED
 from graphopt.structure.describing import ATTR
@@ -23,11 +23,11 @@ Json: TypeAlias = dict[str, Any]
 
 # Each mark's fill and border.
 _MARKS = {
-    "blocks": ("#f28b82", "#c5221f"),
-    "removable": ("#fde293", "#b06000"),
-    "changed": ("#8ab4f8", "#174ea6"),
-    "added": ("#81c995", "#0d652d"),
-    "removed": ("#d7aefb", "#681da8"),
+    "blocks": ("#ee675c", "#c5221f"),
+    "removable": ("#fcc934", "#b06000"),
+    "changed": ("#4d8ef7", "#174ea6"),
+    "added": ("#4cb46a", "#0d652d"),
+    "removed": ("#b57af2", "#681da8"),
 }
 # For each fill, the least share of the time of the slowest node or layer.
 _HEAT = {0.6: "#f97d2b", 0.3: "#fda762", 0.1: "#fdd0a2", 0.03: "#feecd9"}
@@ -47,7 +47,8 @@ class Documents:
 
 
 def documents_of(panes: Sequence[Pane]) -> Documents:
-    graphs, node_data, states = [], [], []
+    graphs, states = [], []
+    node_data: list[Json] = []
     start: Json = {"models": [], "nodeData": [], "nodeDataTargets": []}
     nodes = [data for pane in panes for _, data in pane.graph.nodes(data=True)]
     slowest = max((data.get(key, 0) for data in nodes for key in _TIMES), default=0)
@@ -94,6 +95,11 @@ def _caption(key: str, data: Json) -> str:
     return key if short in data else short
 
 
+def _paler(fill: str) -> str:
+    """For a group, so that its nodes stand out from it."""
+    return "#" + bytes(255 - (255 - part) * 3 // 5 for part in bytes.fromhex(fill[1:])).hex()
+
+
 def _heat(share: float) -> Json:
     fill = next((fill for least, fill in _HEAT.items() if share > least), None)
     return {} if fill is None else {"bgColor": fill, "textColor": _INK}
@@ -113,17 +119,32 @@ class _Drawing:
         # Weights are listed with their readers' inputs, and drawn only when marked.
         hidden = {n for n, d in self._nodes.items() if d["op"] in STORED and n not in self._marks}
         self._hides = len(hidden) < len(graph)
-        drawn = (name for name in graph if name not in hidden or not self._hides)
+        outputs = grouped(
+            (name for name, data in self._nodes.items() if data["op"] == OUTPUT),
+            lambda name: next(iter(graph.pred[name]), name),
+        )
+        # In a graph that is cut into parts, an output goes with what computes it.
+        order = dict.fromkeys(each for name in graph for each in (name, *outputs.get(name, ())))
+        drawn = (name for name in order if name not in hidden or not self._hides)
         self._groups = nested({name: self._nodes[name]["layer"] for name in drawn})
         self._members: dict[Group, list[str]] = {}
         for name in graph:
-            group = self._groups.get(name) or self._reader_group(name)
-            for depth in range(len(group) + 1):
-                self._members.setdefault(group[:depth], []).append(name)
+            for path in paths_to(self._group_of(name)):
+                self._members.setdefault(path, []).append(name)
+        self._layer_sizes = Counter(self._nodes[name]["layer"] for name in self._groups)
 
-    def _reader_group(self, name: str) -> Group:
-        readers = () if name in self._groups else self._graph.succ[name]
-        return next((self._groups[r] for r in readers if r in self._groups), ())
+    def _group_of(self, name: str) -> Group:
+        """A hidden node counts with its first reader."""
+        near = (name, *self._graph.succ[name])
+        return next((self._groups[each] for each in near if each in self._groups), ())
+
+    def _label(self, name: str, data: Json) -> str:
+        label, own = data["op"], data["layer"].rpartition("/")[2]
+        if "input" in data or label == OUTPUT:
+            label = f"input {data['input']}" if "input" in data else f"output {data['output']}"
+        elif own and label not in STORED and self._layer_sizes[data["layer"]] == 1:
+            label = label if own in self._groups[name][-1:] else f"{own}: {label}"
+        return as_text(f"{label} ({self._marks[name]})" if name in self._marks else label)
 
     def document(self) -> Json:
         return {
@@ -131,12 +152,12 @@ class _Drawing:
             "nodeLabelsToHide": sorted(STORED) if self._hides else [],
             "groupNodeAttributes": {"/".join(g): self._totals(g) for g in self._members},
             "groupNodeConfigs": self._group_colours(),
-            "layoutConfigs": {"keepLayersWithASingleChild": True, "rankSep": 30},
+            "layoutConfigs": {"rankSep": 30},
         }
 
     def colourings(self, slowest: float) -> dict[str, Json]:
         """The page starts with the last. All times share one scale, up to the `slowest` node."""
-        found = {}
+        found: dict[str, Json] = {}
         for key in reversed(self._times):
             times = {as_id(name): data[key] for name, data in self._nodes.items() if data.get(key)}
             found[_TIMES[key]] = {
@@ -162,22 +183,20 @@ class _Drawing:
             return ["___all___"] if len(self._members) > 1 else []
         half = len(self._nodes) / 2
         wrappers = [g for g, members in self._members.items() if g and len(members) > half]
-        return ["/".join(max(wrappers, key=len)) + GROUP_SUFFIX] if wrappers else []
+        return ["/".join(group) + GROUP_SUFFIX for group in wrappers[-1:]]
 
     def _node(self, name: str, data: Json) -> Json:
-        mark, label = self._marks.get(name), data["op"]
-        if "input" in data or label == OUTPUT:
-            label = f"input {data['input']}" if "input" in data else f"output {data['output']}"
+        mark = self._marks.get(name)
         shown = {
             _caption(key, data): text.duration(value) if key in _TIMES else str(value)
             for key, value in data.items()
             if key not in _SHOWN_ELSEWHERE and value != ""
         }
         shapes, dtypes = data.get("shape", "").split(), data.get("dtype", "").split()
-        node = {
+        node: Json = {
             "id": as_id(name),
-            "label": as_text(f"{label} ({mark})" if mark else label),
-            "namespace": "/".join(self._groups.get(name, ())),
+            "label": self._label(name, data),
+            "namespace": "/".join(self._group_of(name)),
             "attrs": _pairs(shown),
             "incomingEdges": [
                 {
@@ -213,7 +232,7 @@ class _Drawing:
         }
         marked = [name for name in members if name in self._marks]
         counts = Counter(self._marks[name] for name in marked)
-        totals |= {f"nodes {mark}": str(count) for mark, count in counts.items()}
+        totals |= {f"marked {mark}": str(count) for mark, count in counts.items()}
         if not group and (layers := grouped(marked, lambda name: self._nodes[name]["layer"])):
             listed = (layer or TOP_LEVEL for layer in list(layers)[:_LISTED_LAYERS])
             totals[f"{len(layers)} marked layer(s)"] = as_text("\n".join(listed))
@@ -224,10 +243,10 @@ class _Drawing:
         configs = []
         for mark, (fill, border) in _MARKS.items():
             own = {self._groups[name] for name, given in self._marks.items() if given == mark}
-            around = {group[:depth] for group in own for depth in range(1, len(group))}
+            around = {path for group in own for path in paths_to(group) if path}
             inner = [g for g in own if g and len(self._members[g]) <= len(self._nodes) / 2]
-            configs += [(inner, {"backgroundColor": fill, "textColor": _INK})]
-            configs += [([*own, *around], {"borderColor": border})]
+            configs += [(inner, {"backgroundColor": _paler(fill), "textColor": _INK})]
+            configs += [(list(around), {"borderColor": border})]
         if self._times and not self._marks:
             outer = {group[:-1] for group in self._members if group}
             layers = [group for group in self._members if group and group not in outer]
@@ -235,5 +254,5 @@ class _Drawing:
             slowest = max(seconds.values(), default=0)
             for share, fill in _HEAT.items():
                 hot = [group for group, spent in seconds.items() if spent > share * slowest]
-                configs += [(hot, {"backgroundColor": fill, "textColor": _INK})]
+                configs += [(hot, {"backgroundColor": _paler(fill), "textColor": _INK})]
         return [{"namespaceRegex": _exactly(sorted(g)), **style} for g, style in configs if g]

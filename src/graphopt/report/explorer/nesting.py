@@ -1,5 +1,6 @@
 """The nested groups that Model Explorer draws the nodes in."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -13,8 +14,14 @@ _MAX_DEPTH = 24
 
 
 def nested(layers: Mapping[str, str]) -> dict[str, Group]:
-    """The group of each node, given its layer. A crowded group is cut into parts, in order."""
+    """The group of each node, given its layer. A crowded group is cut into parts, in order.
+
+    A node that is alone in its layer has no group for it, since Model Explorer would drop that.
+    """
     groups = {name: _group_of(layer) for name, layer in layers.items()}
+    sizes = Counter(path for group in groups.values() for path in paths_to(group))
+    for name, group in groups.items():
+        groups[name] = next((path for path in reversed(paths_to(group)) if sizes[path] > 1), ())
     pending = [(0, list(groups))]
     while pending:
         depth, names = pending.pop()
@@ -32,6 +39,11 @@ def nested(layers: Mapping[str, str]) -> dict[str, Group]:
                 groups[name] = (*groups[name][:depth], part, *groups[name][depth:])
         pending.append((depth, names))
     return groups
+
+
+def paths_to(group: Group) -> list[Group]:
+    """From the whole graph down to the group itself."""
+    return [group[:depth] for depth in range(len(group) + 1)]
 
 
 def _group_of(layer: str) -> Group:

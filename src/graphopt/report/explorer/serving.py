@@ -30,7 +30,8 @@ _POLICY = (
 )
 # The remote fonts, which the app also has copies of, and a script that the policy would refuse.
 _UNWANTED = re.compile(
-    r'<link rel="preconnect"[^>]*>|@font-face\{[^}]*url\(https?:[^}]*\}| media="print" onload="[^"]*"'
+    r'<link rel="preconnect"[^>]*>|@font-face\{[^}]*url\(https?:[^}]*\}'
+    r'| media="print" onload="[^"]*"'
 )
 _JSON = "application/json"
 _TYPES = {

@@ -12,7 +12,9 @@ from graphopt.report.porting import verdict_text
 from graphopt.structure.comparing import Diff
 
 
-def view_text(url: str, panes: Sequence[Pane], found: Diff | None) -> Iterator[RenderableType]:
+def view_text(
+    url: str, panes: Sequence[Pane], found: Diff | None, explain: bool
+) -> Iterator[RenderableType]:
     yield text.line(f"Model Explorer is at {url} until Ctrl-C.", "bold")
     if found is not None:
         yield diff_verdict(found)
@@ -25,7 +27,7 @@ def view_text(url: str, panes: Sequence[Pane], found: Diff | None) -> Iterator[R
         yield text.line(f"{pane.label}: {len(pane.graph):,} nodes{''.join(times)}.")
         yield from map(text.warning, pane.warnings)
         if pane.inspection is not None:
-            yield from verdict_text(pane.inspection, explain=False)
+            yield from verdict_text(pane.inspection, explain)
 
 
 def view_json(url: str, panes: Sequence[Pane], found: Diff | None) -> dict[str, Any]:

@@ -1,0 +1,145 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphopt
+from tests.support import placeholder, save_graph, save_model, weights
+
+KERNEL = "kernel/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def export(path, mixer="mixer"):
+    kernel = tf.Variable(weights(3, 3, 1, 4), name="kernel")
+    grouped = tf.function(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"), jit_compile=True)
+
+    def serve(x):
+        with tf.name_scope(mixer):
+            x = grouped(x)
+        _, x = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.nn.leaky_relu(y)), (0, x))
+        return {"y": x}
+
+    return save_model(path, serve, [1, 6, 6, 4], kernel=kernel)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("diff") / "model")
+
+
+def changes(found):
+    return {
+        each.layer: sorted((node.kind, node.op, *node.details) for node in each.nodes)
+        for each in found.layers
+    }
+
+
+@pytest.fixture
+def graph_diff(tmp_path):
+    return lambda *builds: graphopt.diff(
+        *(save_graph(tmp_path / f"{index}.pb", build) for index, build in enumerate(builds))
+    )
+
+
+def test_another_export_and_a_resave_are_the_same(model, tmp_path):
+    loaded = tf.saved_model.load(str(model))
+    tf.saved_model.save(loaded, str(tmp_path / "resaved"), signatures=dict(loaded.signatures))
+    for other in (tmp_path / "resaved", export(tmp_path / "again", "mixer_1")):
+        assert graphopt.load(other).functions.keys() != graphopt.load(model).functions.keys()
+        found = graphopt.diff(model, other)
+        assert (found.same, found.ops, found.layers) == (True, [], [])
+
+
+def test_a_rewrite_changes_only_its_site(model, cli, tmp_path):
+    graphopt.rewrite(model, "depthwise", output=tmp_path / "out", verify=False)
+    assert changes(graphopt.diff(model, tmp_path / "out")) == {
+        "mixer": [
+            ("added", "Const"),
+            ("added", "Reshape"),
+            ("changed", "DepthwiseConv2dNative", "was Conv2D"),
+        ]
+    }
+    code, out, _ = cli("diff", model, tmp_path / "out")
+    assert (code, out.splitlines()[0]) == (0, "The models differ in 1 layer(s).")
+    assert "DepthwiseConv2dNative (was Conv2D), +Const, +Reshape" in out
+    assert out.splitlines()[-1].startswith("Next: graphopt view ")
+    report = json.loads(cli("diff", model, tmp_path / "out", "--json").out)
+    assert (report["same"], report["weights"], report["signatures"]) == (False, [], [])
+    assert {"op": "Conv2D", "before": 1, "after": 0} in report["ops"]
+
+
+def test_a_changed_variable(model):
+    other = graphopt.load(model)
+    other.weights[KERNEL] = other.weights[KERNEL] + np.eye(36, 1).reshape(3, 3, 1, 4).astype("f")
+    found = graphopt.diff(model, other)
+    (weight,) = found.weights
+    assert (weight.name, weight.after) == ("kernel", "float32 [3,3,1,4]")
+    assert weight.max_difference == pytest.approx(1)
+    assert changes(found) == {
+        "mixer": [("changed", "ReadVariableOp", "value"), ("changed", "VarHandleOp", "value")]
+    }
+
+
+def test_a_changed_attribute_inside_a_loop(model):
+    other = graphopt.load(model)
+    for node in other.program.nodes:
+        if node.op == "LeakyRelu":
+            node.set_attr("alpha", 0.3)
+    assert changes(graphopt.diff(model, other)) == {
+        "while": [("changed", "LeakyRelu", "alpha: (default) -> 0.3")]
+    }
+
+
+def test_a_changed_constant_is_a_weight_however_it_is_encoded(graph_diff):
+    def scaled(value):
+        return lambda: tf.multiply(placeholder(20), tf.constant(value, shape=[20], name="w"), "y")
+
+    assert graph_diff(scaled(2.0), scaled([2.0] * 20)).same
+    (weight,) = graph_diff(scaled(2.0), scaled([2.0] * 19 + [2.5])).weights
+    assert (weight.name, weight.max_difference) == ("w", 0.5)
+
+
+def test_swapped_operands_and_an_inserted_op(graph_diff):
+    def build(order=1, between=tf.identity):
+        x = placeholder(3)
+        tf.subtract(*[tf.sin(x), between(tf.cos(x))][::order], "y")
+
+    assert changes(graph_diff(build, lambda: build(order=-1))) == {
+        "": [("changed", "Sub", "input 0: Sin:0 -> Cos:0", "input 1: Cos:0 -> Sin:0")]
+    }
+    assert changes(graph_diff(build, lambda: build(between=tf.abs))) == {"": [("added", "Abs")]}
+
+
+def test_a_read_that_no_longer_waits_for_a_write(graph_diff):
+    def build(waits):
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[])
+        write = tf.raw_ops.AssignVariableOp(resource=handle, value=placeholder())
+        with tf.control_dependencies([tf.group([write])] if waits else []):
+            tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+    (found,) = changes(graph_diff(lambda: build(True), lambda: build(False))).values()
+    assert found == [("changed", "ReadVariableOp", "waits for other ops")]
+
+
+def test_signatures(graph_diff):
+    found = graph_diff(lambda: tf.sin(placeholder(3), "y"), lambda: tf.sin(placeholder(None), "z"))
+    assert [(each.part, each.before, each.after) for each in found.signatures] == [
+        ("input x", "float32 [3]", "float32 [?]"),
+        ("output y", "float32 [*]", None),
+        ("output z", None, "float32 [*]"),
+    ]
+
+
+def test_tables_and_assets(tmp_path):
+    def saved(name, word):
+        (tmp_path / "notes.txt").write_text(word)
+        asset = tf.saved_model.Asset(tmp_path / "notes.txt")
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([word], [1]), 0)
+        spec = tf.TensorSpec([1], tf.string)
+        return save_model(tmp_path / name, lambda x: table.lookup(x), spec, table=table, a=asset)
+
+    first = saved("a", "cat")
+    assert graphopt.diff(first, saved("b", "cat")).same
+    found = graphopt.diff(first, saved("c", "dog"))
+    assert (found.other_graphs, found.assets) == (["(loading)"], ["assets/notes.txt"])
