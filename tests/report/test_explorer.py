@@ -190,7 +190,8 @@ def test_in_a_browser_names_stay_text_and_nothing_leaves_the_machine(explorer, t
         for name in HOSTILE:
             message = {"cmd": "model-explorer-select-node-by-node-id", "nodeId": f" {name}"}
             page.evaluate("message => postMessage(message)", message)
-            before.get_by_text(name, exact=True).filter(visible=True).first.wait_for()
+            shown = name.replace("\\/", "/")  # The side panel takes that for an escape.
+            before.get_by_text(shown, exact=True).filter(visible=True).first.wait_for()
             assert before.locator("img, script, a[href]").count() == 0
         assert "New version" not in page.inner_text("body")
         browser.close()
