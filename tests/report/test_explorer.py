@@ -15,6 +15,7 @@ import pytest
 import tensorflow as tf
 
 from graphopt.api.viewing import panes
+from graphopt.ir.attrs import encode
 from graphopt.report.explorer.documents import documents_of
 from graphopt.report.explorer.nesting import nested
 from graphopt.report.explorer.serving import Viewer
@@ -36,8 +37,8 @@ def explorer():
 
 
 def chain(path, last="Tanh"):
-    graph_def, kind = tf.compat.v1.GraphDef(), {"type": tf.float32.as_datatype_enum}
-    shape = {"shape": tf.TensorShape([2, 3]).as_proto()}
+    graph_def, kind = tf.compat.v1.GraphDef(), encode("float32", "type")
+    shape = encode((2, 3), "shape")
     graph_def.node.add(name="x", op="Placeholder", attr={"dtype": kind, "shape": shape})
     for name in [*HOSTILE, "head/first", "head/out"]:
         op = last if name == "head/out" else "Sin"

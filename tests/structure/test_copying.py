@@ -93,7 +93,9 @@ def test_a_v1_loop_keeps_its_cycle(tmp_path):
 
 def test_unknown_ops_and_bytes_that_xml_refuses(tmp_path):
     graph_def = tf.compat.v1.GraphDef()
-    graph_def.node.add(name="a\x1b", op="Homemade", attr={"mode": {"s": b"\x00\xff"}})
+    graph_def.node.add(
+        name="a\x1b", op="Homemade", attr={"mode": tf.compat.v1.AttrValue(s=b"\x00\xff")}
+    )
     graph_def.node.add(name="b", op="Homemade", input=["a\x1b:2"])
     (tmp_path / "g.pb").write_bytes(graph_def.SerializeToString())
     nx.write_graphml(graphopt.to_networkx(tmp_path / "g.pb"), tmp_path / "g.graphml")
