@@ -1,8 +1,8 @@
-"""Prints each model's measured latency beside the roofline's prediction and Grappler's."""
+"""Sets the cost model's predictions beside the clock."""
 
-import json
+import contextlib
 import statistics
-import time
+import tempfile
 from pathlib import Path
 
 import click
@@ -10,65 +10,135 @@ import click
 import graphopt
 from benchmarks import zoo
 from benchmarks.cost_accuracy import catalog, exporting
-from graphopt.measure.request import Request
-from graphopt.measure.subject import subject_of
+from benchmarks.cost_accuracy.clock import Clock
+from benchmarks.cost_accuracy.gains import measured_gains
+from benchmarks.zoo.catalog import ZOO
+from graphopt.errors import RunError
+from graphopt.targets import find_target
 
-GROUPS = {"zoo": zoo.CORE, "tuned": catalog.TUNED, "held-out": catalog.HELD_OUT}
-_WARM_UP_CALLS = 3
-_MIN_CALLS = 3
-_SECONDS = 0.8
+GROUPS = {
+    "zoo": ZOO,
+    "tuned": catalog.TUNED,
+    "held-out-small": catalog.HELD_OUT_SMALL,
+    "held-out-large": catalog.HELD_OUT_LARGE,
+}
+_JUDGED = ("zoo", "held-out-small", "held-out-large")
+_CLEAR_CHANGE = 1.1
 
-
-def latency(model: Path) -> float:
-    request = Request.of({"inputs": f"{model}.npz"})
-    with subject_of(model, request) as subject, subject.loaders()[0].opened() as runner:
-        signature, times = subject.signature(None), []
-        while len(times) < _WARM_UP_CALLS + _MIN_CALLS or sum(times[_WARM_UP_CALLS:]) < _SECONDS:
-            start = time.perf_counter()
-            runner.run(signature, request.inputs)
-            times.append(time.perf_counter() - start)
-    return statistics.median(times[_WARM_UP_CALLS:])
-
-
-def print_errors(models: dict[str, Path], measured: dict[str, float], device: str | None) -> None:
-    errors = []
-    for name, path in models.items():
-        model = graphopt.load(path)
-        predicted = [
-            graphopt.estimate(
-                model, inputs=f"{path}.npz", device=device, time_model=kind
-            ).predicted_seconds
-            for kind in ("roofline", "grappler")
-        ]
-        errors.append([seconds / measured[name] - 1 for seconds in predicted])
-        cells = [f"{p * 1e3:.1f} ms | {e:+.0%}" for p, e in zip(predicted, errors[-1], strict=True)]
-        print(f"| {name} | {measured[name] * 1e3:.1f} ms | {' | '.join(cells)} |", flush=True)
-    ours, grappler = (statistics.median(map(abs, column)) for column in zip(*errors, strict=True))
-    print(f"| **median size of the error** | | | **{ours:.0%}** | | **{grappler:.0%}** |")
+groups_argument = click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
+folder_option = click.option(
+    "--dir", "folder", type=Path, default="build/cost-accuracy", show_default=True
+)
+device_option = click.option("--device", help="Default: what `graphopt calibrate` stored.")
 
 
-@click.command(help=__doc__)
-@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-@click.option("--dir", "folder", type=Path, default="build/cost-accuracy", show_default=True)
-@click.option("--device", help="A profile. Default: the one that `graphopt calibrate` stored.")
-@click.option("--only-time", is_flag=True, help="Store the latencies, and predict nothing.")
-def main(groups: tuple[str, ...], folder: Path, device: str | None, only_time: bool) -> None:
+def models_of(groups: tuple[str, ...], folder: Path) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    # Kept, so that a change to the cost model can be judged without timing again.
-    record = folder / "latencies.json"
-    measured = json.loads(record.read_text()) if record.exists() else {}
-    for group in groups or GROUPS:
-        names = GROUPS[group]
-        if group != "zoo":
-            exporting.ensure(names, folder)
-        models = {name: zoo.ensure(name) if group == "zoo" else folder / name for name in names}
-        for name in [name for name in names if name not in measured]:
-            measured[name] = latency(models[name])
-            record.write_text(json.dumps(measured, indent=1))
-        if not only_time:
-            print(f"\n| {group} | Measured | Roofline | Error | Grappler | Error |")
-            print("|---|--:|--:|--:|--:|--:|")
-            print_errors(models, measured, device)
+    names = [name for group in groups or _JUDGED for name in GROUPS[group]]
+    exporting.ensure([name for name in names if name not in ZOO], folder)
+    return {name: zoo.ensure(name) if name in ZOO else folder / name for name in names}
+
+
+def inputs_of(model: Path) -> Path:
+    return model.with_name(f"{model.name}.npz")
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@groups_argument
+@folder_option
+@click.option("--calibrations", default=3, show_default=True)
+@click.option("--seconds", default=30.0, show_default=True, help="Of timing, round each.")
+@click.option("--target", "targets", multiple=True, default=["tensorflow"], show_default=True)
+def latency(
+    groups: tuple[str, ...], folder: Path, calibrations: int, seconds: float, targets: list[str]
+) -> None:
+    """Calibrates several times, and times the models before, between and after."""
+    models, clock, devices = models_of(groups, folder), Clock(), []
+    for target in targets:
+        session = find_target(target, "cost").session
+        for name, path in models.items():
+            with contextlib.suppress(RunError):  # A server has no XLA.
+                clock.add((target, name), path, inputs_of(path), session=session)
+    clock.run(seconds)
+    for number in range(1, calibrations + 1):
+        devices.append(graphopt.calibrate(output=folder / f"device-{number}.json"))
+        print(f"Calibration {number}: {devices[-1].check}", flush=True)
+        clock.run(seconds)
+    for target in targets:
+        measured = {n: t for (runtime, n), t in clock.latencies().items() if runtime == target}
+        _print_errors(target, {name: models[name] for name in measured}, measured, devices)
+
+
+def _print_errors(
+    target: str, models: dict[str, Path], measured: dict[str, float], devices: list[graphopt.Device]
+) -> None:
+    print(f"\n| {target} | Measured |" + " Error |" * len(devices) + " Grappler's |")
+    print("|---|--:|" + "--:|" * (len(devices) + 1))
+    errors, covered = {}, []
+    for name, path in models.items():
+        model, call = graphopt.load(path), {"inputs": inputs_of(path), "target": target}
+        estimates = [graphopt.estimate(model, device=device, **call) for device in devices]
+        ranges = (estimate.range_seconds for estimate in estimates)
+        covered += [low <= measured[name] <= high for low, high in ranges]
+        estimates.append(graphopt.estimate(model, time_model="grappler", **call))
+        errors[name] = [each.predicted_seconds / measured[name] - 1 for each in estimates]
+        cells = " | ".join(f"{error:+.0%}" for error in errors[name])
+        print(f"| {name} | {measured[name] * 1e3:.2f} ms | {cells} |", flush=True)
+    for group, names in {**GROUPS, "all": list(models)}.items():
+        columns = list(zip(*(map(abs, errors[n]) for n in names if n in errors), strict=True))
+        cells = [
+            f"{statistics.median(sizes):.1%}; {sum(size <= 0.25 for size in sizes)} of {len(sizes)}"
+            for sizes in columns
+        ]
+        if cells:
+            print(f"| **{group}**: median; within 25% | | {' | '.join(cells)} |")
+    print(f"\nThe reported range holds {statistics.fmean(covered):.0%} of the measured times.")
+
+
+@main.command()
+@groups_argument
+@folder_option
+@device_option
+@click.option("--seconds", default=4.0, show_default=True, help="Of timing, for each model.")
+def advice(groups: tuple[str, ...], folder: Path, device: str | None, seconds: float) -> None:
+    """Follows each piece of advice, and times its gain."""
+    print("| Model | Advice | Predicted | Measured | |\n|---|---|--:|--:|---|")
+    agreed = []
+    for name, path in models_of(groups, folder).items():
+        estimate = graphopt.estimate(path, inputs=inputs_of(path), device=device, advice=True)
+        for suggestion, gain in measured_gains(path, inputs_of(path), estimate.advice, seconds):
+            predicted, verdict = suggestion.predicted_speed_up, ""
+            if max(gain, 1 / gain) > _CLEAR_CHANGE:
+                agreed.append((gain > 1) == (predicted > 1))
+                verdict = "agrees" if agreed[-1] else "**wrong**"
+            cells = f"{name} | {suggestion.action} | {predicted:.2f} | {gain:.2f} | {verdict}"
+            print(f"| {cells} |", flush=True)
+    print(f"\nThe sign is right for {sum(agreed)} of the {len(agreed)} changes over 10%.")
+
+
+@main.command()
+@device_option
+@click.option("--seconds", default=30.0, show_default=True)
+def training(device: str | None, seconds: float) -> None:
+    """Times training steps before and after `depthwise`."""
+    clock, predicted = Clock(), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("convnext-tiny", "focalnet-tiny"):
+            stock, rewritten = zoo.ensure(name), Path(folder, name)
+            graphopt.rewrite(stock, "depthwise", output=rewritten, verify=False)
+            for label, path in ((name, stock), (f"{name} after `depthwise`", rewritten)):
+                clock.add(label, path, inputs_of(stock), train=True)
+                step = graphopt.estimate(path, inputs=inputs_of(stock), device=device, train=True)
+                predicted[label] = step.predicted_seconds
+        clock.run(seconds)
+    print("| Model | Measured | Error |\n|---|--:|--:|")
+    for label, measured in clock.latencies().items():
+        print(f"| {label} | {measured * 1e3:.0f} ms | {predicted[label] / measured - 1:+.0%} |")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from graphopt.measure.subject import ModelSource, model_of
 from graphopt.measure.timing.workload import samplers_of
 from graphopt.progress import Progress, silent
 from graphopt.search import forecast
+from graphopt.targets import find_target
 from graphopt.workers import conditions
 from graphopt.workers.conditions import conditioned
 
@@ -31,26 +32,32 @@ def estimate(
     trips: int | None = None,
     memory_bytes: int | None = None,
     advice: bool = False,
+    target: str = "tensorflow",
     **options: Unpack[CallOptions],
 ) -> Estimate:
     """Count a call's arithmetic and memory, and predict its time, without running the model.
 
     `device` is a preset, a stored profile or a file; by default, this machine. `trips` is for loops
     whose length the graph does not fix. With `memory_bytes`, the result has the largest batch that
-    fits. With `advice`, passes are tried on a copy, which takes a few seconds.
+    fits. With `advice`, passes are tried on a copy, which takes a few seconds. The call is priced
+    in the model's usual loader, or as the `target` makes it.
     """
     if time_model not in get_args(TimeModel):
         raise InputError(f"There is no time model {time_model}. Choose roofline or grappler.")
     if trips is not None and trips < 0:
         raise InputError(f"A loop cannot run {trips} times. Give 0 or more.")
     request, chosen = Request.of(options), find_device(device)
+    runtime = find_target(target, "cost")
+    if request.train and runtime.session:
+        raise InputError(f"A model does not train under {target}. Leave out --target or --train.")
     loaded = model_of(model, request)
+    runtime.check_source(loaded)
     signature = select_signature(loaded.program, request.signature)
     if not signature.outputs:
         raise InputError("The graph has no output to estimate. Name one with --outputs.")
     outline = samplers_of(loaded.program, signature, request)[0].outline()
     question = forecast.Question(
-        loaded, request, outline.inputs, outline.batched, chosen, time_model, trips
+        loaded, request, outline.inputs, outline.batched, chosen, time_model, trips, runtime
     )
     request.progress("Counting")
     result = question.answer()
@@ -58,6 +65,10 @@ def estimate(
         f"The input {key} has the shape {format_shape(result.shapes[key])}; set it with --shape."
         for key in outline.guessed
     ]
+    if not runtime.has_xla and any(op.is_compiled for op in result.ops):
+        result.assumptions.append(
+            f"XLA runs, but under {target} it is off. Apply `--pass no-xla`, and price the result."
+        )
     if memory_bytes is not None:
         result.largest_batch = forecast.largest_batch(question, memory_bytes)
     if advice and time_model == "roofline":
@@ -69,10 +80,10 @@ def calibrate(
     *,
     name: str | None = None,
     output: str | os.PathLike[str] | None = None,
-    seconds: float = 100.0,
+    seconds: float = 180.0,
     progress: Progress = silent,
 ) -> Device:
-    """Time synthetic ops on this machine for at most about `seconds`, and store its profile.
+    """Time synthetic ops and networks for at most about `seconds`, and store the profile.
 
     The profile becomes this machine's default. With `name` it is stored under that name instead,
     and with `output` in that file.

@@ -41,6 +41,13 @@ listing_options = common.options(
 )
 @device_option
 @click.option(
+    "--target",
+    type=common.TargetName("cost"),
+    default="tensorflow",
+    show_default=True,
+    help="Price the call as this runtime makes it.",
+)
+@click.option(
     "--trips", type=click.IntRange(min=0), metavar="N", help="Steps of a loop of unknown length."
 )
 @click.option("--memory", metavar="SIZE", help="Find the largest batch that fits, as in 16GiB.")

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 
 from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.roofline import Time
+from graphopt.ir import types
 
 _FREE = Time(0.0, "overhead")
 
@@ -19,15 +20,28 @@ class Schedule:
         self._sources = [
             {position[t.producer] for t in op.inputs if t.producer in position} for op in self._ops
         ]
-        latest: dict[str, int] = {}
-        for index, op in enumerate(self._ops):
-            if op.loop is not None and op in brief:
-                self._sources[index] |= {latest[op.loop]} if op.loop in latest else set()
-                latest[op.loop] = index
+        self._take_turns(brief)
         self._readers: list[list[int]] = [[] for _ in self._ops]
         for index, sources in enumerate(self._sources):
             for source in sources:
                 self._readers[source].append(index)
+
+    def _take_turns(self, brief: Container[FlatOp]) -> None:
+        """What needs only a loop's counter runs steps ahead, on a thread of its own."""
+        recurrent: set[int] = set()
+        latest: dict[tuple[str, bool], int] = {}
+        for index, op in enumerate(self._ops):
+            if op.loop is None:
+                continue
+            is_state = op.type == "Merge" and op.output.dtype in types.FLOATS
+            if is_state or any(
+                self._ops[i].loop == op.loop for i in self._sources[index] & recurrent
+            ):
+                recurrent.add(index)
+            if op in brief:
+                lane = op.loop, index in recurrent
+                self._sources[index] |= {latest[lane]} if lane in latest else set()
+                latest[lane] = index
 
     def critical_path_seconds(self, times: Mapping[FlatOp, Time]) -> float:
         finished: list[float] = []

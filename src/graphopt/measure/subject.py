@@ -41,6 +41,11 @@ class Subject:
     def signature(self, name: str | None) -> Signature:
         return select_signature(self.model.program, name)
 
+    @property
+    def in_session(self) -> bool:
+        """Whether its usual runtime is a Session."""
+        return not self.train and self.loaders()[0].runtime in ("session", self.session)
+
     def loaders(self, program: Program | None = None) -> list[Loader]:
         """Each runtime that users may load it in, the usual one first."""
         if self.own_loaders:

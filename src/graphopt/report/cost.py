@@ -14,6 +14,11 @@ from graphopt.report import text
 Labelled: TypeAlias = Sequence[tuple[str, Estimate]]
 
 _LISTED_NOTES = 6
+_CHECKS = {
+    "median_error": "Median error on test networks",
+    "worst_error": "Worst error on test networks",
+    "clock_spread": "Variation of the machine's speed",
+}
 
 
 def amount(value: float) -> str:
@@ -40,11 +45,18 @@ TOTALS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
+def prediction(estimate: Estimate) -> str:
+    likely = estimate.range_seconds
+    ends = " (likely {} to {})".format(*map(text.duration, likely)) if likely else ""
+    return text.duration(estimate.predicted_seconds) + ends
+
+
 def heading(estimate: Estimate) -> str:
     step = "A training step" if estimate.train else "One call"
     inputs = f" with {text.shapes(estimate.shapes)}" if estimate.shapes else ""
     device = estimate.device
     basis = "Grappler's model" if estimate.time_model == "grappler" else device.basis
+    step += " in a Session" * estimate.in_session
     return f"{step}{inputs}, on {device.name} ({basis})"
 
 
@@ -106,7 +118,7 @@ def estimate_text(
     largest = (
         f", {share(kinds[0].predicted_seconds, whole)} of it in {kinds[0].name}" if whole else ""
     )
-    yield text.line(f"Predicted {text.duration(estimate.predicted_seconds)}{largest}.", "bold")
+    yield text.line(f"Predicted {prediction(estimate)}{largest}.", "bold")
     yield text.line(heading(estimate))
     yield text.table(["Total", ""], total_rows([estimate]))
     for title, groups in (("Op type", estimate.by_type()), ("Scope", estimate.by_scope(depth))):
@@ -139,7 +151,7 @@ def changes(first: Sequence[Group], second: Sequence[Group]) -> list[tuple[str, 
 
 def difference_text(labelled: Labelled, top: int, depth: int | None) -> Iterator[RenderableType]:
     (first_label, first), (second_label, second) = labelled
-    times = (text.duration(each.predicted_seconds) for each in (first, second))
+    times = map(prediction, (first, second))
     yield text.line("Predicted {} for A, and {} for B.".format(*times), "bold")
     yield text.line(heading(first))
     yield text.line(f"A: {first_label}\nB: {second_label}")
@@ -173,6 +185,8 @@ def device_text(device: Device) -> Iterator[RenderableType]:
         ["Dispatching a kernel", text.duration(device.dispatch_seconds)],
         ["Launching an XLA cluster", text.duration(device.xla_launch_seconds)],
         ["Calling a model", text.duration(device.call_seconds)],
+        ["Passing an input or output", text.duration(device.tensor_seconds)],
     ]
+    rows += [[_CHECKS[key], f"{value:.0%}"] for key, value in device.check.items()]
     yield text.line(", ".join(f"{key}: {value}" for key, value in device.machine.items()), "bold")
     yield text.table(["Measured", ""], rows)

@@ -20,6 +20,7 @@ def device_json(device: Device) -> dict[str, Any]:
         "peak_flops": device.peak_flops,
         "memory_bandwidth": device.bandwidths[-1][1],
         "machine": device.machine,
+        "check": device.check or None,
     }
 
 

@@ -22,7 +22,7 @@ from graphopt.structure.comparing import Diff
 _PROPERTIES: dict[type, str] = {
     Diff: "same",
     Difference: "agrees",
-    Estimate: "macs flops bytes",
+    Estimate: "macs flops bytes range_seconds",
     PassReport: "applied declined",
     Point: "drop",
     Quality: "within_limit is_decided",

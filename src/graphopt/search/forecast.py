@@ -15,12 +15,14 @@ from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
+from graphopt.measure.subject import Subject
 from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import Move, moves_for
 from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.applying import Applier
 from graphopt.search.drafts import Drafts
+from graphopt.targets import Target
 from graphopt.targets.tensorflow import TENSORFLOW
 
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
@@ -44,9 +46,11 @@ class Question:
     device: Device
     time_model: TimeModel
     trips: int | None
+    target: Target = TENSORFLOW
 
     def answer(self, compile_all: bool = False) -> Estimate:
-        program = self.model.program
+        model, program = self.model, self.model.program
+        subject = Subject(model.source, "", model, self.request.train, session=self.target.session)
         return estimate_program(
             program,
             select_signature(program, self.request.signature),
@@ -56,6 +60,7 @@ class Question:
             time_model=self.time_model,
             trips=self.trips,
             compile_all=compile_all,
+            in_session=subject.in_session,
         )
 
     @property
@@ -106,7 +111,7 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
     apply = Applier(question.request, records_regions=False)
     drafts = Drafts(_served_part(question), apply)
     best, advice, untried = drafts.original, [], []
-    for spec in _candidates(estimate):
+    for spec in _candidates(estimate, question.target):
         if time.process_time() > deadline:
             untried.append(str(spec))
             continue
@@ -125,11 +130,11 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
     return [*advice, *others], untried
 
 
-def _candidates(estimate: Estimate) -> list[PassSpec]:
+def _candidates(estimate: Estimate, target: Target) -> list[PassSpec]:
     """The first way to run each exact pass that `optimize` knows, the most promising first."""
     shares = {g.name: g.predicted_seconds / estimate.work_seconds for g in estimate.by_type()}
     firsts: dict[str, Move] = {}
-    for move in moves_for(TENSORFLOW, estimate.train, approximate=False):
+    for move in moves_for(target, estimate.train, approximate=False):
         firsts.setdefault(move.name, move)
     stakes: dict[str, float] = {}
     for move in firsts.values():
@@ -142,7 +147,8 @@ def _candidates(estimate: Estimate) -> list[PassSpec]:
 
 def _other_advice(question: Question, estimate: Estimate) -> list[Suggestion]:
     seconds, advice = estimate.predicted_seconds, []
-    if not estimate.uncounted and not all(op.is_compiled for op in estimate.ops if op.macs):
+    is_compiled = all(op.is_compiled for op in estimate.ops if op.macs)
+    if question.target.has_xla and not estimate.uncounted and not is_compiled:
         speed_up = seconds / question.answer(compile_all=True).predicted_seconds
         advice.append(Suggestion("xla", "XLA on the whole model", "without compile time", speed_up))
     if question.batched:

@@ -15,7 +15,7 @@ from graphopt.targets.job import Job
 from graphopt.targets.quantising import Quantiser
 from graphopt.targets.runner import Arrays, Loader, Recording, Runner
 
-Command: TypeAlias = Literal["inspect", "export", "optimize"]
+Command: TypeAlias = Literal["inspect", "export", "optimize", "cost"]
 
 
 class Obstacle(NamedTuple):

@@ -68,7 +68,7 @@ def fit(measured: Measurements, name: str) -> Device:
 def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> Device:
     basics, machine = measured.basics, host.description()
     sizes = [size for size, _ in basics[0].bandwidths]
-    rates = [_typical(each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
+    rates = [typical(each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
     # A small working set that streams slowly does so for want of threads, not of bandwidth.
     falling = list(accumulate(reversed(rates), max))[::-1]
     products = [s for s in samples if (s.work.kernel, s.dtype) == ("matmul", "float32")]
@@ -78,8 +78,8 @@ def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> De
         name=name,
         peak_flops=_short(max(s.work.flops / s.seconds for s in products)),
         bandwidths=[(size, _short(rate)) for size, rate in zip(sizes, falling, strict=True)],
-        dispatch_seconds=_short(_typical(each.dispatch_seconds for each in basics)),
-        xla_launch_seconds=_short(_typical(each.xla_launch_seconds for each in basics)),
+        dispatch_seconds=_short(typical(each.dispatch_seconds for each in basics)),
+        xla_launch_seconds=_short(typical(each.xla_launch_seconds for each in basics)),
         fault_seconds_per_byte=_short(statistics.median(b.fault_seconds_per_byte for b in basics)),
         call_seconds=call,
         variable_seconds=variable,
@@ -95,7 +95,7 @@ def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> De
 def _call_costs(measured: Measurements, runtime: str) -> list[float]:
     """Of a call, and what each variable and each tensor adds to that."""
     bare, *others = (
-        _typical(measured.bare_calls[f"{runtime}/{name}"])
+        typical(measured.bare_calls[f"{runtime}/{name}"])
         for name in ("call", "variables", "tensors")
     )
     variable, tensor = (max(seconds - bare, 0) / EXTRA_PARTS for seconds in others)
@@ -106,8 +106,8 @@ def _merged(samples: list[KernelSample]) -> list[KernelSample]:
     return [
         KernelSample(
             *key,
-            _typical(sample.seconds for sample in same),
-            _typical(sample.share for sample in same),
+            typical(sample.seconds for sample in same),
+            typical(sample.share for sample in same),
             min(*(sample.wakes for sample in same), _MOST_WAKES),
         )
         for key, same in grouped(samples, lambda sample: (sample.work, sample.dtype)).items()
@@ -149,7 +149,7 @@ def _points(samples: list[KernelSample], values: Iterable[float]) -> list[Point]
 def _with_causes(device: Device, timed: TimedCalls) -> Device:
     """A latency is nearly linear in each weight, so two linear fits settle them."""
     start, stiffness = np.array(list(_CAUSES.values())).T
-    times, weights = np.array([_typical(rounds) for _, rounds in timed]), start
+    times, weights = np.array([typical(rounds) for _, rounds in timed]), start
 
     def weighted(weights: np.ndarray) -> Device:
         return replace(device, in_models=dict(zip(_CAUSES, map(_short, weights), strict=True)))
@@ -187,7 +187,7 @@ def _weights(
 
 
 def _check(device: Device, measured: Measurements) -> dict[str, float]:
-    errors = [abs(call.seconds(device) / _typical(times) - 1) for call, times in measured.checked]
+    errors = [abs(call.seconds(device) / typical(times) - 1) for call, times in measured.checked]
     rounds = np.log([times for _, times in (*measured.fitted, *measured.checked)]).mean(0)
     low, high = np.quantile(rounds, [0.1, 0.9])
     return {
@@ -197,7 +197,7 @@ def _check(device: Device, measured: Measurements) -> dict[str, float]:
     }
 
 
-def _typical(values: Iterable[float]) -> float:
+def typical(values: Iterable[float]) -> float:
     """A shared machine moves between speeds, of which a median would pick one. Stalls are cut."""
     ordered: Sequence[float] = sorted(values)
     least = len(ordered) // 8

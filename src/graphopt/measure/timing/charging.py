@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeAlias
 import networkx as nx
 
 from graphopt.analysis import op_kinds
-from graphopt.analysis.fact import SMALL, Fact
 from graphopt.cost import Estimate, OpCost
-from graphopt.cost.unrolling import unroll
+from graphopt.cost.estimating import workload_of
 from graphopt.grouping import grouped
 from graphopt.ir import Program, Signature
 from graphopt.measure.timing.kernel_names import inside, is_fused, kind_of, origins, plain
@@ -37,11 +36,9 @@ class Charges(NamedTuple):
 
 def dataflow(program: Program, signature: Signature, feeds: Arrays) -> nx.DiGraph:
     """Who reads whom in one call, by the names that an estimate gives the ops."""
-    small = {k for k, array in feeds.items() if array.size <= SMALL and array.dtype.kind in "biuf"}
-    facts = {key: Fact.of_array(a) if key in small else Fact(a.shape) for key, a in feeds.items()}
     return nx.DiGraph(
         (tensor.producer.name, op.name)
-        for op in unroll(program, signature, facts).ops
+        for op in workload_of(program, signature, feeds).ops
         for tensor in op.inputs
         if tensor.producer is not None
     )

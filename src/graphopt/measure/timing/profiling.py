@@ -95,7 +95,9 @@ def profile_subject(
     estimate, computed = None, dict[Kernel, list[OpCost]]()
     if subject.target is None:
         program = subject.model.program
-        estimate = estimate_program(program, signature, feeds, device, train=request.train)
+        estimate = estimate_program(
+            program, signature, feeds, device, train=request.train, in_session=subject.in_session
+        )
         events, computed = charge(events, estimate, dataflow(program, signature, feeds))
         recording = Recording(events, op_kinds.FUNCTIONAL)
     profile = Profile(

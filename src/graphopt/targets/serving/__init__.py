@@ -16,7 +16,7 @@ from graphopt.targets.tensorflow import NoXla
 @register_target
 class Serving(NoXla):
     name = session = "serving"
-    commands = ("inspect", "optimize")
+    commands = ("inspect", "optimize", "cost")
     needs = ("clear-devices", "no-xla")
     runs_in_tensorflow, has_xla, competes = True, False, False
 

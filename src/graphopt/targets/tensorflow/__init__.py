@@ -17,7 +17,7 @@ from graphopt.tfapi.registries import has_cpu_kernel
 @register_target
 class TensorFlow(Target):
     name = "tensorflow"
-    commands = ("optimize",)
+    commands = ("optimize", "cost")
     needs = ()
     runs_in_tensorflow = True
 

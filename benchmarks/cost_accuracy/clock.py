@@ -1,0 +1,46 @@
+"""Times many loaded models in turns, so that each meets every mood of the machine."""
+
+import time
+from collections.abc import Hashable
+from functools import partial
+from pathlib import Path
+
+from graphopt.measure.calibration.fitting import typical
+from graphopt.measure.calibration.timing import Run, turn
+from graphopt.measure.request import Request
+from graphopt.measure.subject import Subject, model_of
+
+_WARM_UP_SECONDS = 0.3
+_TURN_SECONDS = 0.04
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._runs: dict[Hashable, Run] = {}
+        self._times: dict[Hashable, list[float]] = {}
+
+    def add(
+        self,
+        key: Hashable,
+        path: Path,
+        inputs: Path,
+        train: bool = False,
+        session: str | None = None,
+    ) -> None:
+        """Raises RunError if it does not run."""
+        request = Request.of({"inputs": inputs})
+        subject = Subject(path, str(path), model_of(path, request), train, session=session)
+        run = partial(subject.loaders()[0].load().run, subject.signature(None), request.inputs)
+        run()
+        turn(run, _WARM_UP_SECONDS)
+        self._runs[key], self._times[key] = run, []
+
+    def run(self, seconds: float, rounds: int = 4) -> None:
+        deadline = time.monotonic() + seconds
+        while rounds > 0 or time.monotonic() < deadline:
+            rounds -= 1
+            for key, run in self._runs.items():
+                self._times[key].append(turn(run, _TURN_SECONDS))
+
+    def latencies(self) -> dict[Hashable, float]:
+        return {key: typical(times) for key, times in self._times.items()}
