@@ -5,8 +5,7 @@ from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
-from graphopt.measure.calibration.fitting import typical
-from graphopt.measure.calibration.timing import Run, turn
+from graphopt.measure.calibration.timing import Run, turn, typical
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, model_of
 

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import graphopt
+from graphopt.cost.profiles import profile_text, reference_device
 from tests.support import placeholder, save_graph, save_model, weights
 
 MACS = 16 * 16 * 32 * (49 + 8)
@@ -45,6 +46,30 @@ def test_text_says_what_is_rough_and_assumed(cli, model):
     for phrase in ("times are rough", "[1,16,16,32]", "--pass depthwise", "compute"):
         assert phrase in out
     assert "not validated" in cli("cost", model, "--device", "a100", "--no-advice").out
+
+
+def test_a_checked_profile_gives_a_range(cli, model, tmp_path):
+    (file := tmp_path / "desk.json").write_text(profile_text(reference_device()))
+    report = json.loads(cli("cost", model, "--json", "--no-advice", "--device", file).out)
+    low, high = report["range_seconds"]
+    assert 0.5 * report["predicted_seconds"] < low < report["predicted_seconds"] < high
+    assert report["device"]["check"] == reference_device().check
+    assert "likely" in cli("cost", model, "--no-advice", "--device", file).out.splitlines()[0]
+    assert graphopt.estimate(model, device="t4").range_seconds is None
+
+
+def test_a_server_calls_in_a_session_and_gets_no_advice_to_compile(cli, model, tmp_path):
+    usual, served = (graphopt.estimate(model, target=t) for t in ("tensorflow", "serving"))
+    assert (usual.in_session, served.in_session) == (False, True)
+    assert served.predicted_seconds < usual.predicted_seconds
+    assert "no-xla" in served.assumptions[-1]
+    out = cli("cost", model, "--target", "serving").out
+    assert ("XLA on the whole" in out, "jit-cluster" in out) == (False, False)
+    assert "--target serving" in out.splitlines()[-1]
+    assert "does not train" in cli("cost", model, "--target", "serving", "--train").err
+    assert "Choose from: serving, tensorflow" in cli("cost", model, "--target", "onnx").err
+    graph = save_graph(tmp_path / "graph.pb", lambda: -placeholder(4))
+    assert graphopt.estimate(graph).in_session
 
 
 def test_shapes_training_and_grappler(cli, model):

@@ -39,7 +39,7 @@ def test_a_profile_for_other_settings_is_not_used(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"format": "other"}, "not a device profile"),
         ({"peak_flops": 0}, "peak_flops"),
         ({"call_seconds": "soon"}, "call_seconds"),
@@ -47,6 +47,12 @@ def test_a_profile_for_other_settings_is_not_used(monkeypatch):
         ({"bandwidths": [[1, 2, 3]]}, "damaged"),
         ({"efficiencies": {"conv": [[1, -1]]}}, "conv"),
         ({"efficiencies": 3}, "damaged"),
+        ({"laws": {"conv": [1, 2]}}, "law of conv"),
+        ({"shares": {"conv": [[0]]}}, "conv"),
+        ({"in_models": {"wake": "x"}}, "in_models"),
+        ({"session_seconds": [1]}, "session_seconds"),
+        ({"check": {"median_error": 0.1}}, "check needs"),
+        ({"machine": []}, "machine"),
         ({"colour": "red"}, "colour"),
     ],
 )

@@ -47,7 +47,7 @@ def to_networkx(
     if isinstance(costs, bool):
         graph = plain_copy(program, signature, shapes, flatten)
     else:
-        shapes |= (costs.estimate if isinstance(costs, Profile) else costs).shapes
+        shapes |= costs.shapes
         graph = flat = plain_copy(program, signature, shapes)
         add_costs(flat, costs)
         if not flatten:

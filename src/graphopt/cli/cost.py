@@ -13,6 +13,8 @@ from graphopt.cli import common
 from graphopt.cli.suggesting import graphopt_command
 from graphopt.errors import InputError
 
+_USUAL_TARGET = "tensorflow"
+
 device_option = click.option(
     "--device",
     metavar="NAME|FILE",
@@ -43,7 +45,7 @@ listing_options = common.options(
 @click.option(
     "--target",
     type=common.TargetName("cost"),
-    default="tensorflow",
+    default=_USUAL_TARGET,
     show_default=True,
     help="Price the call as this runtime makes it.",
 )
@@ -97,7 +99,9 @@ def cost(
     else:
         ui.show(report.difference_text(labelled, top, depth))
     ui.show(report.forecast_text(estimates[-1], str(paths[-1])))
-    ui.suggest(graphopt_command("optimize" if other is None else "bench", *paths))
+    target = pricing["target"]
+    aim = ["--target", target] if other is None and target != _USUAL_TARGET else []
+    ui.suggest(graphopt_command("optimize" if other is None else "bench", *paths, *aim))
     ui.emit(cost_data.costs_json(estimates, depth))
 
 

@@ -1,12 +1,13 @@
 """One call of a model: its kernels, and what the runtime adds round them."""
 
+from graphopt.cost.company import FRESH_PAGES_BYTES, kernel_times
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import Work
 from graphopt.cost.formulas.work import total_bytes
 from graphopt.cost.kernels import plan
 from graphopt.cost.memory import live_memory
 from graphopt.cost.ops import FlatOp, FlatWorkload
-from graphopt.cost.roofline import FRESH_PAGES_BYTES, Time, kernel_times
+from graphopt.cost.roofline import Time
 from graphopt.cost.schedule import Schedule
 from graphopt.limits import MIB
 
@@ -28,13 +29,12 @@ class Call:
     def fixed_seconds(self, device: Device) -> float:
         workload = self.workload
         variables = sum(op.type == "VarHandleOp" for op in workload.ops)
-        costs = device.call_seconds, device.variable_seconds, device.tensor_seconds
+        call, variable, tensor = device.call_seconds, device.variable_seconds, device.tensor_seconds
         # Python's tensors own their memory, while a Session shares the caller's.
         copied = total_bytes(workload.passed)
         if self.in_session and device.session_seconds:
-            call, variable, tensor = device.session_seconds
-            costs, copied = (call, variable, tensor), 0
-        call = costs[0] + variables * costs[1] + len(workload.passed) * costs[2]
+            (call, variable, tensor), copied = device.session_seconds, 0
+        call += variables * variable + len(workload.passed) * tensor
         refaulted = min(max(self.live_bytes.values()), FRESH_PAGES_BYTES) * _REFAULTED_SHARE
         return (
             call * device.factor("call")

@@ -19,12 +19,14 @@ _CAVEATS = {
     "datasheet": "The times come from datasheet figures and are not validated on that device.",
 }
 _UNCHECKED = "This profile was not checked on whole networks. Run `graphopt calibrate` in full."
-_POOR = (
-    "The calibration is poor: its test networks were off by {median_error:.0%}, and the machine's "
-    "speed varied by {clock_spread:.0%}. Run `graphopt calibrate` again while the machine is idle."
-)
-_POOR_ERROR, _POOR_SPREAD = 0.15, 0.3
-# A dozen small networks err less than real models do, however well they were predicted.
+# For each figure of the check, from where on the calibration is poor, and why.
+_POOR = {
+    "median_error": (0.15, "its test networks were off by {:.0%}"),
+    "clock_spread": (0.25, "the machine's speed varied by {:.0%}"),
+    "other_load": (0.2, "other programs used {:.0%} of the CPUs"),
+}
+CHECKED_FIGURES = (*_POOR, "worst_error")
+# A few small networks err less than real models do, however well they were predicted.
 _LEAST_MARGIN = 0.2
 _ROUGH_MARGIN = 2.0
 
@@ -76,7 +78,7 @@ class Device:
     in_models: Mapping[str, float] = field(default_factory=dict)
     """How each cause of time weighs in a whole network, against the probes."""
     check: Mapping[str, float] = field(default_factory=dict)
-    """`median_error` and `worst_error` on networks outside the fit, and `clock_spread`."""
+    """The errors on networks outside the fit, and how steady and idle the machine was."""
 
     @property
     def caveat(self) -> str | None:
@@ -84,10 +86,14 @@ class Device:
             return _CAVEATS[self.basis]
         if not self.check:
             return _UNCHECKED
-        is_poor = (
-            self.check["median_error"] > _POOR_ERROR or self.check["clock_spread"] > _POOR_SPREAD
+        figures = ((self.check[name], *limit) for name, limit in _POOR.items())
+        faults = [reason.format(value) for value, most, reason in figures if value > most]
+        if not faults:
+            return None
+        return (
+            f"The calibration is poor: {', and '.join(faults)}. "
+            "Run `graphopt calibrate` again while the machine is idle."
         )
-        return _POOR.format(**self.check) if is_poor else None
 
     @property
     def margin(self) -> float | None:
@@ -97,7 +103,7 @@ class Device:
         if not self.check:
             return None
         error = max(self.check["worst_error"], _LEAST_MARGIN)
-        return 1 + math.hypot(error, self.check["clock_spread"])
+        return 1 + math.hypot(error, self.check["clock_spread"], self.check["other_load"])
 
     @property
     def has_onednn(self) -> bool:

@@ -36,7 +36,8 @@ class _Planner:
         self._ops = [op for op in workload.ops if not op.is_folded]
         self._fusions = Fusions(workload, onednn)
         self._readers, self._fetched = self._fusions.readers, self._fusions.fetched
-        self._last_reader = {t.buffer: op for op in self._ops for t in op.inputs}
+        reading = (op for op in self._ops if op.type not in op_kinds.SHAPE_QUERIES)
+        self._last_reader = {t.buffer: op for op in reading for t in op.inputs}
         self._copied_on_read = {
             op.inputs[0].buffer
             for op in self._ops

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from graphopt.cost import host, presets
-from graphopt.cost.device import Device
+from graphopt.cost.device import CHECKED_FIGURES, Device
 from graphopt.documents import read_document
 from graphopt.errors import InputError
 
@@ -20,7 +20,6 @@ DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
 FORMAT = "graphopt-device"
 VERSION = 2
 _TABLES = ("laws", "efficiencies", "shares", "wakes")
-_CHECKED = {"median_error", "worst_error", "clock_spread"}
 _NAME = re.compile(r"\w[\w.-]*")
 _MAX_POINTS = 2000
 _RATES = ("peak_flops", "dispatch_seconds", "grappler_ops", "grappler_bandwidth", "cores")
@@ -133,9 +132,9 @@ def _check(device: Device) -> None:
     if len(device.session_seconds) not in (0, 3) or not _are_amounts(device.session_seconds):
         raise ValueError("session_seconds is not three numbers")
     if device.check and (
-        device.check.keys() != _CHECKED or not _are_amounts(device.check.values())
+        device.check.keys() != {*CHECKED_FIGURES} or not _are_amounts(device.check.values())
     ):
-        raise ValueError(f"check needs a number for each of {', '.join(sorted(_CHECKED))}")
+        raise ValueError(f"check needs a number for each of {', '.join(CHECKED_FIGURES)}")
     if not isinstance(device.machine, dict):
         raise ValueError("machine is not an object")
     sizes = [size for size, _ in device.bandwidths]

@@ -33,10 +33,8 @@ class Schedule:
         for index, op in enumerate(self._ops):
             if op.loop is None:
                 continue
-            is_state = op.type == "Merge" and op.output.dtype in types.FLOATS
-            if is_state or any(
-                self._ops[i].loop == op.loop for i in self._sources[index] & recurrent
-            ):
+            fed = any(self._ops[i].loop == op.loop for i in self._sources[index] & recurrent)
+            if fed or (op.type == "Merge" and op.output.dtype in types.FLOATS):
                 recurrent.add(index)
             if op in brief:
                 lane = op.loop, index in recurrent

@@ -18,6 +18,7 @@ _CHECKS = {
     "median_error": "Median error on test networks",
     "worst_error": "Worst error on test networks",
     "clock_spread": "Variation of the machine's speed",
+    "other_load": "CPU used by other programs",
 }
 
 

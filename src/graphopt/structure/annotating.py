@@ -10,6 +10,7 @@ from graphopt.analysis.calls import CallGraph, callee, without_calls
 from graphopt.cost import Estimate
 from graphopt.cost.results import OpCost
 from graphopt.display import printable
+from graphopt.errors import InputError
 from graphopt.grouping import grouped
 from graphopt.ir import Program
 from graphopt.ir.types import format_shape
@@ -24,6 +25,8 @@ _ADDITIVE = (*_TOTALS, "measured_seconds")
 
 def add_costs(graph: nx.MultiDiGraph, costs: Estimate | Profile) -> None:
     estimate = costs.estimate if isinstance(costs, Profile) else costs
+    if estimate is None:
+        raise InputError("That profile is of a converted file. Give one of this model, or True.")
     graph.graph["predicted_seconds"] = float(estimate.predicted_seconds)
     clusters: dict[str, list[str]] = {}
     for name, op in _priced(graph, estimate.ops):

@@ -1,7 +1,7 @@
 """Turns raw measurements into a device profile."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 
@@ -15,35 +15,35 @@ from graphopt.cost.surfaces import Point
 from graphopt.grouping import grouped
 from graphopt.measure.calibration.kernels import KernelSample
 from graphopt.measure.calibration.running import Measurements, TimedCalls
+from graphopt.measure.calibration.timing import typical
 from graphopt.measure.calibration.whole_calls import EXTRA_PARTS
 from graphopt.tfapi.lazy import tf
 
 # What each cause weighs before any network is timed, and how firmly it stays there.
 _CAUSES = {
-    "products": (1.0, 0.5),
-    "streams": (0.8, 0.2),
-    "fixed": (1.6, 0.2),
-    "weights": (4.0, 0.05),
-    "weights/vector": (1.4, 0.1),
-    "distance": (4e-12, 0.05),
-    "share": (1.15, 1.0),
-    "inline share": (1.1, 0.2),
-    "dispatch": (0.8, 0.03),
+    "products": (1.0, 3.0),
+    "streams": (0.7, 0.3),
+    "weights": (3.5, 0.1),
+    "weights/vector": (2.0, 0.1),
+    "distance": (4e-12, 0.1),
+    "share": (1.25, 1.0),
+    "inline share": (1.0, 0.5),
+    "dispatch": (1.0, 0.05),
     "cold": (2.5e-7, 0.05),
-    "cold/streams": (1e-6, 0.05),
-    "cold/products": (6e-6, 0.05),
-    "wake": (8e-6, 0.05),
-    "wake/cold": (8e-6, 0.05),
+    "cold/streams": (1.6e-6, 0.05),
+    "cold/products": (8e-6, 0.1),
+    "wake": (7e-6, 0.05),
+    "wake/cold": (1e-5, 0.1),
     "call": (1.1, 0.1),
     "copies": (2.0, 0.1),
     "faults": (0.4, 0.05),
-    "xla/products": (1.0, 0.2),
-    "xla/conv": (1.1, 0.1),
-    "xla/streams": (0.5, 0.05),
-    "xla/fixed": (0.08, 0.03),
-    "xla/distance": (8e-12, 0.05),
+    "xla/products": (1.0, 1.0),
+    "xla/conv": (1.1, 1.0),
+    "xla/streams": (0.45, 0.1),
+    "xla/fixed": (0.1, 0.03),
+    "xla/distance": (7e-12, 0.05),
     "xla/step": (1.3e-8, 0.05),
-    "xla/cold": (2e-6, 0.05),
+    "xla/cold": (2.5e-6, 0.05),
     "xla/wake": (2e-6, 0.05),
 }
 # A long kernel sleeps more often, but no more so in a model than in its probe.
@@ -73,10 +73,12 @@ def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> De
     falling = list(accumulate(reversed(rates), max))[::-1]
     products = [s for s in samples if (s.work.kernel, s.dtype) == ("matmul", "float32")]
     call, variable, tensor = _call_costs(measured, "tf2")
+    reference = reference_device(machine["onednn"] == "on")
+    peak = max((s.work.flops / s.seconds for s in products), default=reference.peak_flops)
     return replace(
-        reference_device(machine["onednn"] == "on"),
+        reference,
         name=name,
-        peak_flops=_short(max(s.work.flops / s.seconds for s in products)),
+        peak_flops=_short(peak),
         bandwidths=[(size, _short(rate)) for size, rate in zip(sizes, falling, strict=True)],
         dispatch_seconds=_short(typical(each.dispatch_seconds for each in basics)),
         xla_launch_seconds=_short(typical(each.xla_launch_seconds for each in basics)),
@@ -194,15 +196,8 @@ def _check(device: Device, measured: Measurements) -> dict[str, float]:
         "median_error": round(statistics.median(errors), 3),
         "worst_error": round(max(errors), 3),
         "clock_spread": round(float(np.expm1((high - low) / 2)), 3),
+        "other_load": round(measured.other_load, 3),
     }
-
-
-def typical(values: Iterable[float]) -> float:
-    """A shared machine moves between speeds, of which a median would pick one. Stalls are cut."""
-    ordered: Sequence[float] = sorted(values)
-    least = len(ordered) // 8
-    kept = ordered[least : len(ordered) - least]
-    return statistics.geometric_mean(min(value, 2 * kept[0]) for value in kept)
 
 
 def _short(value: float) -> float:

@@ -8,9 +8,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from graphopt.cost import host
+from graphopt.cost.company import FRESH_PAGES_BYTES
 from graphopt.cost.formulas import Work
 from graphopt.cost.profiles import reference_device
-from graphopt.cost.roofline import FRESH_PAGES_BYTES, warm_seconds
+from graphopt.cost.roofline import warm_seconds
 from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import OpProbe, catalogue
 from graphopt.measure.calibration.timing import in_turns, prepared, work_of_probe

@@ -171,28 +171,31 @@ class Network:
     compiled: bool = False
 
 
-_FITTED = [
+_ALSO_COMPILED = [
     Network(partial(_sequence, units=32, gates=4), (1, 60, 16)),
-    Network(partial(_sequence, units=96, gates=3), (1, 60, 48)),
     Network(partial(_sequence, units=320, gates=4), (1, 40, 160)),
-    Network(partial(_sequence, units=80, gates=4, directions=2), (6, 50, 64)),
-    Network(partial(_sequence, units=192, gates=3), (16, 24, 96)),
     Network(partial(_perceptron, widths=(48,) * 12), (4, 48)),
-    Network(partial(_perceptron, widths=(2048, 2048, 2048, 1024)), (8, 1024)),
-    Network(_towers, (8, 1), inputs=24),
     Network(partial(_encoder, layers=3, heads=2), (1, 12, 64)),
     Network(partial(_encoder, layers=3, heads=4), (1, 48, 192)),
-    Network(partial(_encoder, layers=3, heads=8), (1, 24, 640)),
     Network(partial(_encoder, layers=1, heads=6), (2, 224, 384)),
     Network(partial(_residual, widths=(16, 24, 32, 48)), (1, 48, 48, 3)),
     Network(partial(_residual, widths=(64, 192, 384, 768)), (1, 192, 192, 3)),
+    Network(partial(_branching, widths=(32, 64, 128), windows=(1, 3, 5)), (1, 64, 64, 16)),
+]
+FITTED = [
+    *_ALSO_COMPILED,
+    *(replace(network, compiled=True) for network in _ALSO_COMPILED),
+    Network(partial(_sequence, units=96, gates=3), (1, 60, 48)),
+    Network(partial(_sequence, units=80, gates=4, directions=2), (6, 50, 64)),
+    Network(partial(_sequence, units=192, gates=3), (16, 24, 96)),
+    Network(partial(_perceptron, widths=(2048, 2048, 2048, 1024)), (8, 1024)),
+    Network(_towers, (8, 1), inputs=24),
+    Network(partial(_encoder, layers=3, heads=8), (1, 24, 640)),
     Network(partial(_mobile, widths=(8, 12, 16, 24, 32), window=3), (1, 24, 24, 8)),
     Network(partial(_mobile, widths=(24, 32, 64, 96, 160), window=5), (2, 64, 64, 16)),
-    Network(partial(_branching, widths=(32, 64, 128), windows=(1, 3, 5)), (1, 64, 64, 16)),
     Network(partial(_gated, layers=6), (1, 96, 96)),
     Network(partial(_perceptron, widths=(768, 2560) * 5), (1, 768)),
 ]
-FITTED = [*_FITTED, *(replace(_FITTED[i], compiled=True) for i in (0, 2, 5, 8, 9, 11, 12, 13, 16))]
 CHECKED = [
     Network(partial(_sequence, units=160, gates=4), (2, 50, 40)),
     Network(partial(_sequence, units=48, gates=3, directions=2), (1, 80, 24)),

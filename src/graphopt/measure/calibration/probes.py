@@ -19,6 +19,7 @@ _FEW_LENGTHS = (256, 6_000, 25_000, 70_000, 300_000, 2_000_000)
 _SIDES = (4, 7, 14, 28, 56, 112)
 _WIDTHS = (16, 24, 32, 64, 96, 144, 256, 384, 512, 768, 1024, 2048, 3072)
 _MAX_ELEMENTS = 5_000_000
+_STAGES = ((128, 20), (64, 48), (32, 96), (16, 192), (8, 320))
 _ROWS = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
 _VECTOR_PRODUCTS = [
     (16, 32), (32, 128), (80, 200), (128, 1024), (200, 1000), (300, 1100), (1024, 256),
@@ -92,7 +93,7 @@ def _gates() -> Iterator[Dims]:
 def _stacks(count: int) -> Iterator[Dims]:
     """Batch, rows, depth and columns."""
     lengths = (8, 16, 32, 64, 128, 256, 1024)
-    for b, m, k, n in _spread(count, 2e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
+    for b, m, k, n in _spread(count, 4e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
         if b * max(m * n, k * n, m * k) <= _MAX_ELEMENTS:
             yield b, m, k, n
 
@@ -179,6 +180,14 @@ def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
             yield (1, side, side, depth), (window, window, depth, 1)
 
 
+def _ladder(factors: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
+    """Layers in the proportions of real backbones, which combinations at random seldom have."""
+    for factor, (side, width) in itertools.product(factors, _STAGES):
+        for window, depth, filters in ((3, 1, 1), (1, 1, 4), (1, 4, 1)):
+            depth, filters = depth * width * factor, filters * width * factor
+            yield (1, side, side, depth), (window, window, depth, filters)
+
+
 def _pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
     """Depthwise layers that halve the side and double the channels, as backbones do."""
     for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
@@ -193,7 +202,7 @@ def _grouped_shapes() -> Iterator[tuple[Dims, Dims]]:
 
 
 def _convolutions() -> Iterator[OpProbe]:
-    for frozen, dense, pointwise, depthwise in ((False, 72, 48, 30), (True, 20, 18, 8)):
+    for frozen, dense, pointwise, depthwise in ((False, 56, 36, 30), (True, 20, 18, 8)):
         for images, weights, stride in _dense_shapes(dense, 6e8):
             build = partial(_conv, stride=stride)
             yield OpProbe(f"conv/{frozen}", (images, weights), build, frozen=frozen)
@@ -201,6 +210,8 @@ def _convolutions() -> Iterator[OpProbe]:
         for index, shapes in enumerate(_depthwise_shapes(depthwise, 4e7)):
             build = partial(_depthwise, stride=1 + (index % 4 == 3))
             yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
+    for shapes in _ladder((1, 2)):
+        yield OpProbe(f"ladder/{shapes[1][0]}", shapes, _conv)
     for k, n in _VECTOR_PRODUCTS[:8]:
         yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
     for shapes in _grouped_shapes():
@@ -358,9 +369,11 @@ def _compiled() -> Iterator[OpProbe]:
             yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
         for index, shapes in enumerate(_depthwise_shapes(8, 1e7)):
             yield OpProbe("xla/grouped", shapes, partial(_conv, stride=1 + index % 2))
-        for images, weights, stride in _dense_shapes(30, 6e8):
+        for images, weights, stride in _dense_shapes(20, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
-        yield from _pointwise(18, "xla/pointwise")
+        yield from _pointwise(12, "xla/pointwise")
+        for shapes in _ladder((2,)):
+            yield OpProbe(f"xla/ladder/{shapes[1][0]}", shapes, _conv)
         yield from _dense_gradients("xla/conv", 4)
         yield from _vector_products(_VECTOR_PRODUCTS[1:11:2], "xla/")
         for b, m, k, n in _stacks(8):

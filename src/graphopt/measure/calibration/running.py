@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from graphopt.cost.calls import Call
-from graphopt.cost.roofline import FRESH_PAGES_BYTES
+from graphopt.cost.company import FRESH_PAGES_BYTES
 from graphopt.errors import WorkerDiedError
 from graphopt.limits import MIB
 from graphopt.measure.calibration import kernels, whole_calls
@@ -18,7 +20,7 @@ from graphopt.progress import Progress
 from graphopt.scratch import Folder
 from graphopt.workers.worker import Worker
 
-RUNTIMES = ("tf2", "session")
+_RUNTIMES = ("tf2", "session")
 _BATCH = 32
 _ROUND_EVERY_SECONDS = 3.0
 _PASSES = 3
@@ -44,6 +46,8 @@ class Measurements:
     bare_calls: dict[str, list[float]]
     fitted: TimedCalls = field(default_factory=list)
     checked: TimedCalls = field(default_factory=list)
+    other_load: float = 0.0
+    """The share of the machine's CPU time that other programs used."""
 
 
 def measure_machine(seconds: float, progress: Progress) -> Measurements:
@@ -56,6 +60,7 @@ def measure_machine(seconds: float, progress: Progress) -> Measurements:
     with Folder() as folder, Worker() as caller, ExitStack() as probers:
         prober = probers.enter_context(Worker(_STEADY_ALLOCATOR))
         calls = _load(caller, networks, folder, progress)
+        before = _cpu_seconds()
         total, next_round = len(kernels.probes(0)), 0.0
         for number, start in itertools.product(range(_PASSES), range(0, total, _BATCH)):
             progress(f"Timing kernels ({start} of {total}, pass {number + 1})")
@@ -72,9 +77,19 @@ def measure_machine(seconds: float, progress: Progress) -> Measurements:
                 next_round = time.monotonic() + _ROUND_EVERY_SECONDS
             if time.monotonic() > deadline and found.samples:
                 break
+        others, whole = (now - then for now, then in zip(_cpu_seconds(), before, strict=True))
+    found.other_load = min(max(others / whole, 0), 1) if whole else 0
     timed = [(call, rounds.pop(key)) for key, call in calls.items()]
     found.fitted, found.checked = timed[: len(FITTED)], timed[len(FITTED) :]
     return found
+
+
+def _cpu_seconds() -> tuple[float, float]:
+    """So far: what other programs have used, and what the machine has had."""
+    machine, own = psutil.cpu_times(), psutil.Process()
+    idle = machine.idle + getattr(machine, "iowait", 0)
+    used = sum(sum(process.cpu_times()[:4]) for process in (own, *own.children()))
+    return sum(machine) - idle - used, sum(machine)
 
 
 def _load(
@@ -82,15 +97,13 @@ def _load(
 ) -> dict[str, Call]:
     progress("Building test networks")
     for name, network in whole_calls.BARE_CALLS.items():
-        for runtime in RUNTIMES:
+        caller.call(whole_calls.save, network, folder / name)
+        for runtime in _RUNTIMES:
             caller.call(whole_calls.load, f"{runtime}/{name}", network, folder / name, runtime)
-    calls, loaded = {}, None
+    calls = {}
     for key, network in networks.items():
+        caller.call(whole_calls.save, network, folder / key)
         caller.send(whole_calls.load, key, network, folder / key)
-        if loaded:  # This process reads one network while the worker writes the next.
-            calls[loaded] = whole_calls.priced_call(networks[loaded], folder / loaded)
-        loaded = key
+        calls[key] = whole_calls.priced_call(network, folder / key)
     caller.wait()
-    if loaded:
-        calls[loaded] = whole_calls.priced_call(networks[loaded], folder / loaded)
     return calls

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,11 +43,21 @@ def in_turns(runs: Sequence[Run]) -> list[Timed]:
         return _usual(times)
 
     rounds = interleave([partial(timer, index) for index in range(len(runs))], 0, _ROUNDS, None)
-    return [Timed(min(times), min(counts)) for times, counts in zip(rounds, sleeps, strict=True)]
+    return [
+        Timed(typical(times), min(counts)) for times, counts in zip(rounds, sleeps, strict=True)
+    ]
 
 
 def turn(run: Run, seconds: float) -> float:
     return _usual(_calls(run, seconds))
+
+
+def typical(values: Iterable[float]) -> float:
+    """A shared machine moves between speeds, of which a median would pick one. Stalls are cut."""
+    ordered = sorted(values)
+    least = len(ordered) // 8
+    kept = ordered[least : len(ordered) - least]
+    return statistics.geometric_mean(min(value, 2 * kept[0]) for value in kept)
 
 
 def _sleeps() -> int:

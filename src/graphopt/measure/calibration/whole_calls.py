@@ -38,19 +38,21 @@ BARE_CALLS = {
 """They compute next to nothing, and differ in their numbers of variables and inputs."""
 
 
+def save(network: Network, path: Path) -> None:
+    variables: list[Any] = []
+    body = tf.function(
+        lambda *inputs: network.build(Layers(variables), *inputs),
+        jit_compile=network.compiled or None,
+        autograph=False,
+    )
+    specs = (tf.TensorSpec((None, *network.shape[1:]), name=name) for name in _feeds(network))
+    export(body, path, tuple(specs))
+
+
 def load(key: str, network: Network, path: Path, runtime: str = "tf2") -> None:
-    feeds, variables = _feeds(network), list[Any]()
-    if not path.exists():
-        body = tf.function(
-            lambda *inputs: network.build(Layers(variables), *inputs),
-            jit_compile=network.compiled or None,
-            autograph=False,
-        )
-        specs = (tf.TensorSpec((None, *network.shape[1:]), name=name) for name in feeds)
-        export(body, path, tuple(specs))
     signature = select_signature(read_model(path).program)
     runner = tensorflow_loader(path, runtime, ("serve",)).load()
-    run = _loaded[key] = partial(runner.run, signature, feeds)
+    run = _loaded[key] = partial(runner.run, signature, _feeds(network))
     run()
     turn(run, _WARM_UP_SECONDS)  # The executor learns over many calls which kernels are cheap.
 

@@ -157,7 +157,9 @@ def _low_precision() -> tuple[str, float | None]:
 
     try:
         matrices = [tf.ones([_MATRIX_SIZE, _MATRIX_SIZE], kind) for kind in ("float32", dtype)]
-        full, low = in_turns([functools.partial(product, matrix) for matrix in matrices])
-        return dtype, full / low
+        runs = [functools.partial(product, matrix) for matrix in matrices]
+        in_turns(runs)  # The first calls choose their kernels.
+        full, low = in_turns(runs)
+        return dtype, full.seconds / low.seconds
     except tf.errors.OpError:
         return dtype, None

@@ -1,0 +1,138 @@
+"""What a kernel costs among others: threads, loops, fusions, and the call round them."""
+
+import dataclasses
+
+import pytest
+import tensorflow as tf
+
+from graphopt.cost import Device
+from tests.support import placeholder as x
+
+PLAIN = Device("plain", "rough", 1e9, [(1, 4e9)], 1e-6, 0, 0, cores=2)
+ONEDNN = dataclasses.replace(PLAIN, machine={"onednn": "on"})
+
+
+def device(**changes):
+    return dataclasses.replace(PLAIN, **changes)
+
+
+def variable(*shape):
+    return tf.Variable(tf.ones(shape))
+
+
+def kernels(estimate):
+    return sorted(op.op for op in estimate.ops if op.fused_into is None and op.bytes)
+
+
+@pytest.mark.parametrize(("share", "products"), [(0.5, 2), (0.75, 3), (1.0, 4)])
+def test_branches_overlap_as_far_as_their_kernels_leave_room(cost, share, products):
+    sharing = device(efficiencies={"matmul": [[1]]}, shares={"matmul": [[share]]})
+    one = cost(lambda: x(200, 200) @ x(200, 200), sharing).predicted_seconds
+    four = cost(lambda: [x(200, 200) @ x(200, 200) for _ in range(4)], sharing).predicted_seconds
+    assert four == pytest.approx(products * one, rel=0.02)
+
+
+def test_a_loops_brief_kernels_take_turns_while_two_loops_overlap(cost):
+    def loop():
+        def step(index, y):
+            return index + 1, tf.add_n([tf.tanh(y), tf.sigmoid(y), tf.exp(y), tf.sin(y)])
+
+        return tf.while_loop(lambda index, _: index < 100, step, [0, x(1000)])[1]
+
+    one, two = cost(loop, PLAIN), cost(lambda: [loop(), loop()], PLAIN)
+    assert one.predicted_seconds == pytest.approx(one.work_seconds, rel=0.05)
+    assert two.predicted_seconds == pytest.approx(one.predicted_seconds, rel=0.05)
+
+
+def test_what_needs_only_the_counter_runs_ahead(cost):
+    def build():
+        steps, kernel = x(50, 8, 64), x(64, 64)
+
+        def step(index, y):
+            return index + 1, y @ kernel + tf.gather(steps, index) @ kernel
+
+        return tf.while_loop(lambda index, _: index < 50, step, [0, x(8, 64)])[1]
+
+    estimate = cost(build, PLAIN)
+    assert estimate.predicted_seconds < 0.65 * estimate.work_seconds
+
+
+def test_only_a_kernel_that_wakes_threads_pays_for_that(cost):
+    table = {
+        "efficiencies": {"matmul": [[1]]},
+        "wakes": {"matmul": [[8] * 3 + [1], [512] * 3 + [3]]},
+    }
+    free, dear = device(**table), device(**table, in_models={"wake": 1e-3})
+
+    def extra(side):
+        times = (cost(lambda: x(side, side) @ x(side, side), d) for d in (dear, free))
+        return next(times).predicted_seconds - next(times).predicted_seconds
+
+    assert extra(8) == pytest.approx(0, abs=3e-5)
+    assert extra(512) == pytest.approx(2e-3, rel=0.03)
+
+
+def test_a_law_gives_a_small_kernel_its_fixed_cost(cost):
+    lawful = device(efficiencies={"softmax": [[1]]}, laws={"softmax": [20, 1, 1]})
+    (op,) = cost(lambda: tf.nn.softmax(x(1, 4)), lawful).ops
+    assert (op.predicted_seconds, op.bound) == (pytest.approx(20e-6, rel=0.01), "overhead")
+
+
+@pytest.mark.parametrize(("in_session", "seconds"), [(False, 1 + 2e-1 + 4e-2), (True, 2 + 4e-3)])
+def test_a_call_pays_for_each_variable_and_tensor(cost, in_session, seconds):
+    calling = device(
+        call_seconds=1, variable_seconds=0.1, tensor_seconds=0.01, session_seconds=[2, 0, 1e-3]
+    )
+
+    def build():
+        return tf.concat([x(1), x(1), x(1), variable(1), variable(1)], 0)
+
+    estimate = cost(build, calling, in_session=in_session)
+    assert estimate.predicted_seconds == pytest.approx(seconds, abs=1e-4)
+
+
+def conv(y, padding="SAME"):
+    return tf.nn.bias_add(tf.nn.conv2d(y, variable(3, 3, 8, 8), 1, padding), variable(8))
+
+
+def images():
+    return x(1, 16, 16, 8)
+
+
+def dense():
+    return tf.nn.bias_add(x(32, 32) @ variable(32, 32), variable(32))
+
+
+def gelu(y):
+    return 0.5 * y * (1 + tf.math.erf(y * 0.7071))
+
+
+@pytest.mark.parametrize(
+    ("build", "fused", "apart"),
+    [
+        (lambda: tf.nn.silu(images()), "Sigmoid", "Mul Sigmoid"),
+        (lambda: tf.nn.relu(conv(images()) + images()), "Conv2D", "AddV2 Conv2D Relu"),
+        (lambda: conv(tf.pad(images(), [[0, 0], [1, 1], [1, 1], [0, 0]]), "VALID"), "Conv2D", "Conv2D Pad"),
+        (lambda: conv(images()) + conv(images()), "Conv2D Conv2D", "AddV2 Conv2D Conv2D"),
+        (lambda: gelu(dense()), "MatMul", "AddV2 Erf MatMul Mul Mul Mul"),
+        (lambda: x(32, 32) @ variable(32, 32) + variable(32), "MatMul", "AddV2 MatMul"),
+        (lambda: tf.sigmoid(images()) * images(), "Mul Sigmoid", "Mul Sigmoid"),
+    ],
+)  # fmt: skip
+def test_onednn_fuses_more(cost, build, fused, apart):
+    assert kernels(cost(build, ONEDNN)) == fused.split()
+    assert kernels(cost(build, PLAIN)) == apart.split()
+
+
+def test_a_grouped_convolutions_gradients_are_not_priced_as_dense_ones(cost):
+    rates = {"xla/conv": [[1]], "xla/grouped": [[1]], "xla/grouped/filter-gradient": [[0.01]]}
+
+    def build():
+        grouped = tf.function(lambda y, w: tf.nn.conv2d(y, w, 1, "SAME"), jit_compile=True)
+        return grouped(x(1, 16, 16, 32), variable(7, 7, 1, 32))
+
+    times = {
+        g.name: g.predicted_seconds
+        for g in cost(build, device(efficiencies=rates), train=True).by_type()
+    }
+    assert times["Conv2DBackpropFilter"] == pytest.approx(100 * times["Conv2D"], rel=0.01)
