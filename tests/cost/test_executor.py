@@ -10,6 +10,7 @@ from tests.support import placeholder as x
 
 PLAIN = Device("plain", "rough", 1e9, [(1, 4e9)], 1e-6, 0, 0, cores=2)
 ONEDNN = dataclasses.replace(PLAIN, machine={"onednn": "on"})
+BORDER = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
 
 def device(**changes):
@@ -112,7 +113,7 @@ def gelu(y):
     [
         (lambda: tf.nn.silu(images()), "Sigmoid", "Mul Sigmoid"),
         (lambda: tf.nn.relu(conv(images()) + images()), "Conv2D", "AddV2 Conv2D Relu"),
-        (lambda: conv(tf.pad(images(), [[0, 0], [1, 1], [1, 1], [0, 0]]), "VALID"), "Conv2D", "Conv2D Pad"),
+        (lambda: conv(tf.pad(images(), BORDER), "VALID"), "Conv2D", "Conv2D Pad"),
         (lambda: conv(images()) + conv(images()), "Conv2D Conv2D", "AddV2 Conv2D Conv2D"),
         (lambda: gelu(dense()), "MatMul", "AddV2 Erf MatMul Mul Mul Mul"),
         (lambda: x(32, 32) @ variable(32, 32) + variable(32), "MatMul", "AddV2 MatMul"),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from graphopt.analysis import op_kinds
 from graphopt.cost.formulas import Work, movement, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
 from graphopt.cost.fusions import Fusions, is_neutral
