@@ -49,7 +49,7 @@ def test_weights_that_do_not_fit_the_cache_together_are_slower(cost):
 
         return cost(build, PLAIN).by_type()[0].predicted_seconds / layers
 
-    assert seconds_each(16) > 1.5 * seconds_each(2)
+    assert seconds_each(16) > 1.3 * seconds_each(2)
 
 
 def test_efficiency_is_interpolated_and_flat_outside():

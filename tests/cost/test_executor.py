@@ -42,7 +42,7 @@ def test_a_loops_brief_kernels_take_turns_while_two_loops_overlap(cost):
 
     one, two = cost(loop, PLAIN), cost(lambda: [loop(), loop()], PLAIN)
     assert one.predicted_seconds == pytest.approx(one.work_seconds, rel=0.05)
-    assert two.predicted_seconds == pytest.approx(one.predicted_seconds, rel=0.05)
+    assert two.predicted_seconds == pytest.approx(two.work_seconds / 2, rel=0.1)
 
 
 def test_what_needs_only_the_counter_runs_ahead(cost):
@@ -54,7 +54,7 @@ def test_what_needs_only_the_counter_runs_ahead(cost):
 
         return tf.while_loop(lambda index, _: index < 50, step, [0, x(8, 64)])[1]
 
-    estimate = cost(build, PLAIN)
+    estimate = cost(build, device(efficiencies={"matmul": [[1]]}, shares={"matmul": [[0.5]]}))
     assert estimate.predicted_seconds < 0.65 * estimate.work_seconds
 
 

@@ -128,7 +128,9 @@ class _Fusions:
         self._ops, self._flow = ops, flow
         self._free = ops.keys() - named
         """The ops that no kernel is named after."""
-        self._foreseen = grouped(sorted(self._free), lambda name: ops[name][0].fused_into)
+        # A product that has absorbed one shows no sign of it, so here the cost model must tell.
+        transposes = self._free_among(iter(sorted(ops)), "Transpose")
+        self._absorbed = grouped(transposes, lambda name: ops[name][0].fused_into)
 
     def members(self, last: str, kernel: str) -> list[str]:
         """The ops that a kernel of that name and type computes. The first does the work."""
@@ -149,7 +151,7 @@ class _Fusions:
             members += self._free_among(self._flow.predecessors(worker), "Pad")
         if kernel.endswith("BatchNormEx"):
             members += self._free_among(self._flow.successors(worker), "Relu")
-        return members + self._foreseen.get(worker, [])
+        return members + self._absorbed.get(worker, [])
 
     def _back_to(self, last: str, kind: str) -> list[str]:
         """The nearest op of that kind, and all that lies between it and the last."""
