@@ -62,8 +62,8 @@ def test_a_server_calls_in_a_session_and_gets_no_advice_to_compile(cli, model, t
     usual, served = (graphopt.estimate(model, target=t) for t in ("tensorflow", "serving"))
     assert (usual.in_session, served.in_session) == (False, True)
     assert served.predicted_seconds < usual.predicted_seconds
-    assert "no-xla" in served.assumptions[-1]
     out = cli("cost", model, "--target", "serving").out
+    assert "off under serving" in out
     assert ("XLA on the whole" in out, "jit-cluster" in out) == (False, False)
     assert "--target serving" in out.splitlines()[-1]
     assert "does not train" in cli("cost", model, "--target", "serving", "--train").err

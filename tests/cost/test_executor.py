@@ -137,3 +137,31 @@ def test_a_grouped_convolutions_gradients_are_not_priced_as_dense_ones(cost):
         for g in cost(build, device(efficiencies=rates), train=True).by_type()
     }
     assert times["Conv2DBackpropFilter"] == pytest.approx(100 * times["Conv2D"], rel=0.01)
+
+
+def test_each_loop_has_the_caches_to_itself(cost):
+    def loops(counts):
+        y = x(1, 256)
+        for count in counts:
+            kernel = variable(256, 256)
+            y = tf.while_loop(
+                lambda i, _, n=count: i < n, lambda i, y, k=kernel: (i + 1, y @ k), [0, y]
+            )[1]
+        return y
+
+    cached = device(bandwidths=[(1 << 19, 4e9), (1 << 20, 1e8)])
+    same, unlike = (cost(lambda c=c: loops(c), cached) for c in ([10] * 5, range(8, 13)))
+    assert same.predicted_seconds == pytest.approx(unlike.predicted_seconds, rel=0.01)
+
+
+def test_a_compiled_loop_is_launched_once(cost):
+    @tf.function(jit_compile=True)
+    def loop(y):
+        return tf.while_loop(lambda i, _: i < 100, lambda i, y: (i + 1, tf.tanh(y)), [0, y])[1]
+
+    seconds = cost(lambda: loop(x(4)), device(xla_launch_seconds=1)).predicted_seconds
+    assert seconds == pytest.approx(1, rel=0.01)
+
+
+def test_a_result_that_is_fetched_keeps_its_activation_apart(cost):
+    assert "Erf" in kernels(cost(lambda: [y := dense(), gelu(y)], ONEDNN))

@@ -33,10 +33,12 @@ def law(side):
 
 
 def measurements(**more):
-    samples = [KernelSample(product(side), "float32", law(side)) for side in (16, 64, 256, 1024)]
+    sides = [*range(16, 256, 5), 256, 512, 1024]
+    samples = [KernelSample(product(side), "float32", law(side)) for side in sides]
     samples.append(KernelSample(product(256), "float16", 5 * law(256)))
     basics = Basics(1e-6, 5e-6, 0, [(1e6, 5e10), (1e8, 2e10)])
-    return Measurements([basics], samples, BARE_CALLS, **more)
+    stalled = basics._replace(bandwidths=[(1e6, 5e10), (1e8, 2e8)])
+    return Measurements([*[basics] * 6, stalled], samples, BARE_CALLS, **more)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,7 @@ def test_a_fit_predicts_a_machine_whose_law_is_known():
     assert device.peak_flops == pytest.approx(9.1e10, rel=0.01)
     assert warm_seconds(product(128), "float32", device) == pytest.approx(law(128), rel=0.1)
     assert warm_seconds(product(256), "float16", device) == pytest.approx(5 * law(256), rel=0.01)
+    assert device.bandwidth(1e8) == pytest.approx(2e10, rel=0.1)
     call = [device.call_seconds, device.variable_seconds, device.tensor_seconds]
     assert call == pytest.approx([1e-4, 2e-6, 1e-5])
     assert device.session_seconds == pytest.approx([5e-5, 1e-6, 5e-6])
@@ -121,12 +124,12 @@ def test_a_short_calibration_outlives_a_crash_and_becomes_the_default(cli, monke
     monkeypatch.setattr(kernels, "measure_kernels", crashing_once)
     outcome = cli("calibrate", "--seconds", "0", "--json")
     device = find_device()
-    assert (outcome.code, device.basis, device.margin) == (0, "calibrated", None)
+    assert (outcome.code, device.basis, device.margin) == (0, "calibrated", 2)
     assert "not checked" in device.caveat
     assert json.loads(outcome.out)["device"]["peak_flops"] == device.peak_flops
-    assert (
-        device.efficiencies["matmul"] != reference_device(device.has_onednn).efficiencies["matmul"]
-    )
+    reference = reference_device(device.has_onednn)
+    assert device.laws != reference.laws
+    assert device.efficiencies["matmul"] == reference.efficiencies["matmul"]
 
 
 def test_a_bad_destination_is_refused_before_measuring(cli, tmp_path):

@@ -143,3 +143,36 @@ def test_tables_and_assets(tmp_path):
     assert graphopt.diff(first, saved("b", "cat")).same
     found = graphopt.diff(first, saved("c", "dog"))
     assert (found.other_graphs, found.assets) == (["(loading)"], ["assets/notes.txt"])
+
+
+def test_each_table_is_compared_with_its_own_contents(tmp_path):
+    for name, text in (("one", "a,b\nb,c\n"), ("two", "c,a\nd,b\n")):
+        (tmp_path / f"{name}.txt").write_text(text)
+
+    def listed(*values):
+        return tf.lookup.KeyValueTensorInitializer(["a", "b"], tf.constant(values, tf.int64))
+
+    def read(name, column=0):
+        path = str(tmp_path / f"{name}.txt")
+        return tf.lookup.TextFileInitializer(path, tf.string, column, tf.int64, -1, delimiter=",")
+
+    def saved(name, *initializers):
+        tables = [tf.lookup.StaticHashTable(each, -1) for each in initializers]
+        spec = tf.TensorSpec([1], tf.string)
+        return save_model(tmp_path / name, lambda x: [t.lookup(x) for t in tables], spec, t=tables)
+
+    first = saved("a", listed(1, 2), listed(3, 4), read("one"), read("two"))
+    others = [
+        saved("b", listed(1, 2), listed(3, 4), read("one"), read("two")),
+        saved("c", listed(3, 4), listed(1, 2), read("one"), read("two")),
+        saved("d", listed(1, 2), listed(3, 4), read("two"), read("one")),
+        saved("e", listed(1, 2), listed(3, 4), read("one", 1), read("two")),
+    ]
+    assert [graphopt.diff(first, other).same for other in others] == [True, False, False, False]
+
+
+def test_a_nan_in_both_weights_is_no_difference(graph_diff):
+    def scaled(last):
+        return lambda: tf.multiply(placeholder(2), [np.nan, last], "y")
+
+    assert graph_diff(scaled(1.0), scaled(3.0)).weights[0].max_difference == 2

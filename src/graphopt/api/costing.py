@@ -66,9 +66,12 @@ def estimate(
         for key in outline.guessed
     ]
     if not runtime.has_xla and any(op.is_compiled for op in result.ops):
-        result.assumptions.append(
-            f"XLA runs, but under {target} it is off. Apply `--pass no-xla`, and price the result."
+        result.caveats.append(
+            f"The time is that with XLA, which is off under {target}. Apply `--pass no-xla`, and "
+            "price the result."
         )
+    if runtime.session and not chosen.session_seconds:
+        result.caveats.append("The device has no figures for a Session, so --target changes none.")
     if memory_bytes is not None:
         result.largest_batch = forecast.largest_batch(question, memory_bytes)
     if advice and time_model == "roofline":

@@ -32,6 +32,7 @@ class Pane:
     """A condensed copy. A marked node has a `change` or a `blocker`."""
     inspection: Inspection | None
     warnings: list[str]
+    estimate: Estimate | None = None
 
 
 @conditioned
@@ -59,14 +60,17 @@ def panes(
             costs = costs or estimate(model, device=device, **options)
         except InputError as error:
             warnings.append(f"{path} has no predicted times. {error}")
-        graph = to_networkx(model, costs=costs or False, **options)
+        # What kept it from being priced may be the shapes that were meant for the other model.
+        unsized: CallOptions = {**options, "shapes": None, "inputs": None}
+        graph = to_networkx(model, costs=costs or False, **(options if costs else unsized))
         if target is not None:
             try:
                 inspection = inspect(path, target, **options)
                 add_blockers(graph, model.program, inspection.blockers)
             except InputError as error:
                 warnings.append(f"{path} could not be checked for {target}. {error}")
-        shown.append(Pane(str(path), condensed(graph), inspection, warnings))
+        priced = costs.estimate if isinstance(costs, Profile) else costs
+        shown.append(Pane(str(path), condensed(graph), inspection, warnings, priced))
     if len(models) == 1:
         return shown, None
     difference = diff(*models, **options)

@@ -40,18 +40,21 @@ class _Company(NamedTuple):
 
 
 def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
-    groups = grouped(kernels, lambda kernel: kernel.op.repeats) | {1: kernels}
+    def place(kernel: Kernel) -> tuple[str | None, bool]:
+        return kernel.op.loop, kernel.op.is_backward
+
     companies = {}
-    for repeats, group in groups.items():
+    for (loop, is_backward), inside in grouped(kernels, place).items():
+        group = kernels if loop is None else inside
         touched = sum(kernel.work.bytes + _KERNEL_STATE_BYTES for kernel in group)
         weights = sum(kernel.weight_bytes for kernel in group)
-        companies[repeats] = _Company(weights, touched / (touched + _HALF_COLD_BYTES))
-    return {k.op: _time(k, device, companies[k.op.repeats]) for k in kernels}
+        companies[loop, is_backward] = _Company(weights, touched / (touched + _HALF_COLD_BYTES))
+    return {kernel.op: _time(kernel, device, companies[place(kernel)]) for kernel in kernels}
 
 
 def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     op, work = kernel.op, kernel.work
-    overhead = device.xla_launch_seconds * kernel.enters_xla
+    overhead = device.xla_launch_seconds * kernel.xla_launches / max(op.repeats, 1)
     if work.kernel.endswith("bookkeeping"):
         overhead += _dispatch(kernel, device, company)
         return Time(overhead * op.repeats, "overhead", _share(kernel, device, 0))

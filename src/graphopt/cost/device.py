@@ -98,10 +98,8 @@ class Device:
     @property
     def margin(self) -> float | None:
         """Most models take between a prediction over this and times this. None if unknown."""
-        if self.basis == "rough":
-            return _ROUGH_MARGIN
         if not self.check:
-            return None
+            return None if self.basis == "datasheet" else _ROUGH_MARGIN
         error = max(self.check["worst_error"], _LEAST_MARGIN)
         return 1 + math.hypot(error, self.check["clock_spread"], self.check["other_load"])
 

@@ -95,7 +95,9 @@ class Fusions:
         while len(region) < _LONGEST_GELU:
             closed = (r for r in waiting if all(t in inside or t.elements == 1 for t in r.inputs))
             op = next(closed, None)
-            if op is None or op.type not in _GELU_PARTS:
+            if op is None or op.type not in _GELU_PARTS or not inside.isdisjoint(self.fetched):
+                break
+            if op.cluster != bias.cluster or op in self._taken:
                 break
             waiting.remove(op)
             region.append(op)

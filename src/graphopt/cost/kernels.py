@@ -7,6 +7,7 @@ from graphopt.cost.formulas import Work, movement, work_of
 from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
 from graphopt.cost.fusions import Fusions, is_neutral
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
+from graphopt.grouping import grouped
 
 _SPARSE_ACCESS = ("ResourceGather", "ResourceScatter")
 _XLA_FUSES = frozenset({"elementwise", "function", "move", "normalise", "gather", "bookkeeping"})
@@ -25,7 +26,8 @@ class Kernel:
     """Of `work.bytes`, those that have left the cache if the model's weights do not fit in it."""
     new_bytes: int = 0
     """Memory that it allocates, where it cannot overwrite an input."""
-    enters_xla: bool = False
+    xla_launches: int = 0
+    """A cluster's are charged to its first kernel."""
 
 
 def plan(workload: FlatWorkload, onednn: bool) -> list[Kernel]:
@@ -35,6 +37,8 @@ def plan(workload: FlatWorkload, onednn: bool) -> list[Kernel]:
 class _Planner:
     def __init__(self, workload: FlatWorkload, onednn: bool) -> None:
         self._ops = [op for op in workload.ops if not op.is_folded]
+        clusters = grouped(workload.ops, lambda op: op.cluster)
+        self._launches = {name: min(op.repeats for op in ops) for name, ops in clusters.items()}
         self._fusions = Fusions(workload, onednn)
         self._readers, self._fetched = self._fusions.readers, self._fusions.fetched
         reading = (op for op in self._ops if op.type not in op_kinds.SHAPE_QUERIES)
@@ -63,7 +67,7 @@ class _Planner:
             work = movement.copy(op)
         elif is_neutral(op) or (work.bytes <= _SCALAR_BYTES and work.family not in _NEVER_FREE):
             work = BOOKKEEPING
-        kernel = Kernel(op, work, enters_xla=op.type.startswith("XlaDynamic"))
+        kernel = Kernel(op, work, xla_launches=op.repeats * op.type.startswith("XlaDynamic"))
         if work is BOOKKEEPING:
             return kernel
         kernel.weight_bytes = _weight_bytes(op.inputs, work)
@@ -101,11 +105,10 @@ class _Planner:
                 kernels[op] = Kernel(op, work)
                 if work.family in _XLA_FUSES - {"bookkeeping"} or work.family == "reduce":
                     host[op] = kernels[op]
-        entered: set[str | None] = set()
+        launches = dict(self._launches)
         for kernel in reversed(kernels.values()):
             self._as_compiled(kernel, kernel.op in host)
-            kernel.enters_xla = kernel.op.cluster not in entered
-            entered.add(kernel.op.cluster)
+            kernel.xla_launches = launches.pop(kernel.op.cluster, 0)
         return kernels
 
     def _as_compiled(self, kernel: Kernel, is_loop: bool) -> None:

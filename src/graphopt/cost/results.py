@@ -100,10 +100,12 @@ class Estimate(Displayed):
     """The passes that the advice had no time for."""
     in_session: bool = False
     """Whether the call is priced as a Session makes it, and not `tf.saved_model.load`."""
+    caveats: list[str] = field(default_factory=list)
+    """Why the prediction may not hold for the target."""
 
     @property
     def range_seconds(self) -> tuple[float, float] | None:
-        """Where the measured time is likely to lie. None if the device was never checked."""
+        """Where the measured time is likely to lie. None for a preset, or by Grappler."""
         margin = self.device.margin if self.time_model == "roofline" else None
         seconds = self.predicted_seconds
         return None if margin is None else (seconds / margin, seconds * margin)

@@ -129,13 +129,13 @@ class Program:
         self.meta.collection_def[_INIT_COLLECTIONS[1]].node_list.value[:] = [group.name]
 
     @property
-    def asset_tensors(self) -> list[str]:
-        """Those that a loader feeds with the path of a file."""
+    def asset_tensors(self) -> dict[str, str]:
+        """Those that a loader feeds with the path of a file, and that file's name."""
         assets, collections = list(self.meta.asset_file_def), self.meta.collection_def
         if "saved_model_assets" in collections:
             packed = collections["saved_model_assets"].any_list.value
             assets += [meta_graph_pb2.AssetFileDef.FromString(each.value) for each in packed]
-        return [asset.tensor_info.name for asset in assets]
+        return {asset.tensor_info.name: asset.filename for asset in assets}
 
     @property
     def keras_objects(self) -> list[Proto]:

@@ -1,5 +1,6 @@
 """Estimates on the terminal."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -75,12 +76,12 @@ def total_rows(estimates: Sequence[Estimate]) -> list[list[str]]:
 
 
 def notes(estimate: Estimate) -> list[str]:
-    gain = estimate.parallelism
+    gain = estimate.predicted_seconds / (estimate.critical_path_seconds or math.inf)
     verdict = "cannot help" if gain < 1.1 else f"can gain at most {gain:.1f}x, given idle cores"
     assumed = [f"Assumption: {assumption}" for assumption in estimate.assumptions]
     if len(assumed) > _LISTED_NOTES:
         assumed[_LISTED_NOTES:] = [f"... and {len(assumed) - _LISTED_NOTES} more, in --json."]
-    return [f"Running independent branches side by side {verdict}.", *assumed]
+    return [f"Running more branches side by side {verdict}.", *assumed]
 
 
 def warnings(estimate: Estimate) -> list[str]:
@@ -92,7 +93,7 @@ def warnings(estimate: Estimate) -> list[str]:
         f"Not counted: {', '.join(f'{op} ({n})' for op, n in ops.most_common())}. {reason}"
         for reason, ops in by_reason.items()
     ]
-    return [*gaps, *([caveat] if caveat else [])]
+    return [*estimate.caveats, *gaps, *([caveat] if caveat else [])]
 
 
 def advice_lines(estimate: Estimate, model: str) -> list[str]:

@@ -31,6 +31,7 @@ _PROPERTIES: dict[type, str] = {
     Verification: "ok max_error failures next_step",
 }
 _LEFT_OUT: dict[type, str] = {
+    Estimate: "caveats",
     OptimizeResult: "model recipe",
     Pass: "run changes_signature place options",
     PassReport: "regions sketches bridge",

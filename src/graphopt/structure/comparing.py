@@ -20,6 +20,7 @@ from graphopt.structure.condensing import condensed
 from graphopt.structure.copying import PSEUDO_OPS, plain_copy
 from graphopt.structure.describing import ATTR, digest, tensor_value
 from graphopt.structure.matching import VALUE, NodeChange, node_changes
+from graphopt.structure.tables import table_contents
 
 LOADING = "(loading)"
 _CHUNK = 1 << 20
@@ -85,17 +86,22 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     programs = [model.program for model in models]
     chosen = [select_signature(program, name) for program in programs]
     digests = [_digests(program) for program in programs]
+    tables = [table_contents(program) for program in programs]
+    if not all(program.signatures for program in programs):
+        tables = [{}, {}]  # A bare graph is compared whole, with what fills its tables.
 
     def changes_of(signatures: list[Signature]) -> tuple[list[nx.MultiDiGraph], list[NodeChange]]:
         pairs = zip(programs, signatures, strict=True)
         graphs = [condensed(plain_copy(program, each, None)) for program, each in pairs]
+        for graph, contents in zip(graphs, tables, strict=True):
+            nx.set_node_attributes(graph, contents, ATTR + VALUE)
         return graphs, node_changes(graphs, digests)
 
     graphs, changes = changes_of(chosen)
     first, second = (program.signatures for program in programs)
     shared = [] if name else [key for key in first if key in second and key != chosen[0].name]
     others = [key for key in shared if changes_of([first[key], second[key]])[1]]
-    if first and second and _loaded_values(programs[0]) != _loaded_values(programs[1]):
+    if Counter(tables[0].values()) != Counter(tables[1].values()):
         others.append(LOADING)
 
     def layer_of(change: NodeChange) -> str:
@@ -111,14 +117,6 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
         other_graphs=others,
         assets=_asset_changes(models),
     )
-
-
-def _loaded_values(program: Program) -> set[str]:
-    """What a loader fills the tables with. The ops that do it differ between exports."""
-    setup = Signature(LOADING, {}, {}, (tuple(node.name for node in program.init_nodes),))
-    graph = condensed(plain_copy(program, setup, None))
-    assets = {tensor.partition(":")[0] for tensor in program.asset_tensors}
-    return {value for name, value in graph.nodes(data=ATTR + VALUE) if value and name not in assets}
 
 
 def _spec(dtype: str, shape: types.Shape) -> str:
@@ -229,7 +227,7 @@ def _weight_change(name: str, old: np.ndarray | None, new: np.ndarray | None) ->
 def _largest_gap(old: np.ndarray, new: np.ndarray) -> float:
     wide = np.complex128 if "c" in (old.dtype.kind, new.dtype.kind) else np.float64
     old, new = old.astype(wide), new.astype(wide)
-    differs = old != new  # Equal infinities have no gap.
+    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))  # Nor have equal infinities a gap.
     return float(np.max(np.abs(old[differs] - new[differs]), initial=0))
 
 

@@ -6,10 +6,11 @@ import tensorflow as tf
 
 import graphopt
 from graphopt.analysis.entry_points import select_signature
+from graphopt.cost.scopes import scope_of
 from graphopt.measure.hosts import Host, WorkerHost
 from graphopt.measure.timing import profiling
 from graphopt.measure.timing.charging import COMPILED, charge, dataflow
-from graphopt.measure.timing.kernel_names import kind_of, origins
+from graphopt.measure.timing.kernel_names import kind_of, origins, plain
 from graphopt.targets.runner import Recording
 from graphopt.tfapi.profiler import KernelEvent
 from tests.support import placeholder, save_graph, save_model, weights
@@ -160,3 +161,8 @@ def test_a_loop_keeps_only_the_time_that_its_kernels_leave():
     kernels = profiling.kernel_times(Recording(events, ["Loop"]), {}, calls=1)
     found = {kernel.name: (kernel.runs, kernel.measured_seconds) for kernel in kernels}
     assert found == {"outer": (1, 4), "inner": (1, 2), "a": (2, 4), "after": (1, 2)}
+
+
+def test_a_gradients_kernel_belongs_to_its_layer():
+    name = "gradients/StatefulPartitionedCall_grad/gradients/block/conv/convolution_grad/Shape"
+    assert scope_of(plain(name)) == "block/conv"

@@ -68,7 +68,7 @@ def fit(measured: Measurements, name: str) -> Device:
 def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> Device:
     basics, machine = measured.basics, host.description()
     sizes = [size for size, _ in basics[0].bandwidths]
-    rates = [typical(each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
+    rates = [1 / typical(1 / each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
     # A small working set that streams slowly does so for want of threads, not of bandwidth.
     falling = list(accumulate(reversed(rates), max))[::-1]
     products = [s for s in samples if (s.work.kernel, s.dtype) == ("matmul", "float32")]
@@ -127,6 +127,11 @@ def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
         times = np.maximum(times, device.dispatch_seconds)
         terms = np.array([roofs(sample.work, "float32", device) for sample in group])
         start = np.array(laws.get(kind, (1.0, 1.0, 1.0)))
+        if 2 * len(group) < len(points.get(kind, ())):
+            # Too few to know its shapes by, so they only scale those of the reference.
+            known = [warm_seconds(sample.work, "float32", device) for sample in group]
+            laws[kind] = list(map(_short, start * np.median(times / known)))
+            continue
         laws[kind] = list(map(_short, _weights(terms, 0, times, start, _LAW_STIFFNESS)))
         lawful = replace(device, laws=laws)
         ideal = [lawful_seconds(sample.work, kind, "float32", lawful) for sample in group]

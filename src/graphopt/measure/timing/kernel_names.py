@@ -7,6 +7,7 @@ from graphopt.analysis.calls import without_calls
 
 # TensorFlow puts this in front of the names of the nodes of a loop or a branch that it lowers.
 _LOWERED = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/")
+_GRADIENT = re.compile(r"(?:.*/)?gradients/(.+)_grad/(.+)")
 # Grappler's ways to name a node after the one that it replaces.
 _REWRITTEN = re.compile(r"(.*?)(?<![^/])ArithmeticOptimizer/(.+)")
 _DERIVED = re.compile(
@@ -19,6 +20,8 @@ _FUSED = re.compile(r"^_.*(Fused|With|Swish|LayerNorm|Composition)")
 
 def plain(name: str) -> str:
     """Without the calls, loops and branches that TensorFlow has dissolved."""
+    if gradient := _GRADIENT.fullmatch(name):
+        return f"{plain(gradient[1]).rstrip('/')}/gradient/{gradient[2]}"
     outer, *inner = _LOWERED.split(name)
     scope = without_calls(outer)
     for part in inner:

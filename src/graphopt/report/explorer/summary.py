@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from graphopt.api.viewing import Pane
-from graphopt.report import text
+from graphopt.report import cost, text
 from graphopt.report.diff import diff_verdict
 from graphopt.report.porting import verdict_text
 from graphopt.structure.comparing import Diff
@@ -25,7 +25,7 @@ def view_text(
             if (seconds := pane.graph.graph.get(f"{kind}_seconds")) is not None
         ]
         yield text.line(f"{pane.label}: {len(pane.graph):,} nodes{''.join(times)}.")
-        yield from map(text.warning, pane.warnings)
+        yield from map(text.warning, _warnings(pane))
         if pane.inspection is not None:
             yield from verdict_text(pane.inspection, explain)
 
@@ -36,8 +36,12 @@ def view_json(url: str, panes: Sequence[Pane], found: Diff | None) -> dict[str, 
             "path": pane.label,
             "nodes": len(pane.graph),
             "blockers": pane.inspection and pane.inspection.blockers,
-            "warnings": pane.warnings,
+            "warnings": _warnings(pane),
         }
         for pane in panes
     ]
     return {"url": url, "models": models, "diff": found}
+
+
+def _warnings(pane: Pane) -> list[str]:
+    return [*pane.warnings, *(cost.warnings(pane.estimate) if pane.estimate else ())]
