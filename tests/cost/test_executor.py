@@ -165,3 +165,23 @@ def test_a_compiled_loop_is_launched_once(cost):
 
 def test_a_result_that_is_fetched_keeps_its_activation_apart(cost):
     assert "Erf" in kernels(cost(lambda: [y := dense(), gelu(y)], ONEDNN))
+
+
+def test_a_slow_kernels_law_does_not_multiply_its_wait_for_memory(cost):
+    rates = {"efficiencies": {"softmax": [[1]]}, "laws": {"softmax": [1, 1e-9, 100]}}
+    cached, distant = (device(bandwidths=[(1, 4e9), (9, rate)], **rates) for rate in (4e9, 1e9))
+    near, far = (cost(lambda: tf.nn.softmax(x(1, 10**6)), d).ops[0] for d in (cached, distant))
+    assert far.predicted_seconds / near.predicted_seconds == pytest.approx(1.03, rel=0.01)
+
+
+def test_a_loop_that_runs_as_a_function_has_its_own_products(cost):
+    def build(is_lowered):
+        kernel = x(64, 64)
+        y = tf.while_loop(lambda i, _: i < 9, lambda i, y: (i + 1, y @ kernel), [0, x(1, 64)])[1]
+        (loop,) = (op for op in y.graph.get_operations() if op.type == "StatelessWhile")
+        loop._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=is_lowered))
+        return y
+
+    rates = device(efficiencies={"matvec": [[1]], "matvec/function": [[0.25]]})
+    usual, plain = (cost(lambda b=b: build(b), rates).by_type()[0] for b in (True, False))
+    assert plain.predicted_seconds == pytest.approx(4 * usual.predicted_seconds)

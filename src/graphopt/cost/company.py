@@ -64,7 +64,7 @@ def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     fixed = dispatch * device.laws.get(kind, [1])[0] / lawful_seconds(work, kind, dtype, device)
     running = alone * (1 - fixed) * device.factor(_cause(work))
     waiting = _waiting(kernel, device, company, running) + _allocating(kernel, device)
-    if work.family == "xla":
+    if work.family == "xla" and _cause(work) != "xla/conv":
         fixed *= device.factor("xla/fixed")  # Its probe cannot tell this from the launch.
     overhead += device.launch_seconds + alone * fixed + _disturbance(work, device, company)
     seconds = overhead + running + waiting

@@ -148,6 +148,8 @@ def _variant(kernel: Kernel) -> str:
         return "function/sigmoid/swish"
     if not kernel.work.macs or len(op.inputs) < 2 or "Backprop" in op.type:
         return kind
+    if op.in_function and kind in ("matmul", "matvec"):
+        return f"{kind}/function"
     weights = op.inputs[1]
     if weights.producer in kernel.fused:
         plain = kind.replace("/transposed", "")

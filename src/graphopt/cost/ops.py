@@ -70,6 +70,8 @@ class FlatOp:
     is_backward: bool = False
     loop: str | None = None
     """The innermost loop around it."""
+    in_function: bool = False
+    """Whether a loop calls it as part of a function, which oneDNN's kernels do not reach."""
 
     def attr(self, name: str, default: Any = None) -> Any:
         if name in self.attrs or self.node is None:

@@ -25,12 +25,21 @@ def roofs(work: Work, dtype: str, device: Device) -> tuple[float, float, float]:
     return device.dispatch_seconds, work.flops / device.peak(dtype), moving
 
 
+def law_terms(work: Work, dtype: str, device: Device) -> tuple[tuple[float, float, float], float]:
+    """What a law weighs, and what it leaves: a slow kernel waits no longer for memory."""
+    dispatch, compute, memory = roofs(work, dtype, device)
+    cached = work.bytes / device.bandwidth(0)
+    return (dispatch, compute, cached), memory - cached
+
+
 def lawful_seconds(work: Work, kind: str, dtype: str, device: Device) -> float:
     """What an efficiency of 1 means for that kind. Without a law, it is the plain roofline."""
-    dispatch, compute, memory = terms = roofs(work, dtype, device)
     if kind not in device.laws:
+        dispatch, compute, memory = roofs(work, dtype, device)
         return dispatch + max(compute, memory)
-    return sum(term * weight for term, weight in zip(terms, device.laws[kind], strict=True))
+    terms, rest = law_terms(work, dtype, device)
+    weighted = zip(terms, device.laws[kind], strict=True)
+    return sum(term * weight for term, weight in weighted) + max(rest, 0)
 
 
 def warm_seconds(work: Work, dtype: str, device: Device) -> float:

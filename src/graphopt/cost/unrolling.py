@@ -10,7 +10,7 @@ from graphopt.analysis.effects import Effect
 from graphopt.analysis.fact import Fact
 from graphopt.analysis.facts import Facts, Scope
 from graphopt.analysis.frames import frames_in
-from graphopt.analysis.loops import Loop
+from graphopt.analysis.loops import LOWERING, Loop
 from graphopt.cost import tensors
 from graphopt.cost.formulas import work_of
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
@@ -39,6 +39,7 @@ class _Place:
     repeats: int = 1
     cluster: str | None = None
     loop: str | None = None
+    in_function: bool = False
 
     def name_of(self, node: Node) -> str:
         # The nodes of a loop's body usually repeat the loop's name.
@@ -135,6 +136,7 @@ class _Walk:
             return self._function(scope.enter(node)[0], inputs, inner)
         op = FlatOp(place.name_of(node), node.op, inputs, node=node, repeats=place.repeats)
         op.cluster, op.loop = place.cluster or _tagged_cluster(node, place), place.loop
+        op.in_function = place.in_function
         effect = self.facts.effects.of(node)
         op.outputs = tensors.outputs_of(op, scope, effect, self._has_static_inputs)
         self.ops.append(op)
@@ -154,6 +156,7 @@ class _Walk:
         count = self._count(place.name_of(loop.node), loop.max_trips, loop.trips is not None)
         inner = replace(place.inside(loop.node), repeats=place.repeats * count)
         inner = replace(inner, loop=f"{place.name_of(loop.node)}#{len(self.ops)}")
+        inner = replace(inner, in_function=place.in_function or not loop.node.attr(LOWERING))
         if loop.reshaped:
             self.assumptions.append(
                 f"The variables of the loop {place.name_of(loop.node)} keep their first shapes."

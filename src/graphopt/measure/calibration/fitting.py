@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.cost import host
 from graphopt.cost.device import Device
 from graphopt.cost.profiles import reference_device
-from graphopt.cost.roofline import lawful_seconds, precision_kind, roofs, warm_seconds
+from graphopt.cost.roofline import law_terms, lawful_seconds, precision_kind, warm_seconds
 from graphopt.cost.surfaces import Point
 from graphopt.grouping import grouped
 from graphopt.measure.calibration.kernels import KernelSample
@@ -125,14 +125,15 @@ def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
         if kind.startswith("xla/"):
             times = np.maximum(times - device.xla_launch_seconds, times / 4)
         times = np.maximum(times, device.dispatch_seconds)
-        terms = np.array([roofs(sample.work, "float32", device) for sample in group])
+        parts = zip(*(law_terms(sample.work, "float32", device) for sample in group), strict=True)
+        terms, rest = map(np.array, parts)
         start = np.array(laws.get(kind, (1.0, 1.0, 1.0)))
         if 2 * len(group) < len(points.get(kind, ())):
             # Too few to know its shapes by, so they only scale those of the reference.
             known = [warm_seconds(sample.work, "float32", device) for sample in group]
             laws[kind] = list(map(_short, start * np.median(times / known)))
             continue
-        laws[kind] = list(map(_short, _weights(terms, 0, times, start, _LAW_STIFFNESS)))
+        laws[kind] = list(map(_short, _weights(terms, rest, times, start, _LAW_STIFFNESS)))
         lawful = replace(device, laws=laws)
         ideal = [lawful_seconds(sample.work, kind, "float32", lawful) for sample in group]
         points[kind] = _points(group, map(_short, ideal / times))
@@ -175,7 +176,7 @@ def _with_causes(device: Device, timed: TimedCalls) -> Device:
 
 def _weights(
     terms: np.ndarray,
-    rest: np.ndarray | float,
+    rest: np.ndarray,
     times: np.ndarray,
     start: np.ndarray,
     stiffness: np.ndarray | float,

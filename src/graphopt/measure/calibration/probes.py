@@ -40,6 +40,8 @@ class OpProbe:
     """Whether it is several ops, which the remapper joins."""
     frozen: bool = False
     """Whether its second operand is a constant."""
+    looped: bool = False
+    """Whether its copies are the steps of a loop that TensorFlow runs as a function."""
     dtype: str = "float32"
     kernel: str | None = None
     """The kind of kernel that it measures, where the cost model cannot tell from the graph."""
@@ -131,6 +133,8 @@ def _products() -> Iterator[OpProbe]:
     for m, k, n in _gates():
         yield OpProbe("gates", ((m, k), (k, n)), tf.matmul)
         yield OpProbe("gates/fused", ((m, k), (k, n), (n,)), _dense, fused=True)
+        kind = f"{'matmul' if m > 1 else 'matvec'}/function"
+        yield OpProbe(kind, ((m, k), (k, n)), tf.matmul, looped=True, kernel=kind)
     for b, m, k, n in _stacks(20):
         yield OpProbe("batched/transposed", ((b, m, k), (b, n, k)), transposed)
     for b, m, k, n in _stacks(28):
@@ -188,6 +192,12 @@ def _ladder(factors: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
             yield (1, side, side, depth), (window, window, depth, filters)
 
 
+def _specks() -> Iterator[tuple[Dims, Dims]]:
+    """Layers round the size up to which one thread computes them."""
+    for side, (depth, filters) in itertools.product((6, 10, 16), ((3, 8), (8, 8), (16, 16))):
+        yield (1, side, side, depth), (3, 3, depth, filters)
+
+
 def _pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
     """Depthwise layers that halve the side and double the channels, as backbones do."""
     for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
@@ -210,6 +220,8 @@ def _convolutions() -> Iterator[OpProbe]:
         for index, shapes in enumerate(_depthwise_shapes(depthwise, 4e7)):
             build = partial(_depthwise, stride=1 + (index % 4 == 3))
             yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
+    for shapes in _specks():
+        yield OpProbe("specks", shapes, _conv)
     for shapes in _ladder((1, 2)):
         yield OpProbe(f"ladder/{shapes[1][0]}", shapes, _conv)
     for k, n in _VECTOR_PRODUCTS[:8]:
@@ -303,10 +315,10 @@ def _mask(shape: Sequence[int]) -> Any:
     return tf.constant(True, shape=shape)
 
 
-def _batch_norm(images: Any, scale: Any, training: bool) -> Any:
+def _batch_norm(images: Any, scale: Any, training: bool, layout: str = "NHWC") -> Any:
     statistics = (None, None) if training else (scale, scale)
     return tf.compat.v1.nn.fused_batch_norm(
-        images, scale, scale, *statistics, is_training=training
+        images, scale, scale, *statistics, data_format=layout, is_training=training
     )[0]
 
 
@@ -325,6 +337,9 @@ def _windows() -> Iterator[OpProbe]:
         for training in (False, True):
             build = partial(_batch_norm, training=training)
             yield OpProbe(f"normalise/{training}", (images, (channels,)), build, chained=True)
+    for rows, width in [(8, 48), (40, 192), (160, 640), (3000, 100)]:
+        build = partial(_batch_norm, training=True, layout="NCHW")
+        yield OpProbe("normalise/rows", ((1, rows, width, 1), (rows,)), build, chained=True)
     for side, channels in [(16, 128), (56, 32), (112, 3)]:
         for method in ("bilinear", "nearest"):
             build = partial(tf.image.resize, size=(2 * side, 2 * side), method=method)
@@ -372,6 +387,8 @@ def _compiled() -> Iterator[OpProbe]:
         for images, weights, stride in _dense_shapes(20, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
         yield from _pointwise(12, "xla/pointwise")
+        for shapes in _specks():
+            yield OpProbe("xla/specks", shapes, _conv)
         for shapes in _ladder((2,)):
             yield OpProbe(f"xla/ladder/{shapes[1][0]}", shapes, _conv)
         yield from _dense_gradients("xla/conv", 4)

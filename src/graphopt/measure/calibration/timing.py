@@ -112,7 +112,8 @@ def prepared(probe: OpProbe, copies: int, lanes: int = 1) -> Iterator[tuple[Run,
         inputs = [tf.raw_ops.ReadVariableOp(resource=h, dtype=probe.dtype) for h in handles]
         if probe.frozen:
             inputs[1] = tf.constant(np.float32(0.5), shape=probe.shapes[1])
-        ends = [_lane(probe, build, list(inputs), copies) for _ in range(lanes)]
+        lane = _loop if probe.looped else _lane
+        ends = [lane(probe, build, list(inputs), copies) for _ in range(lanes)]
     with contextlib.closing(session):
         session.run(filling)
         runs = session.make_callable(ends[0]), session.make_callable(ends)
@@ -132,6 +133,18 @@ def _lane(probe: OpProbe, build: Callable[..., Any], inputs: list[Any], copies: 
         last = [(tf.identity(result) if probe.fused else result).op]
         inputs[0] = result if probe.chained else inputs[0]
     return last[0]
+
+
+def _loop(probe: OpProbe, build: Callable[..., Any], inputs: list[Any], copies: int) -> Any:
+    def step(index: Any, _: Any, *operands: Any) -> tuple[Any, ...]:
+        return index + 1, build(*operands), *operands
+
+    specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec(None), *map(tf.TensorSpec, probe.shapes)]
+    condition, body = (
+        tf.function(function, autograph=False).get_concrete_function(*specs)
+        for function in (lambda index, *_: index < copies, step)
+    )
+    return tf.raw_ops.While(input=[0, 0.0, *inputs], cond=condition, body=body)[0].op
 
 
 def _session(fuses: bool) -> Any:
