@@ -26,7 +26,8 @@ TUNED = (
     "hf-segformer",
     "hf-whisper",
 )
-# These two groups were timed only after the model was fixed.
+# No weight was chosen on these two groups. The kinds of probe draw on the advice for conv-lstm,
+# tab-transformer, generator and hf-mobilevit.
 HELD_OUT_SMALL = (
     "stacked-rnn",
     "attention-tagger",

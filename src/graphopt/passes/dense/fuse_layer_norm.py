@@ -22,6 +22,7 @@ _SMALLEST_EPSILON = 1e-13
 _PLACE = Place(
     "layout",
     [Try(0.01, onednn_gain=0.3)],
+    foreseen=False,
     op_kinds.REDUCTIONS,
     after=["weight-layout"],
     does="fuse layer norms",
