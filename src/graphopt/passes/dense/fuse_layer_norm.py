@@ -22,9 +22,9 @@ _SMALLEST_EPSILON = 1e-13
 _PLACE = Place(
     "layout",
     [Try(0.01, onednn_gain=0.3)],
-    foreseen=False,
     op_kinds.REDUCTIONS,
     after=["weight-layout"],
+    foreseen=False,
     does="fuse layer norms",
 )
 
