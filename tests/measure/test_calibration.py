@@ -15,7 +15,8 @@ from graphopt.measure.calibration.kernels import Basics, KernelSample, measure_k
 from graphopt.measure.calibration.networks import CHECKED, FITTED
 from graphopt.measure.calibration.probes import catalogue
 from graphopt.measure.calibration.running import Measurements
-from graphopt.measure.calibration.timing import typical, work_of_probe
+from graphopt.measure.calibration.sessions import work_of_probe
+from graphopt.measure.calibration.timing import typical
 
 BARE_CALLS = {
     f"{runtime}/{name}": [scale * seconds]

@@ -14,6 +14,7 @@ from graphopt.cost import host, presets
 from graphopt.cost.device import CHECKED_FIGURES, Device
 from graphopt.documents import read_document
 from graphopt.errors import InputError
+from graphopt.tfapi.onednn import is_enabled as is_onednn_enabled
 
 DeviceSource: TypeAlias = Device | str | os.PathLike[str] | None
 
@@ -67,8 +68,7 @@ def reference_device(onednn: bool = False) -> Device:
 
 
 def rough_device() -> Device:
-    machine, cores = host.description(), host.cores()
-    reference = reference_device(machine["onednn"] == "on")
+    reference, cores = reference_device(is_onednn_enabled()), host.cores()
     # One call of a model seldom keeps many cores busy.
     scale = (cores / reference.cores) ** 0.7
     return dataclasses.replace(
@@ -79,7 +79,7 @@ def rough_device() -> Device:
         peak_flops=reference.peak_flops * scale,
         bandwidths=[(size, rate * math.sqrt(scale)) for size, rate in reference.bandwidths],
         grappler_ops=host.grappler_ops(),
-        machine=machine,
+        machine=host.description(),
         check={},
     )
 

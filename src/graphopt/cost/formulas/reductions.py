@@ -54,7 +54,7 @@ def _batch_norm(op: FlatOp) -> Work:
     source = op.inputs[0]
     size = (source.elements, op.inputs[2].elements)
     if op.attr("is_training") or "Grad" in op.type:
-        # With channels first, it is how Keras and `fuse-layer-norm` spell a layer norm.
+        # With channels first, it is how Keras 2 spells a layer norm.
         kind = "normalise/training" + "/rows" * (op.attr("data_format") == "NCHW")
         return Work(kind, size, 6 * source.elements, 4 * source.bytes)
     return Work("normalise", size, 2 * source.elements, 2 * source.bytes)

@@ -17,6 +17,7 @@ from graphopt.measure.calibration.kernels import KernelSample
 from graphopt.measure.calibration.running import Measurements, TimedCalls
 from graphopt.measure.calibration.timing import typical
 from graphopt.measure.calibration.whole_calls import EXTRA_PARTS
+from graphopt.tfapi import onednn
 from graphopt.tfapi.lazy import tf
 
 # What each cause weighs before any network is timed, and how firmly it stays there.
@@ -66,14 +67,14 @@ def fit(measured: Measurements, name: str) -> Device:
 
 
 def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> Device:
-    basics, machine = measured.basics, host.description()
+    basics = measured.basics
     sizes = [size for size, _ in basics[0].bandwidths]
     rates = [1 / typical(1 / each.bandwidths[i][1] for each in basics) for i in range(len(sizes))]
     # A small working set that streams slowly does so for want of threads, not of bandwidth.
     falling = list(accumulate(reversed(rates), max))[::-1]
     products = [s for s in samples if (s.work.kernel, s.dtype) == ("matmul", "float32")]
     call, variable, tensor = _call_costs(measured, "tf2")
-    reference = reference_device(machine["onednn"] == "on")
+    reference = reference_device(onednn.is_enabled())
     peak = max((s.work.flops / s.seconds for s in products), default=reference.peak_flops)
     return replace(
         reference,
@@ -89,7 +90,7 @@ def _plain(measured: Measurements, samples: list[KernelSample], name: str) -> De
         session_seconds=_call_costs(measured, "session"),
         cores=host.cores(),
         grappler_ops=_short(host.grappler_ops()),
-        machine={**machine, "tensorflow": tf.__version__},
+        machine={**host.description(), "tensorflow": tf.__version__},
         check={},
     )
 

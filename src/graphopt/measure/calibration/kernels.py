@@ -14,7 +14,8 @@ from graphopt.cost.profiles import reference_device
 from graphopt.cost.roofline import warm_seconds
 from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import OpProbe, catalogue
-from graphopt.measure.calibration.timing import in_turns, prepared, work_of_probe
+from graphopt.measure.calibration.sessions import prepared, work_of_probe
+from graphopt.measure.calibration.timing import in_turns
 from graphopt.tfapi import onednn
 from graphopt.tfapi.lazy import tf
 

@@ -1,6 +1,5 @@
 """The synthetic ops that a calibration times. None comes from a particular model."""
 
-import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -9,23 +8,9 @@ from functools import partial
 from typing import Any
 
 from graphopt.grouping import grouped
+from graphopt.measure.calibration import sizes
+from graphopt.measure.calibration.sizes import Dims
 from graphopt.tfapi.lazy import tf
-
-Dims = tuple[int, ...]
-
-# Eigen goes over to several threads at about 100,000 elements.
-_LENGTHS = (300, 3_000, 20_000, 50_000, 80_000, 120_000, 180_000, 400_000, 1_200_000, 5_000_000)
-_FEW_LENGTHS = (256, 6_000, 25_000, 70_000, 300_000, 2_000_000)
-_SIDES = (4, 7, 14, 28, 56, 112)
-_WIDTHS = (16, 24, 32, 64, 96, 144, 256, 384, 512, 768, 1024, 2048, 3072)
-_MAX_ELEMENTS = 5_000_000
-_STAGES = ((128, 20), (64, 48), (32, 96), (16, 192), (8, 320))
-_ROWS = (2, 4, 8, 16, 32, 50, 128, 200, 400, 800, 3000, 12000)
-_VECTOR_PRODUCTS = [
-    (16, 32), (32, 128), (80, 200), (128, 1024), (200, 1000), (300, 1100), (1024, 256),
-    (512, 512), (512, 2048), (768, 768), (768, 3072), (3072, 768), (512, 16000), (1024, 16),
-    (16, 1024),
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -54,109 +39,50 @@ def catalogue() -> list[list[OpProbe]]:
     return list(grouped(probes, lambda probe: probe.group).values())
 
 
-def _spread(count: int, limit: float, *axes: Sequence[int]) -> Iterator[Dims]:
-    """Combinations that use each value about equally often, with a product up to `limit`.
-
-    Most are near the limit, since the large kernels of a model are most of its time.
-    """
-    chance = random.Random(count)
-    decks: list[list[int]] = [[] for _ in axes]
-    found: set[Dims] = set()
-    for _ in range(200 * count):
-        for deck, axis in zip(decks, axes, strict=True):
-            deck += [] if deck else chance.sample(list(axis), len(axis))
-        choice = tuple(deck.pop() for deck in decks)
-        least = limit / 100 if len(found) % 3 else 0
-        if least <= math.prod(choice) <= limit and choice not in found and len(found) < count:
-            found.add(choice)
-            yield choice
-
-
-def _squares(values: Sequence[int]) -> list[int]:
-    return [value * value for value in values]
-
-
-def _matrices(count: int, limit: float = 5e8) -> Iterator[Dims]:
-    """Rows, depth and columns. A third are small, where the threads' cost sets in."""
-    small = _spread(count // 3, 4e6, _ROWS[:7], _WIDTHS[:8], _WIDTHS[:9])
-    for m, k, n in (*small, *_spread(count - count // 3, limit, _ROWS, _WIDTHS, _WIDTHS)):
-        if max(m * k, m * n, k * n) <= _MAX_ELEMENTS:
-            yield m, k, n
-
-
-def _gates() -> Iterator[Dims]:
-    """The products of recurrent cells, which lie on either side of the step to several threads."""
-    for units, gates in itertools.product((48, 64, 96, 128, 192, 256, 384), (3, 4)):
-        yield 1, units, gates * units
-    for rows, units in itertools.product((2, 8, 32), (64, 128, 256)):
-        yield rows, units, 4 * units
-
-
-def _stacks(count: int) -> Iterator[Dims]:
-    """Batch, rows, depth and columns."""
-    lengths = (8, 16, 32, 64, 128, 256, 1024)
-    for b, m, k, n in _spread(count, 4e8, (2, 4, 8, 16, 64, 192), (1, *lengths), lengths, lengths):
-        if b * max(m * n, k * n, m * k) <= _MAX_ELEMENTS:
-            yield b, m, k, n
-
-
 def _dense(x: Any, weights: Any, bias: Any) -> Any:
     return tf.nn.bias_add(tf.matmul(x, weights), bias)
 
 
-def _vector_products(sizes: Sequence[Dims], prefix: str = "", lead: Dims = ()) -> Iterator[OpProbe]:
-    for k, n in sizes:
+def _vector_products(pairs: Sequence[Dims], prefix: str = "", lead: Dims = ()) -> Iterator[OpProbe]:
+    for k, n in pairs:
         yield OpProbe(f"{prefix}matvec", ((*lead, 1, k), (k, n)), tf.matmul)
         build = partial(tf.matmul, transpose_b=True)
         yield OpProbe(f"{prefix}matvec/transposed", ((*lead, 1, k), (n, k)), build)
 
 
 def _products() -> Iterator[OpProbe]:
-    for m, k, n in _matrices(84):
+    for m, k, n in sizes.matrices(84):
         yield OpProbe("matmul", ((m, k), (k, n)), tf.matmul)
     for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
         yield OpProbe("peak", shapes, tf.matmul)
     for frozen, count in ((False, 36), (True, 15)):
-        for m, k, n in _matrices(count):
+        for m, k, n in sizes.matrices(count):
             shapes_ = ((m, k), (k, n), (n,))
             yield OpProbe(f"dense/{frozen}", shapes_, _dense, fused=True, frozen=frozen)
-    for index, (m, k, n) in enumerate(_matrices(30)):
+    for index, (m, k, n) in enumerate(sizes.matrices(30)):
         batch = min((1, 1, 2, 8)[index % 4], m)
         yield OpProbe("ranked", ((batch, m // batch, k), (k, n)), tf.matmul)
-    yield from _vector_products(_VECTOR_PRODUCTS)
-    yield from _vector_products(_VECTOR_PRODUCTS[::2], "ranked ", (1,))
-    for k, n in _VECTOR_PRODUCTS:
+    yield from _vector_products(sizes.VECTOR_PRODUCTS)
+    yield from _vector_products(sizes.VECTOR_PRODUCTS[::2], "ranked ", (1,))
+    for k, n in sizes.VECTOR_PRODUCTS:
         yield OpProbe("matvec/fused", ((1, k), (k, n), (n,)), _dense, fused=True)
     transposed = partial(tf.matmul, transpose_b=True)
-    for m, k, n in [*_matrices(24), (100, 400, 12000)]:
+    for m, k, n in [*sizes.matrices(24), (100, 400, 12000)]:
         yield OpProbe("transposed", ((m, k), (n, k)), transposed)
-    for m, k, n in _gates():
+    for m, k, n in sizes.gates():
         yield OpProbe("gates", ((m, k), (k, n)), tf.matmul)
         yield OpProbe("gates/fused", ((m, k), (k, n), (n,)), _dense, fused=True)
         kind = f"{'matmul' if m > 1 else 'matvec'}/function"
         yield OpProbe(kind, ((m, k), (k, n)), tf.matmul, looped=True, kernel=kind)
-    for b, m, k, n in _stacks(20):
+    for b, m, k, n in sizes.stacks(20):
         yield OpProbe("batched/transposed", ((b, m, k), (b, n, k)), transposed)
-    for b, m, k, n in _stacks(28):
+    for b, m, k, n in sizes.stacks(28):
         yield OpProbe("batched", ((b, m, k), (b, k, n)), tf.matmul)
-    for b, m, k, n in _stacks(16):
+    for b, m, k, n in sizes.stacks(16):
         yield OpProbe("einsum", ((m, b, k), (n, b, k)), partial(tf.einsum, "mbk,nbk->bmn"))
     for dtype in ("float16", "bfloat16", "float64"):
         yield OpProbe(dtype, ((128, 256), (256, 384)), tf.matmul, dtype=dtype)
         yield OpProbe(dtype, ((200_000,), (200_000,)), tf.multiply, chained=True, dtype=dtype)
-
-
-def _dense_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims, int]]:
-    """Images, filter and stride."""
-    depths, windows = (3, 8, 16, 32, 64, 128, 256, 512, 1024), _squares((1, 2, 3, 3, 3, 3, 4, 5, 7))
-    for pixels, depth, filters, taps in _spread(
-        count, limit, _squares((*_SIDES, 224)), depths, depths[1:], windows
-    ):
-        window = math.isqrt(taps)
-        stride = {1: 2, 2: 2, 4: 4}.get(window, 1)
-        side = math.isqrt(pixels) * stride
-        if max(side * side * depth, pixels * filters, taps * depth * filters) <= _MAX_ELEMENTS:
-            yield (1, side, side, depth), (window, window, depth, filters), stride
 
 
 def _conv(images: Any, weights: Any, stride: int = 1) -> Any:
@@ -168,65 +94,27 @@ def _depthwise(images: Any, weights: Any, stride: int = 1) -> Any:
 
 
 def _pointwise(count: int, group: str, frozen: bool = False) -> Iterator[OpProbe]:
-    for m, k, n in _matrices(count):
+    for m, k, n in sizes.matrices(count):
         side = math.isqrt(m)
         yield OpProbe(group, ((1, side, m // side, k), (1, 1, k, n)), _conv, frozen=frozen)
 
 
-def _depthwise_shapes(count: int, limit: float) -> Iterator[tuple[Dims, Dims]]:
-    """Images and filter."""
-    channels = (16, 32, 64, 100, 192, 384, 768, 1152)
-    for pixels, depth, taps in _spread(
-        count, limit, _squares(_SIDES[1:]), channels, (9, 9, 25, 49)
-    ):
-        if pixels * depth <= _MAX_ELEMENTS:
-            side, window = math.isqrt(pixels), math.isqrt(taps)
-            yield (1, side, side, depth), (window, window, depth, 1)
-
-
-def _ladder(factors: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
-    """Layers in the proportions of real backbones, which combinations at random seldom have."""
-    for factor, (side, width) in itertools.product(factors, _STAGES):
-        for window, depth, filters in ((3, 1, 1), (1, 1, 4), (1, 4, 1)):
-            depth, filters = depth * width * factor, filters * width * factor
-            yield (1, side, side, depth), (window, window, depth, filters)
-
-
-def _specks() -> Iterator[tuple[Dims, Dims]]:
-    """Layers round the size up to which one thread computes them."""
-    for side, (depth, filters) in itertools.product((6, 10, 16), ((3, 8), (8, 8), (16, 16))):
-        yield (1, side, side, depth), (3, 3, depth, filters)
-
-
-def _pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
-    """Depthwise layers that halve the side and double the channels, as backbones do."""
-    for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
-        for window in windows:
-            yield (1, side, side, channels), (window, window, 1, channels)
-
-
-def _grouped_shapes() -> Iterator[tuple[Dims, Dims]]:
-    yield from _pyramid((3, 7))
-    for side, channels, depth in [(14, 32, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
-        yield (1, side, side, channels), (3, 3, depth, channels)
-
-
 def _convolutions() -> Iterator[OpProbe]:
     for frozen, dense, pointwise, depthwise in ((False, 56, 36, 30), (True, 20, 18, 8)):
-        for images, weights, stride in _dense_shapes(dense, 6e8):
+        for images, weights, stride in sizes.dense_layers(dense, 6e8):
             build = partial(_conv, stride=stride)
             yield OpProbe(f"conv/{frozen}", (images, weights), build, frozen=frozen)
         yield from _pointwise(pointwise, f"pointwise/{frozen}", frozen)
-        for index, shapes in enumerate(_depthwise_shapes(depthwise, 4e7)):
+        for index, shapes in enumerate(sizes.depthwise_layers(depthwise, 4e7)):
             build = partial(_depthwise, stride=1 + (index % 4 == 3))
             yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
-    for shapes in _specks():
+    for shapes in sizes.specks():
         yield OpProbe("specks", shapes, _conv)
-    for shapes in _ladder((1, 2)):
+    for shapes in sizes.ladder((1, 2)):
         yield OpProbe(f"ladder/{shapes[1][0]}", shapes, _conv)
-    for k, n in _VECTOR_PRODUCTS[:8]:
+    for k, n in sizes.VECTOR_PRODUCTS[:8]:
         yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
-    for shapes in _grouped_shapes():
+    for shapes in sizes.grouped_layers():
         yield OpProbe("grouped", shapes, _conv)
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
@@ -235,12 +123,12 @@ def _convolutions() -> Iterator[OpProbe]:
 
 def _gradients() -> Iterator[OpProbe]:
     yield from _dense_gradients("conv", 20)
-    for images, weights in (*_pyramid((3, 5, 7)), *_depthwise_shapes(6, 1e7)):
+    for images, weights in (*sizes.pyramid((3, 5, 7)), *sizes.depthwise_layers(6, 1e7)):
         yield from _backprops("depthwise", "depthwise_conv2d_native", images, weights, images, 1)
 
 
 def _dense_gradients(group: str, count: int) -> Iterator[OpProbe]:
-    for images, weights, stride in _dense_shapes(count, 3e8):
+    for images, weights, stride in sizes.dense_layers(count, 3e8):
         result = (1, images[1] // stride, images[2] // stride, weights[-1])
         # oneDNN can crash on the gradient of a window that skips pixels.
         if weights[0] >= stride:
@@ -259,16 +147,8 @@ def _backprops(
     )
 
 
-def _tables() -> Iterator[Dims]:
-    """Rows and columns."""
-    for count, columns in [(2_000, 64), (7_000, 128), (20_000, 256), (50_000, 1024), (100_000, 32),
-                           (150_000, 3), (100_000, 768), (200_000, 192), (400_000, 96),
-                           (1_200_000, 384), (4_000_000, 48)]:  # fmt: skip
-        yield count // columns, columns
-
-
 def _streams() -> Iterator[OpProbe]:
-    for count in _LENGTHS:
+    for count in sizes.LENGTHS:
         yield OpProbe("unary", ((count,),), tf.negative, chained=True)
         yield OpProbe("relu", ((count,),), tf.nn.relu, chained=True)
         yield OpProbe("relu6", ((count,),), tf.nn.relu6, chained=True)
@@ -278,12 +158,12 @@ def _streams() -> Iterator[OpProbe]:
     functions += [tf.nn.softplus, lambda x: tf.pow(x, 1.7), lambda x: tf.cast(x, tf.int32)]
     functions += [lambda x: tf.random.uniform(x.shape)]
     for index, function in enumerate(functions):
-        for count in _FEW_LENGTHS:
+        for count in sizes.FEW_LENGTHS:
             yield OpProbe(f"function/{index}", ((count,),), function)
-    for count in _FEW_LENGTHS:
+    for count in sizes.FEW_LENGTHS:
         yield OpProbe("swish", ((count,),), lambda x: x * tf.sigmoid(x), fused=True)
         yield OpProbe("select", ((count,),), lambda x: tf.where(_mask(x.shape), x, 0.0))
-    for table in _tables():
+    for table in sizes.tables():
         rows, columns = table
         yield OpProbe("row", (table, (columns,)), tf.add, chained=True)
         yield OpProbe("column", (table, (rows, 1)), tf.add, chained=True)
@@ -291,7 +171,7 @@ def _streams() -> Iterator[OpProbe]:
         yield OpProbe("outer", ((rows, 1), (columns,)), tf.add)
         yield OpProbe("reduce/inner", (table,), partial(tf.reduce_mean, axis=1))
         yield OpProbe("reduce/outer", (table,), partial(tf.reduce_mean, axis=0))
-    for rows, columns in list(_tables())[::2]:
+    for rows, columns in list(sizes.tables())[::2]:
         cube = (4, rows // 4, columns)
         yield OpProbe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
         yield OpProbe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
@@ -305,7 +185,7 @@ def _streams() -> Iterator[OpProbe]:
         (2000, 512),
     ]:
         yield OpProbe("softmax", (table,), tf.nn.softmax, chained=True)
-    for count in _FEW_LENGTHS[:5]:
+    for count in sizes.FEW_LENGTHS[:5]:
         yield OpProbe("scan", ((4, count // 4),), partial(tf.argmax, axis=1))
     for table in [(20, 256), (100, 512)]:
         yield OpProbe("fourier", (table,), tf.signal.rfft)
@@ -347,7 +227,7 @@ def _windows() -> Iterator[OpProbe]:
 
 
 def _moves() -> Iterator[OpProbe]:
-    for rows, columns in _tables():
+    for rows, columns in sizes.tables():
         cube, is_sampled = (4, rows // 4, columns), columns in (64, 256, 3, 768, 96, 384)
         yield OpProbe("transpose", (cube,), partial(tf.transpose, perm=[1, 0, 2]))
         yield OpProbe(
@@ -361,7 +241,7 @@ def _moves() -> Iterator[OpProbe]:
         yield OpProbe("split", (halves,), lambda x: tf.split(x, 2, axis=1)[0])
         yield OpProbe("concat", ((rows // 2, columns),) * 2, lambda *parts: tf.concat(parts, 1))
         yield OpProbe("gather", ((rows, columns),), _gather)
-    for count in _FEW_LENGTHS:
+    for count in sizes.FEW_LENGTHS:
         yield OpProbe("fill", ((),), partial(tf.fill, [count]))
         yield OpProbe("copy", ((count,),), lambda x: tf.raw_ops.DeepCopy(x=x))
         yield OpProbe("tile", ((count // 256, 1, 64),), partial(tf.tile, multiples=[1, 4, 1]))
@@ -376,24 +256,24 @@ def _gather(table: Any) -> Any:
 
 def _compiled() -> Iterator[OpProbe]:
     def probes() -> Iterator[OpProbe]:
-        for m, k, n in _matrices(24):
+        for m, k, n in sizes.matrices(24):
             yield OpProbe("xla/matmul", ((m, k), (k, n)), tf.matmul)
-        for shapes in _grouped_shapes():
+        for shapes in sizes.grouped_layers():
             yield OpProbe("xla/grouped", shapes, _conv)
-        for images, weights in list(_grouped_shapes())[:-3]:
+        for images, weights in list(sizes.grouped_layers())[:-3]:
             yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
-        for index, shapes in enumerate(_depthwise_shapes(8, 1e7)):
+        for index, shapes in enumerate(sizes.depthwise_layers(8, 1e7)):
             yield OpProbe("xla/grouped", shapes, partial(_conv, stride=1 + index % 2))
-        for images, weights, stride in _dense_shapes(20, 6e8):
+        for images, weights, stride in sizes.dense_layers(20, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
         yield from _pointwise(12, "xla/pointwise")
-        for shapes in _specks():
+        for shapes in sizes.specks():
             yield OpProbe("xla/specks", shapes, _conv)
-        for shapes in _ladder((2,)):
+        for shapes in sizes.ladder((2,)):
             yield OpProbe(f"xla/ladder/{shapes[1][0]}", shapes, _conv)
         yield from _dense_gradients("xla/conv", 4)
-        yield from _vector_products(_VECTOR_PRODUCTS[1:11:2], "xla/")
-        for b, m, k, n in _stacks(8):
+        yield from _vector_products(sizes.VECTOR_PRODUCTS[1:11:2], "xla/")
+        for b, m, k, n in sizes.stacks(8):
             yield OpProbe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
         for images in [(1, 14, 14, 32), (1, 96, 96, 64)]:
             for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d):
