@@ -25,10 +25,6 @@ TUNED = (
     "hf-swin",
     "hf-segformer",
     "hf-whisper",
-)
-# No weight was chosen on these two groups. The kinds of probe draw on the advice for conv-lstm,
-# tab-transformer, generator and hf-mobilevit.
-HELD_OUT_SMALL = (
     "stacked-rnn",
     "attention-tagger",
     "conv-lstm",
@@ -37,8 +33,6 @@ HELD_OUT_SMALL = (
     "wavenet",
     "hf-mobilebert",
     "hf-electra",
-)
-HELD_OUT_LARGE = (
     "mobilenet-v1",
     "resnet-101-v2",
     "mlp-mixer",
@@ -47,4 +41,25 @@ HELD_OUT_LARGE = (
     "hf-bart",
     "hf-mobilevit",
     "hf-regnet",
+)
+# No weight and no probe was chosen on these two groups. A model that prompts one moves up.
+HELD_OUT_SMALL = (
+    "seq2seq",
+    "crnn",
+    "deep-and-cross",
+    "two-tower",
+    "keyword-spotter",
+    "graph-network",
+    "hf-mpnet",
+    "hf-marian",
+)
+HELD_OUT_LARGE = (
+    "nasnet-mobile",
+    "mobilenet-v3-large",
+    "super-resolution",
+    "point-net",
+    "video-cnn",
+    "hf-deit",
+    "hf-opt",
+    "hf-xlnet",
 )

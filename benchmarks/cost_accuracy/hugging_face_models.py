@@ -42,6 +42,20 @@ _MODELS = {
     ),
     "hf-mobilevit": ("MobileViTModel", {}, {"pixel_values": (1, 3, 256, 256)}),
     "hf-regnet": ("RegNetModel", {}, _PIXELS),
+    "hf-mpnet": ("MPNetModel", _widths(192, 6), {"input_ids": (1, 20)}),
+    "hf-marian": (
+        "MarianModel",
+        {"d_model": 128, "encoder_layers": 3, "decoder_layers": 3}
+        | {"encoder_ffn_dim": 512, "decoder_ffn_dim": 512},
+        {"input_ids": (1, 18), "decoder_input_ids": (1, 10)},
+    ),
+    "hf-deit": ("DeiTModel", _widths(192, 12), _PIXELS),
+    "hf-opt": ("OPTModel", {"num_hidden_layers": 3, "vocab_size": 8000}, {"input_ids": (1, 160)}),
+    "hf-xlnet": (
+        "XLNetModel",
+        {"d_model": 384, "n_layer": 4, "n_head": 6, "d_inner": 1536},
+        {"input_ids": (2, 96)},
+    ),
 }
 
 

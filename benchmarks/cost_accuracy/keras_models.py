@@ -66,6 +66,31 @@ def _generator() -> keras.Model:
     return stack((128,), *body, layers.Conv2D(3, 5, padding="same", activation="tanh"))
 
 
+def _super_resolution() -> keras.Model:
+    images = keras.Input((64, 64, 3))
+    x = layers.Conv2D(48, 3, padding="same")(images)
+    for _ in range(8):
+        y = layers.Conv2D(48, 3, padding="same", activation="relu")(x)
+        x = x + 0.1 * layers.Conv2D(48, 3, padding="same")(y)
+    x = layers.Conv2D(24, 3, padding="same", activation="relu")(layers.UpSampling2D()(x))
+    return keras.Model(images, layers.Conv2D(3, 3, padding="same")(x))
+
+
+def _point_net() -> keras.Model:
+    body = []
+    for width in (64, 64, 128, 1024):
+        body += [layers.Conv1D(width, 1), layers.BatchNormalization(), layers.ReLU()]
+    head = [layers.Dense(width, "relu") for width in (512, 256, 40)]
+    return stack((1024, 3), *body, layers.GlobalMaxPool1D(), *head)
+
+
+def _video_cnn() -> keras.Model:
+    body = []
+    for width in (24, 48, 96):
+        body += [layers.Conv3D(width, 3, padding="same", activation="relu"), layers.MaxPool3D()]
+    return stack((16, 56, 56, 3), *body, layers.GlobalAveragePooling3D(), layers.Dense(50))
+
+
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
@@ -83,6 +108,11 @@ _MODELS = {
     "resnet-101-v2": (1, lambda: applications.ResNet101V2(**_IMAGES)),
     "mlp-mixer": (2, _mixer),
     "generator": (4, _generator),
+    "nasnet-mobile": (1, lambda: applications.NASNetMobile(**_IMAGES)),
+    "mobilenet-v3-large": (2, lambda: applications.MobileNetV3Large(**_IMAGES)),
+    "super-resolution": (1, _super_resolution),
+    "point-net": (4, _point_net),
+    "video-cnn": (1, _video_cnn),
     **small_op_models.MODELS,
 }
 

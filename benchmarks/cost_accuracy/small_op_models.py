@@ -99,6 +99,69 @@ def _wavenet() -> keras.Model:
     return keras.Model(sound, layers.Conv1D(16, 1)(ops.relu(layers.Add()(skips))))
 
 
+def _seq2seq() -> keras.Model:
+    tokens = {name: keras.Input((24,), dtype="int32", name=name) for name in ("source", "target")}
+    source, target = (layers.Embedding(3000, 64)(x) for x in tokens.values())
+    memory, *state = layers.LSTM(112, return_sequences=True, return_state=True)(source)
+    x = layers.LSTM(112, return_sequences=True)(target, initial_state=state)
+    x = layers.Concatenate()([x, layers.AdditiveAttention()([x, memory])])
+    return keras.Model(tokens, layers.Dense(3000)(layers.Dense(112, "tanh")(x)))
+
+
+def _crnn() -> keras.Model:
+    body = []
+    for width in (16, 32):
+        body += [layers.Conv2D(width, 3, padding="same", activation="relu"), layers.MaxPool2D()]
+    body += [layers.Reshape((50, 8 * 32)), layers.Dense(64, "relu")]
+    body += [layers.Bidirectional(layers.LSTM(n, return_sequences=True)) for n in (72, 40)]
+    return stack((200, 32, 1), *body, layers.Dense(30, "softmax"))
+
+
+def _deep_and_cross() -> keras.Model:
+    numbers, ids = _columns("number", 13, "float32"), _columns("id", 20, "int32")
+    parts = [ops.log1p(x) for x in numbers.values()]
+    parts += [layers.Embedding(2000, 6)(x)[:, 0] for x in ids.values()]
+    first = crossed = deep = layers.Concatenate()(parts)
+    for _ in range(4):
+        crossed = first * layers.Dense(first.shape[-1])(crossed) + crossed
+        deep = layers.Dense(160, "relu")(deep)
+    return keras.Model(numbers | ids, layers.Dense(1)(layers.Concatenate()([crossed, deep])))
+
+
+def _two_tower() -> keras.Model:
+    inputs, towers = {}, []
+    for side in ("user", "item"):
+        bags = {
+            f"{side}{n}": keras.Input((12,), dtype="int32", name=f"{side}{n}") for n in range(4)
+        }
+        pooled = [ops.mean(layers.Embedding(4000, 24)(x), 1) for x in bags.values()]
+        x = layers.Concatenate()(pooled)
+        for width in (128, 64, 32):
+            x = layers.Dense(width, "gelu")(layers.LayerNormalization()(x))
+        inputs |= bags
+        towers.append(layers.UnitNormalization()(x))
+    return keras.Model(inputs, layers.Dot(1)(towers))
+
+
+def _keyword_spotter() -> keras.Model:
+    body = [layers.Conv2D(48, (10, 4), 2, "same")]
+    for _ in range(5):
+        for layer in (layers.DepthwiseConv2D(3, padding="same"), layers.Conv2D(48, 1)):
+            body += [layers.BatchNormalization(), layers.ReLU(), layer]
+    return stack((49, 10, 1), *body, layers.GlobalAveragePooling2D(), layers.Dense(12, "softmax"))
+
+
+def _graph_network() -> keras.Model:
+    shapes = {"atoms": (30, 20), "bonds": (30, 30)}
+    inputs = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+    x, bonds = layers.Dense(56)(inputs["atoms"]), ops.softmax(inputs["bonds"])
+    for _ in range(8):
+        both = layers.Concatenate()([x, ops.matmul(bonds, layers.Dense(56, "relu")(x))])
+        gate = layers.Dense(56, "sigmoid")(both)
+        x = layers.LayerNormalization()(gate * x + (1 - gate) * layers.Dense(56, "tanh")(both))
+    return keras.Model(inputs, layers.Dense(1)(ops.sum(x, 1)))
+
+
 MODELS = {
     "bilstm": (4, _bilstm),
     "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
@@ -110,4 +173,10 @@ MODELS = {
     "tab-transformer": (1, _tab_transformer),
     "deep-fm": (16, _deep_fm),
     "wavenet": (1, _wavenet),
+    "seq2seq": (1, _seq2seq),
+    "crnn": (1, _crnn),
+    "deep-and-cross": (24, _deep_and_cross),
+    "two-tower": (8, _two_tower),
+    "keyword-spotter": (1, _keyword_spotter),
+    "graph-network": (1, _graph_network),
 }

@@ -13,11 +13,12 @@ from graphopt.cost.estimating import shape_of
 from graphopt.cost.results import Suggestion, TimeModel
 from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
+from graphopt.grouping import grouped
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
 from graphopt.pipelines.catalogue import find_pass, specs_of
-from graphopt.pipelines.plans import Move, moves_for
+from graphopt.pipelines.plans import moves_for
 from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.applying import Applier
@@ -131,13 +132,12 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
 
 
 def _candidates(estimate: Estimate, target: Target) -> list[PassSpec]:
-    """The first way to run each exact pass that `optimize` knows, the most promising first."""
+    """Each exact pass as `optimize` would first run it, the most promising first."""
     shares = {g.name: g.predicted_seconds / estimate.work_seconds for g in estimate.by_type()}
-    firsts: dict[str, Move] = {}
-    for move in moves_for(target, estimate.train, approximate=False):
-        firsts.setdefault(move.name, move)
+    ways = grouped(moves_for(target, estimate.train, approximate=False), lambda move: move.name)
     stakes: dict[str, float] = {}
-    for move in firsts.values():
+    for moves in ways.values():
+        move = max(moves, key=lambda move: move.way.usual * move.stake({}))
         stake = move.stake(shares) if move.definition.place.ops else _MIN_STAKE
         for spec in move.choice:
             if stake >= _MIN_STAKE and find_pass(spec.name).place.foreseen:

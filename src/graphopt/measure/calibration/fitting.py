@@ -22,19 +22,19 @@ from graphopt.tfapi.lazy import tf
 
 # What each cause weighs before any network is timed, and how firmly it stays there.
 _CAUSES = {
-    "products": (1.0, 3.0),
-    "streams": (0.7, 0.3),
-    "weights": (3.5, 0.1),
+    "products": (0.98, 3.0),
+    "streams": (0.5, 0.3),
+    "weights": (2.0, 0.3),
     "weights/vector": (2.0, 0.1),
     "distance": (4e-12, 0.1),
-    "share": (1.25, 1.0),
-    "inline share": (1.0, 0.5),
-    "dispatch": (1.0, 0.05),
+    "share": (1.05, 1.0),
+    "inline share": (1.45, 0.5),
+    "dispatch": (1.2, 0.05),
     "cold": (2.5e-7, 0.05),
-    "cold/streams": (1.6e-6, 0.05),
-    "cold/products": (8e-6, 0.1),
-    "wake": (7e-6, 0.05),
-    "wake/cold": (1e-5, 0.1),
+    "cold/streams": (1.4e-6, 0.05),
+    "cold/products": (1.7e-5, 0.1),
+    "wake": (3.3e-6, 0.05),
+    "wake/cold": (2e-5, 0.1),
     "call": (1.1, 0.1),
     "copies": (2.0, 0.1),
     "faults": (0.4, 0.05),
@@ -44,7 +44,7 @@ _CAUSES = {
     "xla/fixed": (0.1, 0.03),
     "xla/distance": (7e-12, 0.05),
     "xla/step": (1.3e-8, 0.05),
-    "xla/cold": (2.5e-6, 0.05),
+    "xla/cold": (5.5e-6, 0.05),
     "xla/wake": (2e-6, 0.05),
 }
 # A long kernel sleeps more often, but no more so in a model than in its probe.

@@ -110,6 +110,10 @@ def _convolutions() -> Iterator[OpProbe]:
             yield OpProbe(f"depthwise/{frozen}", shapes, build, frozen=frozen)
     for shapes in sizes.specks():
         yield OpProbe("specks", shapes, _conv)
+    for shapes in sizes.thin_layers():
+        yield OpProbe("thin", shapes, _conv)
+    for shapes in sizes.temporal_layers():
+        yield OpProbe("temporal", shapes, _conv)
     for shapes in sizes.ladder((1, 2)):
         yield OpProbe(f"ladder/{shapes[1][0]}", shapes, _conv)
     for k, n in sizes.VECTOR_PRODUCTS[:8]:

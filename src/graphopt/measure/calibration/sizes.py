@@ -105,6 +105,22 @@ def specks() -> Iterator[tuple[Dims, Dims]]:
         yield (1, side, side, depth), (3, 3, depth, filters)
 
 
+def thin_layers() -> Iterator[tuple[Dims, Dims]]:
+    """First and last layers, whose few channels leave a vector register mostly empty."""
+    for side, depth, filters, window in [
+        (128, 32, 1, 3), (192, 8, 1, 5), (64, 64, 3, 5), (96, 16, 2, 3), (32, 128, 4, 3),
+        (128, 1, 32, 7), (48, 1, 16, 3), (160, 1, 1, 9), (128, 8, 8, 7), (12, 2, 8, 3),
+    ]:  # fmt: skip
+        yield (1, side, side, depth), (window, window, depth, filters)
+
+
+def temporal_layers() -> Iterator[tuple[Dims, Dims]]:
+    """Conv1D. A dilated one arrives as a batch of short rows."""
+    shapes = itertools.product(((1, 100), (8, 24), (2, 400)), ((16, 3), (40, 2), (96, 5)))
+    for (batch, length), (width, window) in shapes:
+        yield (batch, 1, length, width), (1, window, width, width)
+
+
 def pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
     """Depthwise layers that halve the side and double the channels, as backbones do."""
     for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
