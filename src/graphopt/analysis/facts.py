@@ -137,6 +137,10 @@ class Scope:
         outputs = self._known[value.node]
         return outputs[value.port] if value.port < len(outputs) else UNKNOWN
 
+    def assume(self, argument: Node, fact: Fact) -> None:
+        """For a function that is still being written."""
+        self._known[argument] = [fact.labelled(argument.output())]
+
     def shape(self, value: Value) -> Shape:
         return self.of(value).shape
 

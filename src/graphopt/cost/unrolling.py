@@ -157,6 +157,7 @@ class _Walk:
         inner = replace(place.inside(loop.node), repeats=place.repeats * count)
         inner = replace(inner, loop=f"{place.name_of(loop.node)}#{len(self.ops)}")
         inner = replace(inner, in_function=place.in_function or not loop.node.attr(LOWERING))
+        inner = replace(inner, cluster=place.cluster or _tagged_cluster(loop.node, place))
         if loop.reshaped:
             self.assumptions.append(
                 f"The variables of the loop {place.name_of(loop.node)} keep their first shapes."

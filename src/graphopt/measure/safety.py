@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from graphopt.analysis import op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.effects import Effect, Effects
+from graphopt.analysis.platforms import CALL_MODULE, is_foreign
 from graphopt.errors import InputError
 from graphopt.ir import Node, Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
 from graphopt.tfapi.registries import registered_op
+from graphopt.workers.conditions import device
 
 _OUTSIDE_EFFECTS = op_kinds.ops(
     "WriteFile Save SaveV2 SaveSlices MergeV2Checkpoints PyFunc PyFuncStateless EagerPyFunc Abort "
@@ -52,6 +54,11 @@ def check_runnable(program: Program, signature: Signature, allow_side_effects: b
     if not signature.outputs:
         raise InputError(f"The graph has no output to fetch. Name one with --outputs, {_SKIP}.")
     for node in nodes_run(program, signature):
+        if node.op == CALL_MODULE and is_foreign(node, device()):
+            raise InputError(
+                f"JAX has exported the model for {', '.join(node.attr('platforms'))} only, so it "
+                "does not run here. Translate it first, with `graphopt rewrite --pass no-xla`."
+            )
         if not allow_side_effects and acts_outside(node):
             raise InputError(
                 f"Running the model would run {node.op} ({node.name}), which writes files or "

@@ -16,6 +16,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.input_uses import eventual_uses
+from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.errors import InputError
 from graphopt.formats.detect import Format
 from graphopt.formats.model import Model
@@ -30,6 +31,7 @@ from graphopt.ir import (
 )
 from graphopt.ir.program import Carried
 from graphopt.ir.traversal import ancestors
+from graphopt.passes.no_xla.stablehlo import LOWER_STABLEHLO
 from graphopt.passes.raise_flow import RAISE_FLOW
 from graphopt.passes.surgery.expose_state import EXPOSE_STATE, expose, updated_variables
 from graphopt.passes.surgery.state_flow import thread
@@ -75,6 +77,10 @@ def frozen_model(
     isolate(program, signature, shapes)
     tables = {_own_holder(handle): table for handle, table in tables.items()}
     reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*_V1_OPS)]
+    if any(graph.find(CALL_MODULE) for graph in _served(program)):
+        reports.append(
+            _run(program, LOWER_STABLEHLO)
+        )  # Only then are its weights seen to be fixed.
     for loop in serial.serial_loops_of(program):
         serial.release(loop)
     state = _without_updates(program, values, reports)

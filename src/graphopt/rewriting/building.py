@@ -31,6 +31,7 @@ class Builder:
     def __init__(self, near: Node, graph: Graph | None = None) -> None:
         self.graph = near.graph if graph is None else graph
         self.added: list[Node] = []
+        self.prefix = near.name.replace(" ", "_")
         self._near = near
 
     def node(self, op: str, *operands: Operand, **attrs: Any) -> Node:
@@ -105,7 +106,7 @@ class Builder:
     def _add(self, op: str, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Node:
         near = self._near
         tags = {name: near.attrs[name] for name in _INHERITED if name in near.attrs}
-        name = f"{near.name.replace(' ', '_')}/{op}"
+        name = f"{self.prefix}/{op}"
         node = self.graph.add(op, name, inputs, {**tags, **attrs}, device=near.device)
         self.added.append(node)
         return node

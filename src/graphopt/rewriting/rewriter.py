@@ -100,7 +100,8 @@ class Rewriter(Builder):
 
     def constant(self, value: Value) -> np.ndarray | None:
         """The value, if the graph alone decides it."""
-        return self.scope.constant(value)
+        known = self.fact(value).constant
+        return None if known is None else known.array
 
     def is_weight(self, value: Value) -> bool:
         """Whether `weight` can tell the value. Asking reads nothing from the checkpoint."""

@@ -67,4 +67,4 @@ def channels_first(node: Node) -> Obstacle | None:
 def xla_op(node: Node) -> Obstacle | None:
     if node.op in no_xla.LOWERED_OPS:
         return Obstacle("only XLA runs it", "no-xla")
-    return Obstacle(no_xla.why_not_lowered(node)) if is_xla_op(node.op) else None
+    return Obstacle(f"{node.op} is not lowered") if is_xla_op(node.op) else None

@@ -27,6 +27,7 @@ from graphopt.measure.verification.pairing import (
     narrowed_to,
     takes_same_inputs,
 )
+from graphopt.measure.verification.platforms import runnable_here
 from graphopt.measure.verification.probes import Kind, Prober
 from graphopt.measure.verification.recording import (
     Entry,
@@ -54,10 +55,17 @@ def verify_subjects(
     reference: Subject, candidate: Subject, request: Request, terms: Terms
 ) -> Verification:
     """Raises InputError when the reference itself cannot run."""
-    with borrowed() as hosts, true_float32():
-        if reference.target or candidate.target:
-            return _verify_converted(reference, candidate, request, terms, hosts)
-        return _verify_graphs(reference, candidate, request, terms, hosts)
+    replaced: list[str] = []
+    with (
+        borrowed() as hosts,
+        true_float32(),
+        runnable_here(reference, replaced) as first,
+        runnable_here(candidate, replaced) as second,
+    ):
+        verify = _verify_converted if first.target or second.target else _verify_graphs
+        result = verify(first, second, request, terms, hosts)
+    result.warnings += replaced
+    return result
 
 
 def _verify_graphs(

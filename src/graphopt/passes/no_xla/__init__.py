@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from graphopt.ir import Node
+from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.passes.channels_last import channels_last
 from graphopt.passes.depthwise import depthwise
 from graphopt.passes.no_xla import indexing, products, tags, variadic, windows
+from graphopt.passes.no_xla.stablehlo import lower_stablehlo
 from graphopt.passes.split_groups import split_groups
 from graphopt.rewriting import PassContext, Place, apply_rules, register_pass
 
 RULES = [*indexing.RULES, *products.RULES, *windows.RULES, *variadic.RULES]
-LOWERED_OPS = frozenset(op for rule in RULES for op in rule.pattern.ops)
+LOWERED_OPS = frozenset(op for rule in RULES for op in rule.pattern.ops) | {CALL_MODULE}
 
 
 @register_pass("no-xla", place=Place("port", does="take XLA out"))
@@ -23,6 +24,7 @@ def no_xla(
 ) -> None:
     """Remove XLA's tags, turn XLA-only ops into ordinary ones, and rewrite the grouped and NCHW
     ops that ran only because XLA compiled them."""
+    lower_stablehlo(context)
     apply_rules(context, RULES)
     channels_last(context)
     depthwise(context)
@@ -32,18 +34,8 @@ def no_xla(
     left = [node for graph in graphs for node in graph if tags.is_xla_op(node.op)]
     for node in left:
         if node.op not in LOWERED_OPS:
-            context.declined(node, why_not_lowered(node))
+            context.declined(node, f"{node.op} is not lowered")
     if left:
         ops = ", ".join(sorted({node.op for node in left}))
         context.note(f"The model still needs an XLA compiler for: {ops}.")
     tags.remove_tags(context, still_compiled={node.graph for node in left})
-
-
-def why_not_lowered(node: Node) -> str:
-    if node.op != "XlaCallModule":
-        return f"{node.op} is not lowered"
-    platforms = ", ".join(node.attr("platforms")) or "any"
-    return (
-        f"XlaCallModule holds a StableHLO module (version {node.attr('version')}, platforms "
-        f"{platforms}), which is not lowered"
-    )

@@ -1,12 +1,26 @@
 """XLA's slices and gathers. They move a start that is out of range back inside; so do these."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from graphopt.analysis.fact import same_size
 from graphopt.ir import Node, Value, types
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.rewriting.building import transposed
+from graphopt.rewriting.building import Size, combine, transposed
 from graphopt.tfapi.xla_protos import dimension_numbers, has_batching
+
+
+class Indexing(NamedTuple):
+    """How a gather or a scatter places its windows in the operand."""
+
+    window_axes: Sequence[int]
+    """Of the result or the updates. Their other axes are those of the starts."""
+    dropped: Sequence[int]
+    """The operand's axes of which a window takes one element, and for which it has no axis."""
+    indexed: Sequence[int]
+    index_axis: int
+    paired: Sequence[tuple[int, int]] = ()
+    """An axis of the operand and one of the starts, which advance together."""
 
 
 @rule(Op(["XlaSharding", "XlaOptimizationBarrier"], name="node"), checked=False)
@@ -22,6 +36,10 @@ def lower_dynamic_slice(rw: Rewriter, x: Value, starts: Value, sizes: Value) -> 
 
 @rule(Op("XlaDynamicUpdateSlice", Any("x"), Any("update"), Any("starts")))
 def lower_dynamic_update(rw: Rewriter, x: Value, update: Value, starts: Value) -> Value:
+    return updated(rw, x, update, starts)
+
+
+def updated(rw: Rewriter, x: Value, update: Value, starts: Value) -> Value:
     """Pad the update out to the whole, and take it wherever it is not padding."""
     spare = _spare_sizes(rw, x, update)
     if spare is None:
@@ -59,48 +77,72 @@ def _spare_sizes(rw: Rewriter, whole: Value, part: Value) -> list[int] | None:
 @rule(Op("XlaGather", Any("x"), Any("starts"), Any("sizes"), name="node"))
 def lower_gather(rw: Rewriter, node: Node, x: Value, starts: Value, sizes: Value) -> Value:
     numbers = dimension_numbers("Gather", node.attrs["dimension_numbers"].s)
-    extents = integers(rw, sizes)
     rw.require(not has_batching(numbers), "the gather has batching dimensions")
-    indexed = list(numbers.start_index_map)
-    others = [axis for axis in range(len(extents)) if axis not in indexed]
-    batch_rank = rw.rank(starts) - (numbers.index_vector_dim < rw.rank(starts))
-    starts = index_vector_last(rw, starts, numbers.index_vector_dim)
-
-    table = rw.op(
-        "Slice",
-        transposed(rw, x, indexed + others),
-        rw.const([0] * len(extents)),
-        rw.const([-1] * len(indexed) + [extents[axis] for axis in others]),
+    how = Indexing(
+        numbers.offset_dims,
+        numbers.collapsed_slice_dims,
+        numbers.start_index_map,
+        numbers.index_vector_dim,
     )
-    window = [extents[axis] for axis in indexed]
-    whole = rw.sizes(x)
-    room = rw.op("Sub", rw.vector([whole[axis] for axis in indexed]), rw.const(window))
-    corners = _clamped(rw, starts, room)
-    for _ in indexed:
-        corners = rw.op("ExpandDims", corners, batch_rank)
-    offsets = rw.const(np.moveaxis(np.indices(window, np.int32), 0, -1))
-    gathered = rw.op("GatherNd", table, rw.op("AddV2", corners, offsets))
-
-    # The axes are now the batch's, then the operand's in the table's order.
-    layout, collapsed = indexed + others, list(numbers.collapsed_slice_dims)
-    if collapsed:
-        dropped = sorted(batch_rank + layout.index(axis) for axis in collapsed)
-        gathered = rw.op("Squeeze", gathered, squeeze_dims=dropped)
-    kept = [axis for axis in layout if axis not in collapsed]
-    offset_axes = iter(batch_rank + kept.index(axis) for axis in sorted(kept))
-    batch_axes = iter(range(batch_rank))
-    order = [
-        next(offset_axes if axis in numbers.offset_dims else batch_axes)
-        for axis in range(batch_rank + len(kept))
-    ]
-    return transposed(rw, gathered, order)
+    return gathered(rw, x, starts, how, integers(rw, sizes))
 
 
-def index_vector_last(rw: Rewriter, starts: Value, axis: int) -> Value:
-    rank = rw.rank(starts)
-    if axis == rank:
-        return rw.op("ExpandDims", starts, rank)
-    return transposed(rw, starts, [*(a for a in range(rank) if a != axis), axis])
+def gathered(
+    rw: Rewriter, x: Value, starts: Value, how: Indexing, extents: Sequence[Size]
+) -> Value:
+    starts, how = spelt_out(rw, x, starts, how)
+    whole, indexed = rw.sizes(x), list(how.indexed)
+    others = [axis for axis in range(len(whole)) if axis not in indexed]
+    if any(extents[axis] != whole[axis] for axis in others):
+        kept = [extents[axis] if axis in others else size for axis, size in enumerate(whole)]
+        x = rw.op("Slice", x, rw.const([0] * len(kept)), rw.vector(kept))
+    room = [combine(rw, "Sub", whole[axis], extents[axis]) for axis in indexed]
+    # An axis of the starts is a negative number here, and one of the operand is itself.
+    batch = list(range(1 - rw.rank(starts), 0))
+    windowed = [axis for axis in indexed if axis not in how.dropped]
+    if len(indexed) == 1 and not windowed:
+        (axis,) = indexed
+        rows = rw.op("Squeeze", starts, squeeze_dims=[len(batch)])
+        found = rw.op("GatherV2", x, _clamped(rw, rows, rw.cast(room[0], "int32")), axis)
+        layout = [*others[:axis], *batch, *others[axis:]]
+    else:
+        places = _clamped(rw, starts, rw.vector(room))
+        for axis in windowed:
+            steps = rw.op("ExpandDims", rw.op("Range", 0, extents[axis], 1), 1)
+            steps = rw.op("Mul", steps, rw.const([int(other == axis) for other in indexed]))
+            places = rw.op("AddV2", rw.op("ExpandDims", places, rw.rank(places) - 1), steps)
+        found = rw.op("GatherNd", transposed(rw, x, indexed + others), places)
+        layout = [*batch, *windowed, *others]
+    if idle := [index for index, axis in enumerate(layout) if axis in how.dropped]:
+        found = rw.op("Squeeze", found, squeeze_dims=idle)
+    layout = [axis for axis in layout if axis not in how.dropped]
+    outer, inner = iter(batch), iter(sorted(set(layout) - set(batch)))
+    wanted = [next(inner if axis in how.window_axes else outer) for axis in range(len(layout))]
+    return transposed(rw, found, [layout.index(axis) for axis in wanted])
+
+
+def spelt_out(rw: Rewriter, x: Value, starts: Value, how: Indexing) -> tuple[Value, Indexing]:
+    """The starts with their vectors last and never empty, and paired axes indexed like any."""
+    rw.require(rw.rank(x), "it indexes a scalar")
+    rank, dtype = rw.rank(starts), "int32" if starts.dtype == "int32" else "int64"
+    if how.index_axis == rank:
+        starts = rw.op("ExpandDims", starts, rank)
+    else:
+        others = [axis for axis in range(rank) if axis != how.index_axis]
+        starts = transposed(rw, starts, [*others, how.index_axis])
+    *batch, _ = rw.sizes(starts)
+    parts, indexed = [rw.cast(starts, dtype)] if how.indexed else [], list(how.indexed)
+    for own, other in how.paired:
+        axis = other - (other > how.index_axis)
+        places = rw.cast(rw.op("Range", 0, batch[axis], 1), dtype)
+        places = rw.reshape(places, [-1, *[1] * (len(batch) - axis)])
+        parts.append(rw.op("BroadcastTo", places, rw.vector([*batch, 1])))
+        indexed.append(own)
+    if not indexed:
+        parts, indexed = [rw.op("Fill", rw.vector([*batch, 1]), rw.const(0, dtype))], [0]
+    dropped = [*how.dropped, *(own for own, _ in how.paired)]
+    starts = rw.op("ConcatV2", parts, len(batch)) if parts[1:] else parts[0]
+    return starts, Indexing(how.window_axes, dropped, indexed, len(batch))
 
 
 def _clamped(rw: Rewriter, starts: Value, room: Value) -> Value:

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from graphopt.ir import Node, Value, types
+from graphopt.analysis.convolution import ConvLayout
+from graphopt.ir import Node, Shape, Value, types
 from graphopt.passes.no_xla.indexing import integers
 from graphopt.passes.no_xla.scalars import function_named, plain_op
 from graphopt.rewriting import Any, Op, Rewriter, rule
-from graphopt.rewriting.building import combine, sliced
+from graphopt.rewriting.building import Size, combine, sliced
 
-_REDUCTIONS = {
+REDUCTIONS = {
     "AddV2": "Sum",
     "Mul": "Prod",
     "Maximum": "Max",
@@ -20,7 +22,46 @@ _REDUCTIONS = {
     "LogicalAnd": "All",
     "LogicalOr": "Any",
 }
-_MAX_SLICES = 256
+MAX_SLICES = 256
+NOT_PLAIN = "the reduction is not a plain sum, product, maximum or minimum"
+NOT_NEUTRAL = "the reduction does not start from its neutral value"
+
+T = TypeVar("T")
+
+
+class Sliding(NamedTuple):
+    """How a window moves over each axis."""
+
+    strides: Sequence[int]
+    low: Sequence[Size]
+    high: Sequence[Size]
+    x_gaps: Sequence[int]
+    gaps: Sequence[int]
+    """Between the window's own elements."""
+
+    def along(self, axes: Sequence[int | None]) -> "Sliding":
+        """None is an axis on which it stands still."""
+
+        def chosen(values: Sequence[T], idle: int) -> list[T | int]:
+            return [idle if axis is None else values[axis] for axis in axes]
+
+        low, high = chosen(self.low, 0), chosen(self.high, 0)
+        return Sliding(
+            chosen(self.strides, 1), low, high, chosen(self.x_gaps, 1), chosen(self.gaps, 1)
+        )
+
+    def is_same(self, shape: Shape, window: Sequence[int | None]) -> bool:
+        """Whether it pads, and does so as TensorFlow's SAME."""
+        if shape is None or not any([*self.low, *self.high]):
+            return False
+        return all(
+            extent
+            and ConvLayout(True, (stride, 1), (gap, 1), "SAME", ((0, 0), (0, 0))).pads(
+                0, extent, size
+            )
+            == (low, high)
+            for size, extent, stride, low, high, _, gap in zip(shape, window, *self, strict=True)
+        )
 
 
 @rule(Op("XlaPad", Any("x"), Any("filler"), Any("low"), Any("high"), Any("between")))
@@ -34,23 +75,39 @@ def lower_pad(
 @rule(Op("XlaReduce", Any("x"), Any("initial"), name="node"), checked=False)
 def lower_reduce(rw: Rewriter, node: Node, x: Value, initial: Value) -> Value:
     op = _combiner(rw, node.attr("reducer"), initial)
-    return rw.op(_REDUCTIONS[op], x, rw.const(node.attr("dimensions_to_reduce")))
+    return rw.op(REDUCTIONS[op], x, rw.const(node.attr("dimensions_to_reduce")))
 
 
 @rule(Op("XlaReduceWindow", Any("x"), Any("initial"), name="node"), checked=False)
 def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> Value:
     op = _combiner(rw, node.attr("computation"), initial)
     window, strides, x_gaps, gaps, pads = (integers(rw, value) for value in node.inputs[2:])
-    x = padded(rw, spread(rw, x, x_gaps, initial), pads[::2], pads[1::2], initial)
+    sliding = Sliding(strides, pads[::2], pads[1::2], x_gaps, gaps)
+    return pooled(rw, x, initial, op, window, sliding)
+
+
+def pooled(
+    rw: Rewriter, x: Value, initial: Value, op: str, window: Sequence[int], sliding: Sliding
+) -> Value:
+    """`initial` is the neutral value of `op`."""
+    strides, low, high, x_gaps, gaps = sliding
     is_pooling = len(window) == 4 and {*window[::3], *strides[::3], *gaps} == {1}
-    if is_pooling and x.dtype == "float32" and op == "AddV2":
+    is_pooling = is_pooling and x.dtype == "float32"
+    # For a window that holds only padding, MaxPool gives the lowest number and not -inf.
+    sees_data = {*x_gaps} == {1} and not any(
+        isinstance(pad, int) and pad >= extent
+        for pad, extent in zip([*low, *high], [*window] * 2, strict=True)
+    )
+    is_max_pool = is_pooling and sees_data and op == "Maximum"
+    if is_max_pool and sliding.is_same(rw.shape(x), window):
+        return rw.op("MaxPool", x, ksize=window, strides=strides, padding="SAME")
+    x = padded(rw, spread(rw, x, x_gaps, initial), low, high, initial)
+    if is_max_pool:
+        return rw.op("MaxPool", x, ksize=window, strides=strides, padding="VALID")
+    if is_pooling and op == "AddV2":
         mean = rw.op("AvgPool", x, ksize=window, strides=strides, padding="VALID")
         return rw.op("Mul", mean, rw.const(float(math.prod(window))))
-    # For a window that holds only padding, MaxPool gives the lowest number and not -inf.
-    sees_data = {*x_gaps} == {1} and all(pad < window[i // 2] for i, pad in enumerate(pads))
-    if is_pooling and sees_data and x.dtype == "float32" and op == "Maximum":
-        return rw.op("MaxPool", x, ksize=window, strides=strides, padding="VALID")
-    rw.require(sum(window) <= _MAX_SLICES, f"the window is wider than {_MAX_SLICES} elements")
+    rw.require(sum(window) <= MAX_SLICES, f"the window is wider than {MAX_SLICES} elements")
     # The ops are associative, so the window can be reduced one axis at a time.
     for axis, (extent, stride, gap) in enumerate(zip(window, strides, gaps, strict=True)):
         if (extent, stride) != (1, 1):
@@ -65,15 +122,16 @@ def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> V
 def _combiner(rw: Rewriter, name: str, initial: Value) -> str:
     """The one op that the function applies to its two arguments."""
     op, operands = plain_op(function_named(rw, name))
-    is_plain = op in _REDUCTIONS and sorted(operands) == [0, 1]
-    rw.require(is_plain, "the reduction is not a plain sum, product, maximum or minimum")
-    known = rw.constant(initial)
-    is_neutral = known is not None and _is_neutral(op, known, initial.dtype or "")
-    rw.require(is_neutral, "the reduction does not start from its neutral value")
+    is_plain = op in REDUCTIONS and sorted(operands) == [0, 1]
+    rw.require(is_plain, NOT_PLAIN)
+    rw.require(is_neutral(rw, op, initial), NOT_NEUTRAL)
     return op
 
 
-def _is_neutral(op: str, initial: np.ndarray, dtype: str) -> bool:
+def is_neutral(rw: Rewriter, op: str, start: Value) -> bool:
+    initial, dtype = rw.constant(start), start.dtype
+    if initial is None:
+        return False
     if op not in ("Maximum", "Minimum"):
         return bool(initial == (op in ("Mul", "LogicalAnd")))
     if dtype in ("bfloat16", "bool"):
@@ -96,18 +154,42 @@ def spread(rw: Rewriter, x: Value, steps: Sequence[int], filler: Value) -> Value
     return x
 
 
-def padded(rw: Rewriter, x: Value, low: Sequence[int], high: Sequence[int], filler: Value) -> Value:
+def padded(
+    rw: Rewriter, x: Value, low: Sequence[Size], high: Sequence[Size], filler: Value
+) -> Value:
     """A negative amount cuts."""
+    if any(isinstance(amount, Value) for amount in (*low, *high)):
+        return _padded_at_run_time(rw, x, low, high, filler)
     amounts = np.array([low, high], np.int32).T
     if (amounts > 0).any():
-        known = rw.constant(filler)
-        pads = rw.const(amounts.clip(min=0))
-        is_zero = known is not None and not known.any()
-        x = rw.op("Pad", x, pads) if is_zero else rw.op("PadV2", x, pads, filler)
+        x = _extended(rw, x, rw.const(amounts.clip(min=0)), filler)
     for axis, (front, back) in enumerate((-amounts).clip(min=0).tolist()):
         if front or back:
             x = sliced(rw, x, axis, front, -back)
     return x
+
+
+def _padded_at_run_time(
+    rw: Rewriter, x: Value, low: Sequence[Size], high: Sequence[Size], filler: Value
+) -> Value:
+    sizes = rw.vector(
+        [
+            size if (front, back) == (0, 0) else combine(rw, "AddV2", size, extra)
+            for size, front, back in zip(rw.sizes(x), low, high, strict=True)
+            for extra in [combine(rw, "AddV2", front, back)]
+        ]
+    )
+    fronts = rw.vector(low)
+    pads = rw.op("Maximum", rw.op("Pack", [fronts, rw.vector(high)], axis=1), 0)
+    cuts = rw.op("Maximum", rw.op("Neg", fronts), 0)
+    # The Reshape tells later passes and converters the sizes that have stayed.
+    return rw.op("Reshape", rw.op("Slice", _extended(rw, x, pads, filler), cuts, sizes), sizes)
+
+
+def _extended(rw: Rewriter, x: Value, pads: Value, filler: Value) -> Value:
+    known = rw.constant(filler)
+    is_zero = known is not None and not known.any()
+    return rw.op("Pad", x, pads) if is_zero else rw.op("PadV2", x, pads, filler)
 
 
 RULES = [lower_pad, lower_reduce, lower_reduce_window]
