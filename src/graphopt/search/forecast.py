@@ -4,29 +4,24 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphopt.analysis.entry_points import select_signature
-from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.cost import Device, Estimate, estimate_program
 from graphopt.cost.estimating import shape_of
 from graphopt.cost.results import Suggestion, TimeModel
 from graphopt.errors import GraphoptError, InputError
 from graphopt.formats.model import Model
 from graphopt.grouping import grouped
-from graphopt.ir import Program
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
-from graphopt.passes.no_xla.stablehlo import LOWER_STABLEHLO
+from graphopt.passes.no_xla.stablehlo import opened
 from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import moves_for
 from graphopt.rewriting.cleanup import keep_only
-from graphopt.rewriting.context import Settings
 from graphopt.rewriting.options import PassSpec
-from graphopt.rewriting.pipeline import run_pass
 from graphopt.search.applying import Applier
 from graphopt.search.drafts import Drafts
 from graphopt.targets import Target
@@ -39,7 +34,6 @@ _MIN_STAKE = 0.004
 _BUDGET_SECONDS = 4.0
 _LARGER_BATCH = 8
 _MAX_BATCH = 1 << 24
-_OPENED: WeakKeyDictionary[Program, tuple[int, Program]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,7 @@ class Question:
         model, program = self.model, self.model.program
         subject = Subject(model.source, "", model, self.request.train, session=self.target.session)
         return estimate_program(
-            _opened(program),
+            opened(program),
             select_signature(program, self.request.signature),
             self.inputs,
             self.device,
@@ -78,19 +72,6 @@ class Question:
     def at_batch(self, batch: int) -> "Question":
         resized = {key: (batch, *shape_of(self.inputs[key])[1:]) for key in self.batched}
         return replace(self, inputs={**self.inputs, **resized})
-
-
-def _opened(program: Program) -> Program:
-    """With the ops of each JAX module in its place, as one cluster that XLA compiles."""
-    if not any(graph.find(CALL_MODULE) for graph in program.graphs):
-        return program
-    if _OPENED.get(program, (None,))[0] != program.edits.count:
-        copy = program.copy()
-        for module in (node for graph in copy.graphs for node in graph.find(CALL_MODULE)):
-            module.set_attr("_XlaCluster", module.name)
-        run_pass(copy, find_pass(LOWER_STABLEHLO), {}, Settings(records_regions=False))
-        _OPENED[program] = program.edits.count, copy
-    return _OPENED[program][1]
 
 
 def largest_batch(question: Question, memory_bytes: int) -> int:

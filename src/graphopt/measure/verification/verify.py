@@ -42,6 +42,7 @@ from graphopt.measure.verification.regions import check_regions
 from graphopt.measure.verification.results import Verification, VerificationError
 from graphopt.measure.verification.verdicts import Terms, Verdicts
 from graphopt.measure.verification.yardsticks import LOOSE
+from graphopt.passes.no_xla.stablehlo import opened
 from graphopt.rewriting.results import Caveat, PassReport
 from graphopt.targets.runner import Loader, Runner
 from graphopt.tfapi.devices import true_float32
@@ -186,7 +187,7 @@ class _Verifier:
             for what, refusal in recording.skipped:
                 self._skipped(what, refusal)
             self.result.unchecked += recording.unchecked
-            verdicts = Verdicts(first, original, self.terms, self.result)
+            verdicts = Verdicts(opened(first), original, self.terms, self.result)
 
             def judged(lane: Lane, outcomes: dict[RecordedCall, Outcome]) -> bool:
                 twin = Lane(lane.host, own.get(lane.loader.runtime, recording.lane.loader))

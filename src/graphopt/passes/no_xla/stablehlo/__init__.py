@@ -1,7 +1,9 @@
 """Translates the StableHLO that JAX exports, inside XlaCallModule, into ordinary ops."""
 
+from weakref import WeakKeyDictionary
+
 from graphopt.analysis.platforms import CALL_MODULE, platform_index
-from graphopt.ir import Graph, Node, Value
+from graphopt.ir import Graph, Node, Program, Value
 from graphopt.ir.traversal import behind_identities
 from graphopt.passes.no_xla.stablehlo import calls, flow, indexing, shapes, sorting  # noqa: F401
 from graphopt.passes.no_xla.stablehlo.module import read_module
@@ -22,6 +24,7 @@ from graphopt.rewriting.replacing import add_waits, bypass
 from graphopt.rewriting.rewriter import DeclinedError
 
 LOWER_STABLEHLO = "lower-stablehlo"
+_OPENED: WeakKeyDictionary[Program, tuple[int, Program]] = WeakKeyDictionary()
 _PLACE = Place(
     "open", [Try(0.5, usual=True)], {CALL_MODULE}, doubt=0.1, does="translate JAX's module"
 )
@@ -36,6 +39,19 @@ def lower_stablehlo(context: PassContext) -> None:
         for graph, found in modules.items():
             if any(module not in graph for module in found):
                 _drop_idle_writes(context, graph)
+
+
+def opened(program: Program) -> Program:
+    """For an analysis: with the ops of each served module in its place, tagged as one cluster."""
+    if not any(graph.find(CALL_MODULE) for graph in program.graphs):
+        return program
+    if _OPENED.get(program, (None,))[0] != program.edits.count:
+        copy = program.copy()
+        for module in (node for graph in copy.graphs for node in graph.find(CALL_MODULE)):
+            module.set_attr("_XlaCluster", module.name)
+        lower_stablehlo(PassContext(copy))
+        _OPENED[program] = program.edits.count, copy
+    return _OPENED[program][1]
 
 
 @rule(Op(CALL_MODULE, name="node"), checked=False, stateful=True)

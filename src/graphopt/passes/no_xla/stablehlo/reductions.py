@@ -20,6 +20,8 @@ from graphopt.passes.no_xla.windows import REDUCTIONS, is_neutral, padded, sprea
 from graphopt.rewriting.building import shifted, sliced, total
 
 _CHOOSING = {"compare", "select", "and", "or"}
+# TensorFlow may add the terms of a sum in a row, so a longer one goes axis by axis.
+_MOST_TERMS = 16384
 _RUNNING = {"AddV2": "Cumsum", "Mul": "Cumprod"}
 
 
@@ -57,11 +59,18 @@ def _reduce(w: Translator, op: Operation, *operands: Tensor) -> Tensor | Sequenc
 def _reduced(w: Translator, name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     """The value keeps the axes, since most results are broadcast along them again."""
     x = w.solid(x, axes)
-    if own := [index for index, axis in enumerate(x.layout) if axis in axes]:
-        x = w.mapped(lambda value: w.op(name, value, w.const(own), keep_dims=True), x)
+    own = [index for index, axis in enumerate(x.layout) if axis in axes]
+    count = math.prod(n if isinstance(n, int) else math.inf for n in (x.sizes[a] for a in axes))
+    is_long = name == "Sum" and x.dtype in types.FLOATS and count > _MOST_TERMS
+    for stage in [[index] for index in own] if is_long else [own] * bool(own):
+        x = w.mapped(partial(_kept, w, name, stage), x)
     kept = [axis for axis in range(x.rank) if axis not in axes]
     places = [kept.index(axis) if axis in kept else None for axis in range(x.rank)]
     return x.moved(places, [x.sizes[axis] for axis in kept])
+
+
+def _kept(w: Translator, name: str, axes: list[int], x: Value) -> Value:
+    return w.op(name, x, w.const(axes), keep_dims=True)
 
 
 def _extreme_with_place(
