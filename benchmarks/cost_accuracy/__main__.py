@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -24,6 +25,8 @@ GROUPS = {
 }
 _JUDGED = ("zoo", "held-out-small", "held-out-large")
 _CLEAR_CHANGE = 1.1
+# With the pauses taken off, a calibration keeps about its usual 180 seconds.
+_SECONDS, _TIMING_SHARE = 250, 0.3
 
 groups_argument = click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
 folder_option = click.option(
@@ -52,45 +55,66 @@ def main() -> None:
 @groups_argument
 @folder_option
 @click.option("--calibrations", default=3, show_default=True)
-@click.option("--seconds", default=30.0, show_default=True, help="Of timing, round each.")
 @click.option("--target", "targets", multiple=True, default=["tensorflow"], show_default=True)
-def latency(
-    groups: tuple[str, ...], folder: Path, calibrations: int, seconds: float, targets: list[str]
-) -> None:
-    """Calibrates several times, and times the models before, between and after."""
-    models, clock, devices = models_of(groups, folder), Clock(), []
+def latency(groups: tuple[str, ...], folder: Path, calibrations: int, targets: list[str]) -> None:
+    """Calibrates several times, and times the models in the pauses of each calibration."""
+    models, clock, devices, during = models_of(groups, folder), Clock(), [], []
     for target in targets:
         session = find_target(target, "cost").session
         for name, path in models.items():
             with contextlib.suppress(RunError):  # A server has no XLA.
                 clock.add((target, name), path, inputs_of(path), session=session)
-    clock.run(seconds)
     for number in range(1, calibrations + 1):
-        devices.append(graphopt.calibrate(output=folder / f"device-{number}.json"))
-        print(f"Calibration {number}: {devices[-1].check}", flush=True)
-        clock.run(seconds)
+        pauses, output = _Pauses(clock), folder / f"device-{number}.json"
+        devices.append(graphopt.calibrate(output=output, seconds=_SECONDS, progress=pauses))
+        during.append(clock.latencies(last=pauses.count))
+        print(f"Calibration {number}: {devices[-1].check}, {pauses.count} rounds", flush=True)
     for target in targets:
-        measured = {n: t for (runtime, n), t in clock.latencies().items() if runtime == target}
-        _print_errors(target, {name: models[name] for name in measured}, measured, devices)
+        *own, overall = (
+            {name: seconds for (runtime, name), seconds in times.items() if runtime == target}
+            for times in (*during, clock.latencies())
+        )
+        _print_errors(target, {name: models[name] for name in overall}, devices, own, overall)
+
+
+class _Pauses:
+    """A shared machine keeps one speed for minutes, so both sides must be timed in the same ones."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._due, self.count = clock, 0.0, 0
+
+    def __call__(self, step: str) -> None:
+        if step.startswith("Timing") and (start := time.monotonic()) > self._due:
+            self._clock.run(0, rounds=1)
+            self._due = start + (time.monotonic() - start) / _TIMING_SHARE
+            self.count += 1
 
 
 def _print_errors(
-    target: str, models: dict[str, Path], measured: dict[str, float], devices: list[graphopt.Device]
+    target: str,
+    models: dict[str, Path],
+    devices: list[graphopt.Device],
+    during: list[dict[str, float]],
+    overall: dict[str, float],
 ) -> None:
     print(f"\n| {target} | Measured |" + " Error |" * len(devices) + " Grappler's |")
     print("|---|--:|" + "--:|" * (len(devices) + 1))
-    errors, covered = {}, []
+    errors, drifted, covered = {}, {}, []
     for name, path in models.items():
         model, call = graphopt.load(path), {"inputs": inputs_of(path), "target": target}
         estimates = [graphopt.estimate(model, device=device, **call) for device in devices]
         ranges = (estimate.range_seconds for estimate in estimates)
-        covered += [low <= measured[name] <= high for low, high in ranges]
+        covered += [low <= overall[name] <= high for low, high in ranges]
         estimates.append(graphopt.estimate(model, time_model="grappler", **call))
-        errors[name] = [each.predicted_seconds / measured[name] - 1 for each in estimates]
+        pairs = zip(estimates, [*during, overall], strict=True)
+        errors[name] = [each.predicted_seconds / times[name] - 1 for each, times in pairs]
+        drifted[name] = [each.predicted_seconds / overall[name] - 1 for each in estimates]
         cells = " | ".join(f"{error:+.0%}" for error in errors[name])
-        print(f"| {name} | {measured[name] * 1e3:.2f} ms | {cells} |", flush=True)
-    for group, names in {**GROUPS, "all": list(models)}.items():
-        columns = list(zip(*(map(abs, errors[n]) for n in names if n in errors), strict=True))
+        print(f"| {name} | {overall[name] * 1e3:.2f} ms | {cells} |", flush=True)
+    rows = {group: [errors[n] for n in names if n in errors] for group, names in GROUPS.items()}
+    rows |= {"all": errors.values(), "all, against the whole run": drifted.values()}
+    for group, found in rows.items():
+        columns = zip(*(map(abs, each) for each in found), strict=True)
         cells = [
             f"{statistics.median(sizes):.1%}; {sum(size <= 0.25 for size in sizes)} of {len(sizes)}"
             for sizes in columns

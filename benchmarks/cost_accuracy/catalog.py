@@ -41,6 +41,7 @@ TUNED = (
     "hf-bart",
     "hf-mobilevit",
     "hf-regnet",
+    "point-net",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
 HELD_OUT_SMALL = (
@@ -57,7 +58,7 @@ HELD_OUT_LARGE = (
     "nasnet-mobile",
     "mobilenet-v3-large",
     "super-resolution",
-    "point-net",
+    "inception-resnet-v2",
     "video-cnn",
     "hf-deit",
     "hf-opt",

@@ -41,5 +41,6 @@ class Clock:
             for key, run in self._runs.items():
                 self._times[key].append(turn(run, _TURN_SECONDS))
 
-    def latencies(self) -> dict[Hashable, float]:
-        return {key: typical(times) for key, times in self._times.items()}
+    def latencies(self, last: int = 0) -> dict[Hashable, float]:
+        """Over all rounds, or over so many of the `last`."""
+        return {key: typical(times[-last:]) for key, times in self._times.items()}

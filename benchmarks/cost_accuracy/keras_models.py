@@ -113,6 +113,7 @@ _MODELS = {
     "super-resolution": (1, _super_resolution),
     "point-net": (4, _point_net),
     "video-cnn": (1, _video_cnn),
+    "inception-resnet-v2": (1, lambda: applications.InceptionResNetV2(weights=None)),
     **small_op_models.MODELS,
 }
 

@@ -14,10 +14,13 @@ def _reduce(op: FlatOp) -> Work:
     rank = len(source.shape)
     reduced = {axis % max(rank, 1) for axis in axes or [-1]}
     merged = runs(source.shape, (axis in reduced for axis in range(rank)))
+    # To keep a NaN, these can take ten times as long as a sum.
+    extreme = "/extreme" * (op.type in ("Max", "Min"))
     if len(merged) <= 1 or merged[-1][0]:
-        return one_pass(op, "reduce/inner", source, 1, source.elements / max(op.output.elements, 1))
+        length = source.elements / max(op.output.elements, 1)
+        return one_pass(op, f"reduce/inner{extreme}", source, 1, length)
     variant = "outer" if len(merged) == 2 else "middle"
-    return one_pass(op, f"reduce/{variant}", source, 1, merged[-1][1])
+    return one_pass(op, f"reduce/{variant}{extreme}", source, 1, merged[-1][1])
 
 
 @formula("BiasAddGrad")

@@ -179,6 +179,8 @@ def _streams() -> Iterator[OpProbe]:
         cube = (4, rows // 4, columns)
         yield OpProbe("broadcast", (cube, (4, 1, columns)), tf.add, chained=True)
         yield OpProbe("reduce/middle", (cube,), partial(tf.reduce_mean, axis=1))
+        for axis in range(3):
+            yield OpProbe(f"extreme/{axis}", (cube,), partial(tf.reduce_max, axis=axis))
     for table in [
         (8, 32),
         (200, 40),
