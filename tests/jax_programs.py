@@ -9,7 +9,8 @@ import graphopt
 from tests.support import decline_reasons, op_counts, save_graph, save_model
 
 AWKWARD = {
-    "f": [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, 0.49999997, 90, -90, 3e9, -3e9, np.inf, -np.inf, np.nan],
+    "f": [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, 0.49999997, 90, -90, 3e9, -3e9,
+          np.inf, -np.inf, np.nan],
     "i": [0, 1, -1, 2, 7, -7, 31, 32, 33, 2**31 - 1, -(2**31)],
 }  # fmt: skip
 

@@ -78,7 +78,7 @@ def latency(groups: tuple[str, ...], folder: Path, calibrations: int, targets: l
 
 
 class _Pauses:
-    """A shared machine keeps one speed for minutes, so both sides must be timed in the same ones."""
+    """A shared machine keeps one speed for minutes, so both sides are timed in the same ones."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._due, self.count = clock, 0.0, 0

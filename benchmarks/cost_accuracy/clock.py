@@ -9,7 +9,8 @@ from graphopt.measure.calibration.timing import Run, turn, typical
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject, model_of
 
-_WARM_UP_SECONDS = 0.3
+# TensorFlow's executor takes about a hundred calls to learn which kernels to run inline.
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 130, 4.0
 _TURN_SECONDS = 0.04
 
 
@@ -31,7 +32,10 @@ class Clock:
         subject = Subject(path, str(path), model_of(path, request), train, session=session)
         run = partial(subject.loaders()[0].load().run, subject.signature(None), request.inputs)
         run()
-        turn(run, _WARM_UP_SECONDS)
+        deadline = time.monotonic() + _WARM_UP_SECONDS
+        for _ in range(_WARM_UP_CALLS):
+            if time.monotonic() < deadline:
+                run()
         self._runs[key], self._times[key] = run, []
 
     def run(self, seconds: float, rounds: int = 4) -> None:

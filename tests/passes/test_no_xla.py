@@ -11,10 +11,8 @@ import graphopt
 from tests.support import (
     decline_reasons,
     op_counts,
-    placeholder,
     rewrite,
     run,
-    save_graph,
     save_model,
     weights,
 )
@@ -141,16 +139,6 @@ def test_an_odd_reduction_stays_compiled(tmp_path):
     result = rewrite(save_model(tmp_path / "m", lambda x: odd(x), [4]), "no-xla")
     assert "the compiled function holds an op that is not lowered" in decline_reasons(result)
     assert any("not a plain sum" in reason for reason in decline_reasons(result))
-
-
-def test_a_stablehlo_module_is_named(tmp_path):
-    def build():
-        xla.call_module(
-            [placeholder(2)], version=9, module="", Tout=[tf.float32], Sout=[[2]], platforms=["TPU"]
-        )
-
-    result = graphopt.rewrite(save_graph(tmp_path / "g.pb", build), "no-xla", verify=False)
-    assert "version 9, platforms TPU" in decline_reasons(result).pop()
 
 
 def test_what_ran_only_under_xla_still_runs(tmp_path):

@@ -40,7 +40,7 @@ def test_every_declaration_names_listed_passes():
 def test_the_usual_passes_run_in_their_declared_order():
     moves = [move for move in moves_for(TENSORFLOW, False, False) if move.way.usual]
     order = [spec.name for spec in passes_of({move.name: move.choice for move in moves[::-1]})]
-    assert order[:3] == ["drop-training", "depthwise", "simplify"]
+    assert order[:4] == ["drop-training", "depthwise", "lower-stablehlo", "simplify"]
     assert order[-5:] == [
         "fold-affine", "fold-pad", "flatten-dense", "store-weights", "drop-unread-weights"
     ]  # fmt: skip

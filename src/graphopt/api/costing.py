@@ -16,6 +16,7 @@ from graphopt.measure.calibration import fit, measure_machine
 from graphopt.measure.request import CallOptions, Request
 from graphopt.measure.subject import ModelSource, model_of
 from graphopt.measure.timing.workload import samplers_of
+from graphopt.passes.no_xla.stablehlo import opened
 from graphopt.progress import Progress, silent
 from graphopt.search import forecast
 from graphopt.targets import find_target
@@ -64,6 +65,9 @@ def estimate(
     result.assumptions[:0] = [
         f"The input {key} has the shape {format_shape(result.shapes[key])}; set it with --shape."
         for key in outline.guessed
+    ]
+    result.caveats += [
+        f"A part is not counted, since {why}." for why in opened(loaded.program).declined
     ]
     if not runtime.has_xla and any(op.is_compiled for op in result.ops):
         result.caveats.append(

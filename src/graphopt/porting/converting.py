@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from graphopt.analysis.entry_points import select_signature
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import demanded_shape
+from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.analysis.releases import age_of, drop_newer_defaults, writer_of
 from graphopt.analysis.shape_branches import Sizes
 from graphopt.errors import InputError
@@ -21,6 +22,7 @@ from graphopt.ir.signature import find_input
 from graphopt.measure.caveats import newer_tensorflow, recorded_caveats
 from graphopt.measure.request import Request
 from graphopt.measure.samples import check_shape, checked_feeds
+from graphopt.passes.no_xla.stablehlo import LOWER_STABLEHLO
 from graphopt.passes.surgery.expose_state import EXPOSE_STATE
 from graphopt.pipelines.catalogue import resolve
 from graphopt.pipelines.plans import export_passes
@@ -191,8 +193,12 @@ def _check_convertible(program: Program, target: Target, reports: list[PassRepor
     found += [
         Blocker.at(node, obstacle) for node in program.nodes if (obstacle := held_state(node))
     ]
+    whole = [s.detail for r in reports if r.name == LOWER_STABLEHLO for s in r.declined_sites]
+    lacked = lacking(program, target) if found or whole else []
+    modules = [blocker for blocker in lacked if blocker.op == CALL_MODULE]
+    found += [replace(each, reason=why) for each, why in zip(modules, whole, strict=False)]
     if found:
-        found += lacking(program, target)
+        found += [blocker for blocker in lacked if blocker not in modules]
         # An unregistered op comes first, since it is why the model could not be loaded.
         found.sort(key=lambda blocker: registered_op(blocker.op) is not None)
         raise BlockedError.of(target, found)

@@ -17,7 +17,7 @@ from graphopt.grouping import grouped
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
-from graphopt.passes.no_xla.stablehlo import opened
+from graphopt.passes.no_xla.stablehlo import LOWER_STABLEHLO, opened
 from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import moves_for
 from graphopt.rewriting.cleanup import keep_only
@@ -54,7 +54,7 @@ class Question:
         model, program = self.model, self.model.program
         subject = Subject(model.source, "", model, self.request.train, session=self.target.session)
         return estimate_program(
-            opened(program),
+            opened(program).program,
             select_signature(program, self.request.signature),
             self.inputs,
             self.device,
@@ -113,7 +113,8 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
     apply = Applier(question.request, records_regions=False)
     drafts = Drafts(_served_part(question), apply)
     best, advice, untried = drafts.original, [], []
-    for spec in _candidates(estimate, question.target):
+    is_opaque = opened(question.model.program).program is not question.model.program
+    for spec in [*specs_of([LOWER_STABLEHLO] * is_opaque), *_candidates(estimate, question.target)]:
         if time.process_time() > deadline:
             untried.append(str(spec))
             continue

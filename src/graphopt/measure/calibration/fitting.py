@@ -23,6 +23,8 @@ from graphopt.tfapi.lazy import tf
 # What each cause weighs before any network is timed, and how firmly it stays there.
 _CAUSES = {
     "products": (0.98, 3.0),
+    "convolutions": (0.98, 3.0),
+    "setting up": (1.0, 3.0),
     "streams": (0.5, 0.3),
     "weights": (2.0, 0.3),
     "weights/vector": (2.0, 0.1),

@@ -187,7 +187,7 @@ class _Verifier:
             for what, refusal in recording.skipped:
                 self._skipped(what, refusal)
             self.result.unchecked += recording.unchecked
-            verdicts = Verdicts(opened(first), original, self.terms, self.result)
+            verdicts = Verdicts(opened(first).program, original, self.terms, self.result)
 
             def judged(lane: Lane, outcomes: dict[RecordedCall, Outcome]) -> bool:
                 twin = Lane(lane.host, own.get(lane.loader.runtime, recording.lane.loader))

@@ -1,5 +1,6 @@
 """Translates the StableHLO that JAX exports, inside XlaCallModule, into ordinary ops."""
 
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from graphopt.analysis.platforms import CALL_MODULE, platform_index
@@ -24,10 +25,15 @@ from graphopt.rewriting.replacing import add_waits, bypass
 from graphopt.rewriting.rewriter import DeclinedError
 
 LOWER_STABLEHLO = "lower-stablehlo"
-_OPENED: WeakKeyDictionary[Program, tuple[int, Program]] = WeakKeyDictionary()
-_PLACE = Place(
-    "open", [Try(0.5, usual=True)], {CALL_MODULE}, doubt=0.1, does="translate JAX's module"
-)
+_PLACE = Place("open", [Try(0.5, usual=True)], {CALL_MODULE}, does="translate JAX's module")
+
+
+class Opened(NamedTuple):
+    program: Program
+    declined: list[str]
+
+
+_OPENED: WeakKeyDictionary[Program, tuple[int, Opened]] = WeakKeyDictionary()
 
 
 @register_pass(LOWER_STABLEHLO, place=_PLACE)
@@ -41,16 +47,17 @@ def lower_stablehlo(context: PassContext) -> None:
                 _drop_idle_writes(context, graph)
 
 
-def opened(program: Program) -> Program:
+def opened(program: Program) -> Opened:
     """For an analysis: with the ops of each served module in its place, tagged as one cluster."""
     if not any(graph.find(CALL_MODULE) for graph in program.graphs):
-        return program
+        return Opened(program, [])
     if _OPENED.get(program, (None,))[0] != program.edits.count:
-        copy = program.copy()
+        context = PassContext(copy := program.copy())
         for module in (node for graph in copy.graphs for node in graph.find(CALL_MODULE)):
             module.set_attr("_XlaCluster", module.name)
-        lower_stablehlo(PassContext(copy))
-        _OPENED[program] = program.edits.count, copy
+        lower_stablehlo(context)
+        reasons = [site.detail for site in context.standing_declines()]
+        _OPENED[program] = program.edits.count, Opened(copy, reasons)
     return _OPENED[program][1]
 
 
