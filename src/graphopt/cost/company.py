@@ -77,7 +77,7 @@ def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
         bound = "compute"
     # While a kernel sets itself up, the other cores are free for another branch.
     share = _share(kernel, device, alone)
-    share -= max(share - 1 / device.cores, 0) * min(overhead / seconds * device.extra("setting up"), 1)
+    share -= max(share - 1 / device.cores, 0) * overhead / seconds
     return Time(seconds * op.repeats, bound, share)
 
 
@@ -96,7 +96,7 @@ def _is_serial(kernel: Kernel) -> bool:
 
 def _cause(work: Work) -> str:
     if work.family != "xla":
-        return "convolutions" if "conv" in work.kernel else "products" if work.macs else "streams"
+        return "products" if work.macs else "streams"
     if "grouped" in work.kernel:
         return "xla/grouped"
     return "xla/conv" if "conv" in work.kernel else "xla/products" if work.macs else "xla/streams"

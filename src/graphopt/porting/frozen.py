@@ -15,6 +15,7 @@ import numpy as np
 from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.entry_points import select_signature
+from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import eventual_uses
 from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.errors import InputError
@@ -37,6 +38,7 @@ from graphopt.passes.surgery.expose_state import EXPOSE_STATE, expose, updated_v
 from graphopt.passes.surgery.state_flow import thread
 from graphopt.passes.weights.freeze import freeze_reads
 from graphopt.pipelines.catalogue import find_pass
+from graphopt.porting.idle_state import drop_idle_state
 from graphopt.porting.isolating import drop_unused, end_nodes, isolate, tidy
 from graphopt.porting.loaded import ROUTES, Loaded
 from graphopt.rewriting import Rewriter, serial
@@ -78,9 +80,9 @@ def frozen_model(
     tables = {_own_holder(handle): table for handle, table in tables.items()}
     reports = [_run(program, name) for name in _V1_PASSES if program.main.find(*_V1_OPS)]
     if any(graph.find(CALL_MODULE) for graph in _served(program)):
-        reports.append(
-            _run(program, LOWER_STABLEHLO)
-        )  # Only then are its weights seen to be fixed.
+        # Only then can weights be told from state.
+        reports.append(_run(program, LOWER_STABLEHLO))
+        drop_idle_state(Facts(program), ancestors(end_nodes(program)))
     for loop in serial.serial_loops_of(program):
         serial.release(loop)
     state = _without_updates(program, values, reports)

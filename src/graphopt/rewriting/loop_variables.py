@@ -70,12 +70,12 @@ def stop_lowering(context: PassContext, loop: Node) -> None:
     loop.drop_attrs(LOWERING)
 
 
-def drop_unused_invariants(program: Program, loop: Node) -> list[Value]:
+def drop_unused_invariants(program: Program, loop: Node, first: int = _RESERVED) -> list[Value]:
     """Remove the variables that are only handed on. Returns what the loop no longer reads."""
     graph, inputs, (condition, body) = loop.graph, loop.inputs, calls.bodies(program, loop)
     unused = {
         index
-        for index in range(_RESERVED, len(inputs))
+        for index in range(first, len(inputs))
         if not condition.successor_count(condition.arguments[index])
         and not loop.output(index).readers
         and body.successors(body.arguments[index]) == [body.results[index]]

@@ -107,6 +107,30 @@ def test_state_that_is_only_written_back_can_be_folded(tmp_path):
     assert not [name for name in result.model.program.functions if "grad" in name]
 
 
+def test_an_export_leaves_out_state_that_no_output_feels(tmp_path, in_process):
+    seed, total = tf.Variable([1, 2], dtype=tf.uint32), tf.Variable(0.0)
+    converted = jax2tf.convert(lambda x, s, t: (x + t, s + 1, t + x.sum()))
+
+    def serve(x):
+        y, *state = converted(x, seed, total)
+        seed.assign(state[0])
+        total.assign(state[1])
+        return y
+
+    model = save_model(tmp_path / "m", serve, [3], held=[seed, total])
+    inputs = graphopt.export(model, "onnx", tmp_path / "m.onnx").signature.inputs
+    assert [ref.dtype for ref in inputs.values()] == ["float32"] * 2
+
+
+def test_a_custom_call_with_binary_options_is_declined(tmp_path):
+    def function(x):
+        return jax.ffi.ffi_call("mine", jax.ShapeDtypeStruct(x.shape, x.dtype))(x, blob=b"\xff\x80")
+
+    allowed = [jax2tf.DisabledSafetyCheck.custom_call("mine")]
+    translated = Translated(tmp_path, function, "3", native_serialization_disabled_checks=allowed)
+    assert "custom_call @mine is not lowered" in translated.declined.pop()
+
+
 def test_sizes_that_the_module_refuses_are_refused(tmp_path):
     converted = jax2tf.convert(jnp.add, polymorphic_shapes=["b, 2", "b, 2"])
     model = save_model(tmp_path / "m", lambda x, y: converted(x, y), [None, 2], [None, 2])

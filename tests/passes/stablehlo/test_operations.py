@@ -58,6 +58,7 @@ def integers(x):
         x**3,
         jnp.abs(x),
         x[0, 0, 0] * x[0, 0, 1],
+        [x[0, 0, i] + 1 > x[0, 0, i] for i in range(6)],
     )
 
 
@@ -239,9 +240,36 @@ def chance(x):
     )
 
 
-AT_EDGES = [arithmetic, conversions, integers, extremes, sorts]
+def carries(x):
+    """One that changes in the module, and not in its translation."""
+    return lax.fori_loop(0, 3, lambda _, s: (s[0] + 1, s[1] * 1.0, s[2] * 2), (x, x + 10, x + 20))
+
+
+def counts(x):
+    ones, window = jnp.ones((*x.shape[:2], 9, 1)) + 0 * x[..., None, :1], (1, 7, 7, 1)
+    pooled = lax.reduce_window(ones, 0.0, lax.add, window, (1,) * 4, "SAME").astype("int32")
+    halves = jnp.tile(ones[0, 0, 0], 3000).astype("float16")
+    whole = lax.reduce_window(x, -np.inf, lax.max, (1, x.shape[1], 6), (1, 1, 1), "VALID")
+    narrow = lax.dot(
+        ones[0, 0, :2].T * np.float32([1001, 1000]),
+        np.float32([[1], [-1]]),
+        preferred_element_type="bfloat16",
+    )
+    return pooled, lax.reduce_sum(halves[:, None] * np.float16([1, 2]), [0]), whole, narrow
+
+
+def many_axes(x):
+    return jnp.tile(x, (2, 2, 2)), jnp.kron(x, x), x.at[:, 0].subtract(1.0)
+
+
+def ranks(x):
+    lowest = np.finfo("float32").min
+    return lax.top_k(x, 6), lax.reduce(x - np.inf, lowest, lax.max, (2,)), jnp.argmin(x > 0, 1)
+
+
+AT_EDGES = [ranks, arithmetic, conversions, integers, extremes, sorts]
 ORDINARY = [reductions, running, rearranged, slices, gathers, scatters, products, convolutions]
-ORDINARY += [pooling, gradients, fourier, flow, chance]
+ORDINARY += [pooling, gradients, fourier, flow, chance, carries, counts, many_axes]
 
 
 @pytest.mark.parametrize("spec", ["b, n, 6", "1, 5, 6"])

@@ -22,14 +22,12 @@ from graphopt.tfapi.lazy import tf
 
 # What each cause weighs before any network is timed, and how firmly it stays there.
 _CAUSES = {
-    "products": (0.98, 3.0),
-    "convolutions": (0.98, 3.0),
-    "setting up": (1.0, 3.0),
-    "streams": (0.5, 0.3),
+    "products": (0.98, 1.5),
+    "streams": (0.42, 0.3),
     "weights": (2.0, 0.3),
     "weights/vector": (2.0, 0.1),
     "distance": (4e-12, 0.1),
-    "share": (1.05, 1.0),
+    "share": (0.95, 1.0),
     "inline share": (1.45, 0.5),
     "dispatch": (1.2, 0.05),
     "cold": (2.5e-7, 0.05),

@@ -42,7 +42,10 @@ def layer_norm(context: PassContext) -> None:
 def lean_layer_norm(rw: Rewriter, norm: LayerNorm) -> Value | None:
     ops = [node.op for node in norm.nodes]
     most = _OPS_IN_LEAN_CORE + (norm.gamma is not None) + (norm.beta is not None)
-    return _lean_form(rw, norm) if "Reshape" in ops or len(ops) > most else None
+    # The deviation times the scale is as large as the input, and slow to broadcast.
+    scaled = [v.node.op for n in norm.nodes if norm.gamma in n.inputs for v in n.inputs]
+    is_lean = "Reshape" not in ops and len(ops) <= most and "Rsqrt" not in scaled
+    return None if is_lean else _lean_form(rw, norm)
 
 
 @norm_rule

@@ -143,6 +143,8 @@ def scattered(
     operands: list[int],
 ) -> Value:
     """A window that sticks out is left out, by sending its elements to a spare place."""
+    if (op, operands) == ("Sub", [0, 1]):
+        op, updates = "AddV2", rw.op("Neg", updates)
     is_set, is_plain = (op, operands) == ("Identity", [1]), sorted(operands) == [0, 1]
     rw.require(
         is_set or (is_plain and op in (*_SCATTERS, "Mul")), "it combines in a way of its own"

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from graphopt.analysis import op_kinds
 from graphopt.analysis.convolution import ConvLayout
 from graphopt.ir import Node, Shape, Value, types
 from graphopt.passes.no_xla.indexing import integers
@@ -83,13 +84,20 @@ def lower_reduce_window(rw: Rewriter, node: Node, x: Value, initial: Value) -> V
     op = _combiner(rw, node.attr("computation"), initial)
     window, strides, x_gaps, gaps, pads = (integers(rw, value) for value in node.inputs[2:])
     sliding = Sliding(strides, pads[::2], pads[1::2], x_gaps, gaps)
-    return pooled(rw, x, initial, op, window, sliding)
+    is_averaged = all(reader.op in op_kinds.DIVISIONS for reader in node.output().readers)
+    return pooled(rw, x, initial, op, window, sliding, is_averaged)
 
 
 def pooled(
-    rw: Rewriter, x: Value, initial: Value, op: str, window: Sequence[int], sliding: Sliding
+    rw: Rewriter,
+    x: Value,
+    initial: Value,
+    op: str,
+    window: Sequence[int],
+    sliding: Sliding,
+    is_averaged: bool,
 ) -> Value:
-    """`initial` is the neutral value of `op`."""
+    """`initial` is the neutral value of `op`. A sum that is not averaged may be an exact count."""
     strides, low, high, x_gaps, gaps = sliding
     is_pooling = len(window) == 4 and {*window[::3], *strides[::3], *gaps} == {1}
     is_pooling = is_pooling and x.dtype == "float32"
@@ -104,7 +112,7 @@ def pooled(
     x = padded(rw, spread(rw, x, x_gaps, initial), low, high, initial)
     if is_max_pool:
         return rw.op("MaxPool", x, ksize=window, strides=strides, padding="VALID")
-    if is_pooling and op == "AddV2":
+    if is_pooling and op == "AddV2" and (is_averaged or sum(window) > MAX_SLICES):
         mean = rw.op("AvgPool", x, ksize=window, strides=strides, padding="VALID")
         return rw.op("Mul", mean, rw.const(float(math.prod(window))))
     rw.require(sum(window) <= MAX_SLICES, f"the window is wider than {MAX_SLICES} elements")

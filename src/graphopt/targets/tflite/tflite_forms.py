@@ -119,6 +119,7 @@ _RULES = [
     centre_apart,
     *COMMON_RULES,
     arithmetic.floor_float_quotient,
+    arithmetic.truncate_remainder,
     arithmetic.softplus_without_overflow,
     arithmetic.rsqrt_of_zero,
     suppression.cut_the_padding_off_a_selection,

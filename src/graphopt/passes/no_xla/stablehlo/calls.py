@@ -59,9 +59,15 @@ def _top_k(w: Translator, op: Operation, x: Tensor, *given: Tensor) -> list[Valu
     values, count = w.full(x), w.size(w.listed(given[0])[0]) if given else options["k"]
     if "int" in x.dtype:
         return w.node("TopKV2", values, count).outputs
-    # TopKV2 puts a NaN anywhere, and XLA first.
-    is_nan = w.op("NotEqual", values, values)
-    places = w.node("TopKV2", w.op("SelectV2", is_nan, np.inf, values), count).output(1)
+    # XLA has a NaN above infinity and -0 below 0. A bit cast would tell, but converters lack it.
+    keys = w.cast(values, "float64" if x.dtype == "float64" else "float32")
+    limits = np.finfo(keys.dtype or "float32")
+    is_below = w.op("Equal", w.op("RealDiv", 1, keys), -np.inf)
+    bounded = w.op(
+        "SelectV2", is_below, -float(limits.tiny), w.op("Minimum", keys, float(limits.max))
+    )
+    keys = w.op("SelectV2", w.op("NotEqual", keys, keys), np.inf, bounded)
+    places = w.node("TopKV2", keys, count).output(1)
     return [w.op("GatherV2", values, places, x.rank - 1, batch_dims=x.rank - 1), places]
 
 

@@ -234,7 +234,7 @@ def _bitcast(w: Translator, op: Operation, x: Tensor) -> Tensor | Value:
     if len(op.results[0].shape) != x.rank:
         return w.op("Bitcast", w.full(x), type=dtype)
     if "int" in dtype and "int" in x.dtype:
-        return w.mapped(lambda value: w.cast(value, dtype), x)
+        return w.cast_to(dtype, x)
     return w.mapped(lambda value: w.op("Bitcast", value, type=dtype), x)
 
 
@@ -256,7 +256,8 @@ def _compare(w: Translator, op: Operation, first: Tensor, second: Tensor) -> Ten
         first, second = (w.mapped(partial(_in_total_order, w), x) for x in (first, second))
     sides = [] if first.rank or w.is_on_elements else [entries_of(w, x) for x in (first, second)]
     amounts = [side.item() for side in sides if side is not None]
-    if len(amounts) == 2 and direction not in ("EQ", "NE"):
+    is_provable = len(amounts) == 2 and all(map(w.algebra.is_small, amounts))
+    if is_provable and direction not in ("EQ", "NE"):
         larger, smaller = amounts if direction[0] == "G" else amounts[::-1]
         is_strict = direction[1] == "T"
         if w.algebra.at_least(larger, smaller + is_strict):

@@ -63,7 +63,7 @@ def _while(w: Translator, op: Operation, *first: Tensor) -> list[Tensor]:
         functions.take(value, w.fact(value).without_value())
 
     def state(inner: Translator, values: Sequence[Value]) -> list[Tensor]:
-        own = dict(zip(changing, values, strict=False))
+        own = dict(zip(changing, values[: len(changing)], strict=True))
         return [inner.tensor(own[i], sizes=x.sizes) if i in own else x for i, x in enumerate(first)]
 
     testing, stepping = functions.writers
@@ -88,7 +88,7 @@ def _while(w: Translator, op: Operation, *first: Tensor) -> list[Tensor]:
         parallel_iterations=_PARALLEL_ITERATIONS,
         **{LOWERING: True},
     )
-    drop_unused_invariants(w.context.program, loop)
+    drop_unused_invariants(w.context.program, loop, first=len(changing))
     return state(w, loop.outputs)
 
 

@@ -39,9 +39,16 @@ def _number(rw: Rewriter, value: Value) -> float | None:
     return rw.fact(value).scalar if value.node.op == "Const" else None
 
 
-@_idiom(Op(["AddV2", "Sub", "Mul", "RealDiv", "Maximum"], Any("x"), Any("other"), name="node"))
+@_idiom(
+    Op(
+        ["AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum"],
+        Any("x"),
+        Any("other"),
+        name="node",
+    )
+)
 def _idle_operand(rw: Rewriter, node: Node, x: Value, other: Value) -> Value | None:
-    neutral = {"Mul": 1, "RealDiv": 1, "Maximum": -math.inf}.get(node.op, 0)
+    neutral = {"Mul": 1, "RealDiv": 1, "Maximum": -math.inf, "Minimum": math.inf}.get(node.op, 0)
     # Adding zero turns -0 into 0, which a division can tell.
     keeps_sign = node.op != "AddV2" or "int" in (x.dtype or "")
     return x if _number(rw, other) == neutral and keeps_sign else None

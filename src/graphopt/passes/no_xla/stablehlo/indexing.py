@@ -43,7 +43,7 @@ def _inside(
         if w.algebra.same(size, extent):
             return 0
         if start.dtype not in types.INDEX_TYPES:
-            start = w.mapped(lambda value: w.cast(value, "int64"), start)
+            start = w.cast_to("int64", start)
         (amount,) = w.listed(start)
         return 0 if amount == 0 else clamped(w, start.dtype, 0, amount, size - extent)
 

@@ -46,6 +46,7 @@ class Slot:
     """A dtype, or MLIR's words for a type that TensorFlow lacks."""
     shape: tuple[int | None, ...]
     producer: Operation | None = None
+    readers: list[Operation] = field(default_factory=list)
 
     @property
     def is_tensor(self) -> bool:
@@ -114,6 +115,8 @@ class _Reader:
             [self._region(region) for region in op.regions],
             _layer(getattr(op.location, "name_str", "")),
         )
+        for operand in found.operands:
+            operand.readers.append(found)
         found.results += [self._slot(result, found) for result in op.results]
         return found
 
@@ -154,6 +157,8 @@ class _Reader:
             return [self._attribute(item) for item in attr]
         if isinstance(attr, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
             return list(attr)
+        if isinstance(attr, ir.StringAttr):
+            return attr.value_bytes.decode(errors="replace")
         if hasattr(attr, "value"):
             return attr.value
         for kind in (getattr(stablehlo, f"{name}Attr") for name in _CHOICES):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.analysis import op_kinds
-from graphopt.ir import Value
+from graphopt.ir import Value, types
 from graphopt.passes.depthwise import grouped_to_depthwise
 from graphopt.passes.no_xla.products import Operand, channels_last_orders, convolved, subscripts
 from graphopt.passes.no_xla.stablehlo.module import Operation
@@ -20,10 +20,21 @@ from graphopt.rewriting.rewriter import DeclinedError
 
 @translates("dot_general")
 def _dot(w: Translator, op: Operation, x: Tensor, y: Tensor) -> Tensor:
-    numbers, dtype = op.attrs["dot_dimension_numbers"], op.results[0].type
+    return w.cast_to(op.results[0].type, _product(w, op, x, y))
+
+
+def _widest(op: Operation) -> str:
+    """The type to compute in, if the result's is narrower than an operand's."""
+    dtypes = [slot.type for slot in (op.results[0], *op.operands[:2])]
+    floats = [dtype for dtype in dtypes if dtype in types.FLOATS]
+    return max(floats, key=types.item_bytes) if dtypes[0] in floats else dtypes[0]
+
+
+def _product(w: Translator, op: Operation, x: Tensor, y: Tensor) -> Tensor:
+    numbers, dtype = op.attrs["dot_dimension_numbers"], _widest(op)
     left = Operand(x.rank, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
     right = Operand(y.rank, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
-    x, y = (w.mapped(lambda value: w.cast(value, dtype), each) for each in (x, y))
+    x, y = w.cast_to(dtype, x), w.cast_to(dtype, y)
     sizes = [*(x.sizes[a] for a in (*left.batch, *left.free)), *(y.sizes[a] for a in right.free)]
     layout, batch = list(range(len(sizes))), len(left.batch)
     is_stack = len(left.free) == 1 or (left.free and not batch)
@@ -64,7 +75,7 @@ def padding_of(op: Operation) -> list[int] | None:
 
 @translates("convolution dynamic_conv")
 def _convolution(w: Translator, op: Operation, x: Tensor, kernel: Tensor, *given: Tensor) -> Tensor:
-    numbers, dtype, spatial = op.attrs["dimension_numbers"], op.results[0].type, x.rank - 2
+    numbers, dtype, spatial = op.attrs["dimension_numbers"], _widest(op), x.rank - 2
     steps = (op.attrs.get(name) for name in ("window_strides", "lhs_dilation", "rhs_dilation"))
     sliding = sliding_of(w, spatial, w.listed(given[0]) if given else padding_of(op), *steps)
     missing = [None] * (2 - spatial)
@@ -89,6 +100,7 @@ def _convolution(w: Translator, op: Operation, x: Tensor, kernel: Tensor, *given
             with contextlib.suppress(DeclinedError):
                 found = grouped_to_depthwise.build(w, conv, *conv.inputs)
                 value = found if isinstance(found, Value) else value
+    value = w.cast(value, op.results[0].type)
     return w.result(op, value, [result_axes[0], *missing, *result_axes[1:]])
 
 

@@ -46,9 +46,10 @@ def _reduce(w: Translator, op: Operation, *operands: Tensor) -> Tensor | Sequenc
     axes, (region,) = op.attrs["dimensions"], op.regions
     if (combiner := _combiner(region)) is not None:
         x, initial = operands
-        x = w.mapped(lambda value: w.cast(value, initial.dtype), x)
+        x = w.cast_to(initial.dtype, x)
         result = _reduced(w, REDUCTIONS[combiner], x, axes)
-        if is_neutral(w, combiner, w.full(initial)):
+        may_exceed = x.dtype in types.FLOATS and combiner in ("Maximum", "Minimum")
+        if is_neutral(w, combiner, w.full(initial)) and not may_exceed:
             return result
         return w.mapped(partial(w.op, combiner), result, initial)
     if len(operands) == 4 and (found := _extreme_with_place(w, region, axes, *operands)):
@@ -78,20 +79,21 @@ def _extreme_with_place(
 ) -> list[Tensor | Value] | None:
     """As `argmax` and `argmin`: a NaN wins, and then the first of equals."""
     is_counted = places.value in w.counts and places.held == axes
-    if not is_counted or w.constant(w.full(initial[1])) != 0 or x.dtype == "bool":
+    if not is_counted or w.constant(w.full(initial[1])) != 0:
         return None
     is_float, axis = x.dtype in types.FLOATS, axes[0]
-    combiner = _choice_of(w, region, x.dtype, places.dtype)
-    if combiner is None or not is_neutral(w, combiner, w.full(initial[0])):
+    choice = _choice_of(w, region, x.dtype, places.dtype)
+    combiner = choice and tensorflow_op(choice.lower(), x.dtype)
+    if not choice or not combiner or not is_neutral(w, combiner, w.full(initial[0])):
         return None
-    values, name = w.full(x), REDUCTIONS[combiner]
-    wins = values
+    values, name = w.full(x), REDUCTIONS[choice]
+    wins = w.cast(values, "int32") if x.dtype == "bool" else values
     if is_float:  # ArgMax passes over a NaN.
         is_best = w.op("Equal", values, w.op(name, values, w.const(axes), keep_dims=True))
         is_nan = w.op("NotEqual", values, values)
         wins = w.op("SelectV2", is_nan, w.const(2.0), w.cast(is_best, "float32"))
     place = w.op("ArgMax" if is_float else f"Arg{name}", wins, axis, output_type="int32")
-    return [_reduced(w, name, x, axes), w.cast(place, places.dtype)]
+    return [_reduced(w, REDUCTIONS[combiner], x, axes), w.cast(place, places.dtype)]
 
 
 def _choice_of(w: Translator, region: Region, dtype: str, place_dtype: str) -> str | None:
@@ -135,9 +137,18 @@ def windowed(
     w.require(x.dtype == initial.dtype, "it changes the type")
     if running := _running_axis(w, x, window, pads, steps):
         return _accumulated(w, region, x, initial, *running)
+    sliding = sliding_of(w, x.rank, pads, *steps)
+    spanned = [axis for axis, extent in enumerate(window) if extent != 1]
+    if not spanned and sliding == sliding.along([None] * x.rank):
+        return x
     combiner = w.known(combiner, windows.NOT_PLAIN)
     w.require(is_neutral(w, combiner, initial), windows.NOT_NEUTRAL)
-    sliding = sliding_of(w, x.rank, pads, *steps)
+    is_global = all(w.algebra.same(window[axis], x.sizes[axis]) for axis in spanned)
+    unstrided = [1 if axis in spanned else step for axis, step in enumerate(sliding.strides)]
+    if is_global and sliding._replace(strides=unstrided) == sliding.along([None] * x.rank):
+        kept = [axis for axis in range(x.rank) if axis not in spanned]
+        sizes = [1 if axis in spanned else size for axis, size in enumerate(x.sizes)]
+        return _reduced(w, REDUCTIONS[combiner], x, spanned).moved(kept, sizes)
     extents = [size for size in map(w.algebra.plainest, window) if isinstance(size, int)]
     w.require(len(extents) == x.rank, "the size of its window is not fixed")
     moving = [a for a in x.order if extents[a] > 1 or sliding.along([a]) != sliding.along([None])]
@@ -147,7 +158,9 @@ def windowed(
         first, last = [*still, None, None][:2]
         layout = [first, *[None] * (2 - len(moving)), *moving, last]
     extents = [1 if axis is None else extents[axis] for axis in layout]
-    value = windows.pooled(w, w.full(x, layout), initial, combiner, extents, sliding.along(layout))
+    (slot,), sliding = op.results, sliding.along(layout)
+    is_averaged = all(r.name == "divide" and r.operands[0] is slot for r in slot.readers)
+    value = windows.pooled(w, w.full(x, layout), initial, combiner, extents, sliding, is_averaged)
     return w.result(op, value, layout)
 
 

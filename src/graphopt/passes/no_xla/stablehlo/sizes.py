@@ -12,7 +12,7 @@ from graphopt.ir import Value
 from graphopt.rewriting.recognisers.polynomials import Polynomial, monomial, symbols_of
 
 # With larger factors, a sum of sizes might wrap round.
-_SAFE_FACTOR = 1 << 20
+_SAFE_FACTOR = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Algebra:
         """Whether it is made of sizes and counters, so that no integer type wraps it round."""
         return isinstance(amount, int) or (
             all(isinstance(self.sources[s], Dim) or s in self._ranges for s in amount.symbols)
-            and all(abs(factor) < _SAFE_FACTOR for _, factor in amount.terms)
+            and all(abs(f) <= _SAFE_FACTOR ** (1 if held else 3) for held, f in amount.terms)
         )
 
     def at_least(self, first: Amount, second: Amount) -> bool:

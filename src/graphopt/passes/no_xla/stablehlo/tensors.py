@@ -1,5 +1,6 @@
 """Tensors whose broadcasts, transposes and axes of one element cost no op until one needs them."""
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,6 +14,9 @@ from graphopt.rewriting.building import transposed
 
 Layout: TypeAlias = Sequence[int | None]
 """For each axis of a Value, that of the tensor. None is an axis of one element."""
+
+# TensorFlow's kernels broadcast over no more.
+_MAX_RUNS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +95,25 @@ class TensorWriter(Writer):
         if all(axis in x.layout or x.sizes[axis] == 1 for axis in range(x.rank)):
             value = self._arranged(x, layout)
         elif x.held:
-            shape = self.vector(list(map(self.size, sizes)))
-            value = self.op("BroadcastTo", self._arranged(x, layout), shape)
+            value = self._repeated(x, layout)
         else:
             value = self.op("Fill", self.vector(list(map(self.size, sizes))), self._arranged(x, ()))
         if sizes and self.shape(value) is not None:
             for found, size in zip(self.amounts(value), sizes, strict=True):
                 self.algebra.unite(size, found)
         return value
+
+    def _repeated(self, x: Tensor, layout: Layout) -> Value:
+        value, held = self._arranged(x, layout), set(x.held)
+        missing = [axis for axis in layout if axis is not None and axis not in held]
+        for axes in [missing] if _runs([x], layout) <= _MAX_RUNS else [[a] for a in missing]:
+            held.update(axes)
+            sizes = [1 if a is None or a not in held else self.size(x.sizes[a]) for a in layout]
+            value = self.op("BroadcastTo", value, self.vector(sizes))
+        return value
+
+    def cast_to(self, dtype: str, x: Tensor) -> Tensor:
+        return self.mapped(lambda value: self.cast(value, dtype), x)
 
     def solid(self, x: Tensor, axes: Collection[int]) -> Tensor:
         """With a value that does not repeat along these axes."""
@@ -120,6 +135,8 @@ class TensorWriter(Writer):
             layout = [axis if axis in held else None for axis in range(len(sizes))]
             longest = max(len(x.layout) for x in stored)
             del layout[: max(min(_leading(layout), len(layout) - longest), 0)]
+        if _runs(stored, layout) > _MAX_RUNS:
+            return self.mapped(compute, *(self.solid(x, range(x.rank)) for x in stored))
         values = [self._arranged(x, layout, may_be_short=x is not lead) for x in stored]
         return self.tensor(compute(*values), layout, sizes)
 
@@ -154,6 +171,12 @@ class TensorWriter(Writer):
             own is None and size is not None for own, size in zip(known, shape, strict=True)
         )
         return value if is_known else self.op("EnsureShape", value, shape=tuple(shape))
+
+
+def _runs(operands: Sequence[Tensor], layout: Layout) -> int:
+    """Neighbouring axes that the same operands have count as one."""
+    holders = (tuple(axis in x.layout for x in operands) for axis in layout if axis is not None)
+    return len(list(itertools.groupby(holders)))
 
 
 def _leading(layout: Layout) -> int:

@@ -12,7 +12,7 @@ from graphopt.analysis import calls, op_kinds
 from graphopt.analysis.compilability import kernel_gap
 from graphopt.analysis.fact import Dim, Entry, Fact
 from graphopt.analysis.facts import Scope
-from graphopt.ir import Graph, Node, Value
+from graphopt.ir import Graph, Node, Value, types
 from graphopt.ir.traversal import ancestors
 from graphopt.passes.no_xla.stablehlo import idioms
 from graphopt.passes.no_xla.stablehlo.sizes import Algebra, Amount, Formula
@@ -25,6 +25,8 @@ from graphopt.tfapi.registries import has_cpu_kernel
 _WIDER = op_kinds.by_op(
     {"int32": "bool int8 int16 uint8 uint16", "int64": "uint32", "float32": "float16 bfloat16"}
 )
+# In 16 bits a sum stalls once its terms fall below its last digit, and a large window can hang.
+_POOR_IN_HALF = ("Sum", "Cumsum", op_kinds.DEPTHWISE)
 
 
 class Writer(Rewriter):
@@ -58,9 +60,10 @@ class Writer(Rewriter):
 
     def op(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         node = self.node(op, *operands, **attrs)
-        narrow = node.attr("T") if op != "Const" else None
-        if isinstance(narrow, str) and narrow in _WIDER and not has_cpu_kernel(op, node.attr):
-            return self._widened(node, narrow, operands, attrs)
+        if isinstance(narrow := node.attr("T"), str) and narrow in _WIDER:
+            is_poor = narrow in types.FLOATS and op.startswith(_POOR_IN_HALF)
+            if is_poor or not has_cpu_kernel(op, node.attr):
+                return self._widened(node, narrow, operands, attrs)
         is_fixed = all(value.node.op == "Const" for value in node.inputs)
         if is_fixed and (known := self.fact(node.output()).small) is not None:
             return self.const(known)
