@@ -17,7 +17,8 @@ pytestmark = pytest.mark.usefixtures("in_process")
 # The converter refuses these by name, for their op, their dtype or a dynamic size.
 REFUSED = {
     "onnx": "nms-soft",
-    "tflite": r"nms-soft|unary-(Atan|Asinh)|\w+-(Truncate)?Mod|int64-(\w*Div|Abs|Sign)|by-constants"
+    "tflite": r"nms-soft|unary-(Atan|Asinh)|(int64|float)-(Truncate)?Mod|by-constants"
+    r"|int64-(\w*Div|Abs|Sign)"
     r"|of-bytes|int-powers|shifts|running-(Cumprod.*|zeros)|arg-int64|unique-counts|bincount"
     r"|scatter-TensorScatter(Sub|Max|Min)|runs-(?!Sum).*|bags-.*|partition|stitch|roll-.*|diagonals"
     r"|int-product|einsum|resize-labels|pool-(explicit|argmax|3d)|patches-.*|colours",

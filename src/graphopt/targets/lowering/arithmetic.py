@@ -47,6 +47,16 @@ def truncate_float_quotient(rw: Rewriter, x: Value, y: Value) -> Value | None:
     return rw.op("Mul", rw.op("Sign", quotient), rw.op("Floor", rw.op("Abs", quotient)))
 
 
+@rule(Op("TruncateDiv", Any("x"), Any("y")))
+def truncate_integer_quotient(rw: Rewriter, x: Value, y: Value) -> Value | None:
+    if x.dtype != "int32":
+        return None
+    floor = rw.op("FloorDiv", x, y)
+    is_inexact = rw.op("NotEqual", rw.op("Mul", floor, y), x)
+    is_low = rw.op("LogicalAnd", is_inexact, rw.op("Less", floor, 0))
+    return rw.op("AddV2", floor, rw.cast(is_low, "int32"))
+
+
 @rule(Op("FloorDiv", Any("x"), Any("y")))
 def floor_float_quotient(rw: Rewriter, x: Value, y: Value) -> Value | None:
     """TFLite divides in double precision, where 1.5 // 0.1 is 14."""

@@ -120,6 +120,7 @@ _RULES = [
     *COMMON_RULES,
     arithmetic.floor_float_quotient,
     arithmetic.truncate_remainder,
+    arithmetic.truncate_integer_quotient,
     arithmetic.softplus_without_overflow,
     arithmetic.rsqrt_of_zero,
     suppression.cut_the_padding_off_a_selection,

@@ -87,7 +87,7 @@ def _outputs(w: Translator, node: Node) -> list[Value]:
         w.require(value.dtype == slot.type, f"TensorFlow's ops do not take {slot.type}")
         # No idiom may look behind a value that the caller can replace.
         own = w.node("Identity", value).output() if value.node.name in w.graph.fed else value
-        arguments.append(w.tensor(w.declared(own, slot.shape)))
+        arguments.append(w.tensor(w.declared(own, slot.shape, checks=True)))
     ends = [w.full(result) for result in w.run(main, arguments)]
     outputs = [w.graph.add("Identity", f"{w.prefix}/result", [v], {"T": v.dtype}) for v in ends]
     w.added += outputs

@@ -120,29 +120,38 @@ def _bound(
 
 @translates("case if")
 def _branch(w: Translator, op: Operation, selector: Tensor) -> Sequence[Tensor | Value]:
-    regions, index = op.regions, w.full(selector)
+    index = w.full(selector)
+    if op.name == "if":
+        index = w.cast(w.op("LogicalNot", index), "int32")
     if (known := w.fact(index).scalar) is not None:
-        known = int(not known) if op.name == "if" else known
-        return w.run(regions[known if 0 <= known < len(regions) else -1], [])
-    if len(regions) == 1:
-        return w.run(regions[0], [])
-    if op.name == "case" and len(regions) == 2:  # More converters know If.
-        regions, index = regions[::-1], w.op("NotEqual", index, 0)
-    functions = _Functions(w, *["branch"] * len(regions))
+        return w.run(op.regions[known if 0 <= known < len(op.regions) else -1], [])
+    return _chosen(w, op, index, range(len(op.regions)))
+
+
+def _chosen(w: Translator, op: Operation, index: Value, options: range) -> list[Value]:
+    """By halving, since converters know If and not Case. An index out of range takes the last."""
+    if len(options) == 1:
+        return [w.full(x) for x in w.run(op.regions[options[0]], [])]
+    halves = options[: len(options) // 2], options[len(options) // 2 :]
+    is_first = w.op(
+        "LogicalAnd",
+        w.op("GreaterEqual", index, halves[0].start),
+        w.op("Less", index, halves[0].stop),
+    )
+    functions = _Functions(w, "then_branch", "else_branch")
     ends = [
-        [inner.local(inner.full(x)) for x in inner.run(region, [])]
-        for inner, region in zip(functions.writers, regions, strict=True)
+        [inner.node("Identity", value).output() for value in _chosen(inner, op, index, half)]
+        for inner, half in zip(functions.writers, halves, strict=True)
     ]
     for inner, values in zip(functions.writers, ends, strict=True):
-        _finish(inner, [inner.node("Identity", value).output() for value in values])
-    attrs = {
-        "Tout": [slot.type for slot in op.results],
-        "output_shapes": [slot.shape for slot in op.results],
-        LOWERING: True,
-    }
-    if len(regions) == 2:
-        arms = dict(zip(("then_branch", "else_branch"), functions.names, strict=True))
-        return w.node("StatelessIf", index, functions.operands, **arms, **attrs).outputs
+        _finish(inner, values)
     return w.node(
-        "StatelessCase", index, functions.operands, branches=functions.names, **attrs
+        "StatelessIf",
+        is_first,
+        functions.operands,
+        then_branch=functions.names[0],
+        else_branch=functions.names[1],
+        Tout=[slot.type for slot in op.results],
+        output_shapes=[slot.shape for slot in op.results],
+        **{LOWERING: True},
     ).outputs

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphopt.analysis.fact import merged_shape
 from graphopt.ir import Value, types
 from graphopt.passes.no_xla.stablehlo.sizes import Amount
 from graphopt.passes.no_xla.stablehlo.writer import Writer
@@ -160,17 +161,17 @@ class TensorWriter(Writer):
             value = self.op("ExpandDims", value, index)
         return value
 
-    def declared(self, value: Value, shape: Sequence[int | None]) -> Value:
-        """So that later passes know of it what the module's types say."""
-        known = self.shape(value)
-        self.require(
-            types.shapes_compatible(known, tuple(shape)),
-            f"it takes {types.format_shape(tuple(shape))}, and gets {types.format_shape(known)}",
-        )
-        is_known = known is not None and not any(
-            own is None and size is not None for own, size in zip(known, shape, strict=True)
-        )
-        return value if is_known else self.op("EnsureShape", value, shape=tuple(shape))
+    def declared(self, value: Value, shape: Sequence[int | None], checks: bool = False) -> Value:
+        """So that later passes and converters know of it what the module's types say."""
+        known, wanted = self.shape(value), tuple(shape)
+        mismatch = f"it takes {types.format_shape(wanted)}, and gets {types.format_shape(known)}"
+        self.require(types.shapes_compatible(known, wanted), mismatch)
+        if merged_shape(known, wanted) == known:
+            return value
+        if checks:
+            return self.op("EnsureShape", value, shape=wanted)
+        sizes = [self.size_of(value, axis) if n is None else n for axis, n in enumerate(wanted)]
+        return self.reshape(value, sizes)
 
 
 def _runs(operands: Sequence[Tensor], layout: Layout) -> int:
