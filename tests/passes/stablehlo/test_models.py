@@ -161,6 +161,13 @@ def test_a_scan_exports_as_a_recurrent_layer(tmp_path, in_process, target, op):
     assert graphopt.targets.find_target(target, "export").contents(result.output).ops[op] == 1
 
 
+def test_a_resize_of_any_batch_exports(tmp_path, in_process):
+    model = saved(
+        tmp_path / "m", lambda x: jax.image.resize(x, (x.shape[0], 5, 7, 2), "linear"), "b, 4, 4, 2"
+    )
+    assert graphopt.export(model, "tflite", tmp_path / "m.tflite").verification.ok
+
+
 @pytest.mark.parametrize("platforms", [["tpu"], ["cuda", "tpu"]])
 def test_a_module_for_another_platform_is_checked_against_its_own_code(tmp_path, platforms):
     def function(x):

@@ -37,6 +37,9 @@ def _product(w: Translator, op: Operation, x: Tensor, y: Tensor) -> Tensor:
     x, y = w.cast_to(dtype, x), w.cast_to(dtype, y)
     sizes = [*(x.sizes[a] for a in (*left.batch, *left.free)), *(y.sizes[a] for a in right.free)]
     layout, batch = list(range(len(sizes))), len(left.batch)
+    if not batch and len(left.free) == 1 < len(right.free):
+        # A matrix times a stack of them, as in `jax.image.resize`.
+        x, y, left, right, layout = y, x, right, left, [*layout[1:], 0]
     is_stack = len(left.free) == 1 or (left.free and not batch)
     if len(left.summed) != 1 or len(right.free) != 1 or not is_stack:
         first, second, result = subscripts(left, right)
