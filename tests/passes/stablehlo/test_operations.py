@@ -1,5 +1,7 @@
 """Each kind of operation, with fixed and with symbolic sizes, against JAX itself."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -152,6 +154,19 @@ def products(x):
     )
 
 
+def contractions(x):
+    """Each split of the axes into batch, summed and free. Equal sizes hide no wrong order."""
+    cube = x[0, 0, :2, None, None, None] * weights(2, 2, 2, 2)
+    found = []
+    for batch, summed, left, right in itertools.product(range(2), range(3), range(3), range(3)):
+        ranks = batch + summed + left, batch + summed + right
+        if max(ranks) <= 4:
+            a, b = (y[(0,) * (4 - rank)] for y, rank in zip((cube, cube.T + 1), ranks, strict=True))
+            inner = range(ranks[0] - summed, ranks[0]), range(batch, batch + summed)
+            found.append(lax.dot_general(a, b, (inner, [range(batch)] * 2)))
+    return found
+
+
 def conv(x, kernel, strides=(1, 1), padding="SAME", **options):
     return lax.conv_general_dilated(
         x, weights(*kernel), strides, padding, dimension_numbers=NHWC, **options
@@ -269,7 +284,7 @@ def ranks(x):
 
 AT_EDGES = [ranks, arithmetic, conversions, integers, extremes, sorts]
 ORDINARY = [reductions, running, rearranged, slices, gathers, scatters, products, convolutions]
-ORDINARY += [pooling, gradients, fourier, flow, chance, carries, counts, many_axes]
+ORDINARY += [pooling, gradients, fourier, flow, chance, carries, counts, many_axes, contractions]
 
 
 @pytest.mark.parametrize("spec", ["b, n, 6", "1, 5, 6"])

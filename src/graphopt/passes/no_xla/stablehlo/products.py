@@ -46,7 +46,7 @@ def _product(w: Translator, op: Operation, x: Tensor, y: Tensor) -> Tensor:
         terms = ("".join(term[a] for a in t.order) for term, t in ((first, x), (second, y)))
         operands = [w.full(x, x.order), w.full(y, y.order)]
         value = w.op("Einsum", operands, equation=f"{','.join(terms)}->{result}")
-        return w.tensor(value, sizes=sizes)
+        return w.tensor(value, layout, sizes)
     if batch and y.order[-1] == right.summed[0] and x.order[-1] != left.summed[0]:
         # Attention writes values times weights. The other way round, neither is transposed.
         x, y, left, right = y, x, right, left
