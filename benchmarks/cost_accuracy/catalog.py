@@ -44,6 +44,7 @@ TUNED = (
     "point-net",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
+# nasnet-mobile, with the Inception and DenseNet above, has prompted a rule of the schedule.
 HELD_OUT_SMALL = (
     "seq2seq",
     "crnn",

@@ -10,6 +10,7 @@ from graphopt.analysis.failures import cannot_fail
 from graphopt.analysis.input_uses import eventual_uses
 from graphopt.analysis.missing_values import MissingValues
 from graphopt.analysis.origins import sources_through
+from graphopt.analysis.platforms import CALL_MODULE
 from graphopt.analysis.size_checks import SizeChecks
 from graphopt.analysis.subscripts import slice_subscripts
 from graphopt.analysis.variability import Flow, Varies, structural_slots
@@ -154,7 +155,7 @@ class Compilability:
             return "XLA draws other random numbers"
         if _OTHER_RESULTS.search(node.op) or (node.op == "TopKV2" and not node.attr("sorted")):
             return f"XLA's {node.op} can give other results"
-        if any(self._facts.program.referenced_functions(node)) or node.op == "XlaCallModule":
+        if any(self._facts.program.referenced_functions(node)) or node.op == CALL_MODULE:
             return f"{node.op} holds a program of its own"
         if effects.reads_ref(node):
             return "it reads a variable by reference"

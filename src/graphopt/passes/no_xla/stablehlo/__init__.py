@@ -63,7 +63,7 @@ def opened(program: Program) -> Opened:
 
 @rule(Op(CALL_MODULE, name="node"), checked=False, stateful=True)
 def translate_module(rw: Rewriter, node: Node) -> list[Value]:
-    w = Translator(rw, {})
+    w = Translator(rw)
     try:
         w.functions = read_module(node.attrs["module"].s)
         return _outputs(w, node)

@@ -30,9 +30,9 @@ class _NamedError(DeclinedError):
 
 
 class Translator(TensorWriter):
-    def __init__(self, rw: Rewriter, functions: Mapping[str, Region]) -> None:
+    def __init__(self, rw: Rewriter) -> None:
         super().__init__(rw)
-        self.functions = functions
+        self.functions: Mapping[str, Region] = {}
         self.checks: list[Node] = []
         self.bodies: list[Graph] = []
         """The functions that it has added to the program."""
