@@ -1,5 +1,6 @@
 """Runs TensorFlow's profiler, and reads the kernels out of its record."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +14,8 @@ _xplane_pb2 = LazyModule("tensorflow.tsl.profiler.protobuf.xplane_pb2")
 _EVERY_KERNEL = 3
 # A function runs as an asynchronous kernel, which has one event for each end.
 _STARTED, _DONE = "ExecutorState::ProcessAsync::Start", "ExecutorState::ProcessAsync::Done"
+# A call can return while the thread that ran it is still inside an event, which would be lost.
+_SETTLING_SECONDS = 0.03
 _COMPILES = "Compiler::RunBackend"
 _NOT_KERNELS = ("_Arg", "_Retval", "NoOp", "_Recv", "_Send", "_HostRecv", "_HostSend", "_SOURCE")
 
@@ -27,7 +30,12 @@ class KernelEvent(NamedTuple):
 
 def record(run: Callable[[], object]) -> list[KernelEvent]:
     """The kernels that ran on the host, in order. The first starts at 0."""
-    _, planes = _profiled(run, host_tracer_level=_EVERY_KERNEL)
+
+    def settled() -> None:
+        run()
+        time.sleep(_SETTLING_SECONDS)
+
+    _, planes = _profiled(settled, host_tracer_level=_EVERY_KERNEL)
     events = [event for plane in planes for event in _kernels(plane)]
     origin = min((event.start_seconds for event in events), default=0)
     events.sort(key=lambda event: event.start_seconds)
