@@ -42,9 +42,9 @@ TUNED = (
     "hf-mobilevit",
     "hf-regnet",
     "point-net",
+    "nasnet-mobile",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
-# nasnet-mobile, with the Inception and DenseNet above, has prompted a rule of the schedule.
 HELD_OUT_SMALL = (
     "seq2seq",
     "crnn",
@@ -54,9 +54,10 @@ HELD_OUT_SMALL = (
     "graph-network",
     "hf-mpnet",
     "hf-marian",
+    "gated-experts",
+    "hf-xlm",
 )
 HELD_OUT_LARGE = (
-    "nasnet-mobile",
     "mobilenet-v3-large",
     "super-resolution",
     "inception-resnet-v2",
@@ -64,4 +65,7 @@ HELD_OUT_LARGE = (
     "hf-deit",
     "hf-opt",
     "hf-xlnet",
+    "dilated-segmenter",
+    "hf-cvt",
+    "hf-roformer",
 )

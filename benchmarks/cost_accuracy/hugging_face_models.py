@@ -51,6 +51,9 @@ _MODELS = {
     ),
     "hf-deit": ("DeiTModel", _widths(192, 12), _PIXELS),
     "hf-opt": ("OPTModel", {"num_hidden_layers": 3, "vocab_size": 8000}, {"input_ids": (1, 160)}),
+    "hf-xlm": ("XLMModel", {"emb_dim": 160, "n_layers": 5, "n_heads": 4}, {"input_ids": (1, 14)}),
+    "hf-cvt": ("CvtModel", {"image_size": 224}, _PIXELS),
+    "hf-roformer": ("RoFormerModel", _widths(448, 5), {"input_ids": (1, 200)}),
     "hf-xlnet": (
         "XLNetModel",
         {"d_model": 384, "n_layer": 4, "n_head": 6, "d_inner": 1536},

@@ -91,6 +91,19 @@ def _video_cnn() -> keras.Model:
     return stack((16, 56, 56, 3), *body, layers.GlobalAveragePooling3D(), layers.Dense(50))
 
 
+def _dilated_segmenter() -> keras.Model:
+    x = images = keras.Input((256, 256, 3))
+    for width in (40, 80, 160):
+        x = layers.Conv2D(width, 3, 2, "same", activation="relu")(x)
+        x = layers.ReLU()(
+            layers.BatchNormalization()(layers.SeparableConv2D(width, 3, 1, "same")(x))
+        )
+    branches = [layers.Conv2D(120, 3, padding="same", dilation_rate=n)(x) for n in (1, 2, 4, 8)]
+    x = layers.Conv2D(120, 1, activation="relu")(layers.Concatenate()(branches))
+    x = layers.UpSampling2D(4, interpolation="bilinear")(x)
+    return keras.Model(images, layers.Conv2D(21, 3, padding="same")(x))
+
+
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
@@ -114,6 +127,7 @@ _MODELS = {
     "point-net": (4, _point_net),
     "video-cnn": (1, _video_cnn),
     "inception-resnet-v2": (1, lambda: applications.InceptionResNetV2(weights=None)),
+    "dilated-segmenter": (1, _dilated_segmenter),
     **small_op_models.MODELS,
 }
 

@@ -162,6 +162,17 @@ def _graph_network() -> keras.Model:
     return keras.Model(inputs, layers.Dense(1)(ops.sum(x, 1)))
 
 
+def _gated_experts() -> keras.Model:
+    ids = _columns("id", 12, "int32")
+    x = layers.Concatenate()([layers.Embedding(1000, 10)(x)[:, 0] for x in ids.values()])
+    experts = [layers.Dense(40, "relu")(layers.Dense(80, "relu")(x)) for _ in range(8)]
+    stacked, heads = ops.stack(experts, 1), []
+    for _ in range(3):
+        mixed = ops.sum(stacked * layers.Dense(8, "softmax")(x)[:, :, None], 1)
+        heads.append(layers.Dense(1, "sigmoid")(layers.Dense(24, "relu")(mixed)))
+    return keras.Model(ids, layers.Concatenate()(heads))
+
+
 MODELS = {
     "bilstm": (4, _bilstm),
     "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
@@ -179,4 +190,5 @@ MODELS = {
     "two-tower": (8, _two_tower),
     "keyword-spotter": (1, _keyword_spotter),
     "graph-network": (1, _graph_network),
+    "gated-experts": (12, _gated_experts),
 }

@@ -174,6 +174,28 @@ def test_a_slow_kernels_law_does_not_multiply_its_wait_for_memory(cost):
     assert far.predicted_seconds / near.predicted_seconds == pytest.approx(1.03, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("vectors", "filters", "computed"),
+    [("avx512f", 16, 16), ("avx512f", 20, 32), ("avx2", 20, 24), ("avx2", 3, 8), ("other", 3, 4)],
+)
+def test_a_convolution_pays_for_whole_vectors_of_filters(cost, vectors, filters, computed):
+    lawful = device(
+        laws={"conv": [1e-9, 1, 1e-9]}, efficiencies={"conv": [[1]]}, machine={"vectors": vectors}
+    )
+    estimate = cost(lambda: tf.nn.conv2d(x(1, 32, 32, 8), x(3, 3, 8, filters), 1, "SAME"), lawful)
+    assert estimate.macs == 32 * 32 * 9 * 8 * filters
+    assert estimate.work_seconds == pytest.approx(2 * 32 * 32 * 9 * 8 * computed / 1e9, rel=0.01)
+
+
+@pytest.mark.parametrize(("width", "extra"), [(64, 0), (1024, 0.75)])
+def test_a_call_costs_more_once_its_model_outgrows_the_caches(cost, width, extra):
+    def seconds(causes):
+        cached = device(bandwidths=[(2**20, 4e9), (2**21, 1e9)], in_models=causes)
+        return cost(lambda: x(1, width) @ variable(width, width), cached).predicted_seconds
+
+    assert seconds({"call/cold": 1}) - seconds({}) == pytest.approx(extra)
+
+
 def test_a_loop_that_runs_as_a_function_has_its_own_products(cost):
     def build(is_lowered):
         kernel = x(64, 64)

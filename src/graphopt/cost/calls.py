@@ -35,9 +35,14 @@ class Call:
         if self.in_session and device.session_seconds:
             (call, variable, tensor), copied = device.session_seconds, 0
         call += variables * variable + len(workload.passed) * tensor
-        refaulted = min(max(self.live_bytes.values()), FRESH_PAGES_BYTES) * _REFAULTED_SHARE
+        live = max(self.live_bytes.values())
+        refaulted = min(live, FRESH_PAGES_BYTES) * _REFAULTED_SHARE
+        # A model that outgrows the caches pushes the runtime's own code out of them.
+        footprint = live + sum(kernel.weight_bytes for kernel in self.kernels)
+        evicted = 1 - device.bandwidth(footprint) / device.bandwidth(0)
         return (
             call * device.factor("call")
+            + evicted * device.extra("call/cold")
             + copied / device.bandwidth(copied) * device.factor("copies")
             + refaulted * device.fault_seconds_per_byte * device.factor("faults")
         )

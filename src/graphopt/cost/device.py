@@ -29,6 +29,7 @@ CHECKED_FIGURES = (*_POOR, "worst_error")
 # A few small networks err less than real models do, however well they were predicted.
 _LEAST_MARGIN = 0.2
 _ROUGH_MARGIN = 2.0
+_LANES = {"amx_tile": 16, "avx512f": 16, "avx2": 8}
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class Device:
     @property
     def has_onednn(self) -> bool:
         return self.machine.get("onednn") == "on"
+
+    @property
+    def lanes(self) -> int:
+        """The float32 values in a vector register."""
+        return _LANES.get(self.machine.get("vectors", ""), 4)
 
     def factor(self, cause: str) -> float:
         return self.in_models.get(cause, 1.0)

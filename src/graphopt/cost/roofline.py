@@ -9,6 +9,8 @@ from graphopt.cost.formulas import Work
 Bound: TypeAlias = Literal["compute", "memory", "overhead"]
 
 _UNKNOWN_EFFICIENCY = 0.5
+# Which of a kind's sizes is its output channels.
+_CHANNELS = {"conv": 2, "conv/3d": 2, "matmul/conv": 2, "depthwise": 1}
 
 
 class Time(NamedTuple):
@@ -29,7 +31,15 @@ def law_terms(work: Work, dtype: str, device: Device) -> tuple[tuple[float, floa
     """What a law weighs, and what it leaves: a slow kernel waits no longer for memory."""
     dispatch, compute, memory = roofs(work, dtype, device)
     cached = work.bytes / device.bandwidth(0)
-    return (dispatch, compute, cached), memory - cached
+    return (dispatch, compute / _filled(work, device.lanes), cached), memory - cached
+
+
+def _filled(work: Work, lanes: int) -> float:
+    """The share of its vector registers that holds channels."""
+    axis = _CHANNELS.get(work.kernel.removesuffix("/frozen"))
+    if axis is None or not (channels := work.size[axis]):
+        return 1.0
+    return channels / (channels + -channels % lanes)
 
 
 def lawful_seconds(work: Work, kind: str, dtype: str, device: Device) -> float:

@@ -20,14 +20,15 @@ from graphopt.measure.calibration.whole_calls import EXTRA_PARTS
 from graphopt.tfapi import onednn
 from graphopt.tfapi.lazy import tf
 
-# What each cause weighs before any network is timed, and how firmly it stays there.
+# What each cause weighs before any network is timed, and how firmly it stays there. Those that
+# make up a large model's time are firm, or they would take the blame for small networks' errors.
 _CAUSES = {
-    "products": (0.98, 1.5),
+    "products": (0.99, 12.0),
     "streams": (0.42, 0.3),
-    "weights": (2.0, 0.3),
+    "weights": (2.0, 1.5),
     "weights/vector": (2.0, 0.1),
     "distance": (4e-12, 0.1),
-    "share": (0.95, 1.0),
+    "share": (0.95, 6.0),
     "inline share": (1.45, 0.5),
     "dispatch": (1.2, 0.05),
     "cold": (2.5e-7, 0.05),
@@ -36,6 +37,7 @@ _CAUSES = {
     "wake": (3.3e-6, 0.05),
     "wake/cold": (2e-5, 0.1),
     "call": (1.1, 0.1),
+    "call/cold": (5.5e-4, 0.1),
     "copies": (2.0, 0.1),
     "faults": (0.4, 0.05),
     "xla/products": (1.0, 1.0),
