@@ -24,6 +24,7 @@ from benchmarks import zoo
 from graphopt.measure.request import Request
 from graphopt.measure.subject import ModelSource, subject_of
 from graphopt.measure.timing.paired import SpeedUp, interleave
+from graphopt.passes.jit_cluster import WHOLE
 from graphopt.targets import find_target
 from graphopt.targets.tensorflow.tf2 import Tf2Runner
 from graphopt.targets.tensorflow.training import TrainingRunner
@@ -31,7 +32,6 @@ from graphopt.targets.tensorflow.training import TrainingRunner
 Rows = list[dict[str, Any]]
 
 MODEL = "focalnet-tiny"
-WHOLE = "jit-cluster:whole=true"
 COMBINED = ["depthwise", "simplify:share_bodies=true", "hoist-slices"]
 LIGHT_OPS = "jit-cluster:ops=elementwise"
 EXPERIMENTS = {

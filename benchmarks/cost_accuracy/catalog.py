@@ -43,6 +43,9 @@ TUNED = (
     "hf-regnet",
     "point-net",
     "nasnet-mobile",
+    "graph-network",
+    "video-cnn",
+    "hf-opt",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
 HELD_OUT_SMALL = (
@@ -51,21 +54,21 @@ HELD_OUT_SMALL = (
     "deep-and-cross",
     "two-tower",
     "keyword-spotter",
-    "graph-network",
     "hf-mpnet",
     "hf-marian",
     "gated-experts",
     "hf-xlm",
+    "coupling-flow",
 )
 HELD_OUT_LARGE = (
     "mobilenet-v3-large",
     "super-resolution",
     "inception-resnet-v2",
-    "video-cnn",
     "hf-deit",
-    "hf-opt",
     "hf-xlnet",
     "dilated-segmenter",
     "hf-cvt",
     "hf-roformer",
+    "signal-resnet",
+    "hf-t5",
 )

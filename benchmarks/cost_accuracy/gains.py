@@ -12,6 +12,7 @@ from graphopt.analysis.entry_points import select_signature
 from graphopt.cost.results import Suggestion
 from graphopt.errors import RunError
 from graphopt.measure.timing.workload import batched_inputs, with_batch
+from graphopt.passes.jit_cluster import WHOLE
 
 _LARGER_BATCH = 8
 
@@ -28,7 +29,7 @@ def measured_gains(
             if suggestion.kind == "batch":
                 path, feeds = model, _larger(model, inputs, Path(folder, "batch.npz"))
             elif suggestion.kind == "xla":
-                graphopt.rewrite(model, "jit-cluster:whole=true", output=path, verify=False)
+                graphopt.rewrite(model, WHOLE, output=path, verify=False)
             else:
                 baseline = passes[-1] if passes else None
                 passes.append(suggestion)

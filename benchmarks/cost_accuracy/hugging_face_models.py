@@ -54,6 +54,7 @@ _MODELS = {
     "hf-xlm": ("XLMModel", {"emb_dim": 160, "n_layers": 5, "n_heads": 4}, {"input_ids": (1, 14)}),
     "hf-cvt": ("CvtModel", {"image_size": 224}, _PIXELS),
     "hf-roformer": ("RoFormerModel", _widths(448, 5), {"input_ids": (1, 200)}),
+    "hf-t5": ("T5EncoderModel", {"num_layers": 4, "vocab_size": 8000}, {"input_ids": (1, 144)}),
     "hf-xlnet": (
         "XLNetModel",
         {"d_model": 384, "n_layer": 4, "n_head": 6, "d_inner": 1536},

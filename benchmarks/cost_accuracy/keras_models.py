@@ -104,6 +104,15 @@ def _dilated_segmenter() -> keras.Model:
     return keras.Model(images, layers.Conv2D(21, 3, padding="same")(x))
 
 
+def _signal_resnet() -> keras.Model:
+    x = leads = keras.Input((4096, 12))
+    for width in (64, 128, 192, 256):
+        y = layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(width, 15, 1, "same")(x)))
+        y = layers.Conv1D(width, 15, 4, "same")(y) + layers.Conv1D(width, 1)(layers.MaxPool1D(4)(x))
+        x = layers.ReLU()(layers.BatchNormalization()(y))
+    return keras.Model(leads, layers.Dense(6, "sigmoid")(layers.Flatten()(x)))
+
+
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
@@ -128,6 +137,7 @@ _MODELS = {
     "video-cnn": (1, _video_cnn),
     "inception-resnet-v2": (1, lambda: applications.InceptionResNetV2(weights=None)),
     "dilated-segmenter": (1, _dilated_segmenter),
+    "signal-resnet": (2, _signal_resnet),
     **small_op_models.MODELS,
 }
 

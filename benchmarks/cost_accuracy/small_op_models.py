@@ -173,6 +173,16 @@ def _gated_experts() -> keras.Model:
     return keras.Model(ids, layers.Concatenate()(heads))
 
 
+def _coupling_flow() -> keras.Model:
+    x = samples = keras.Input((48,))
+    for _ in range(14):
+        kept, moved = ops.split(x, 2, -1)
+        hidden = layers.Dense(72, "elu")(layers.Dense(72, "elu")(kept))
+        moved = moved * ops.exp(layers.Dense(24, "tanh")(hidden)) + layers.Dense(24)(hidden)
+        x = layers.Concatenate()([moved, kept])
+    return keras.Model(samples, x)
+
+
 MODELS = {
     "bilstm": (4, _bilstm),
     "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
@@ -191,4 +201,5 @@ MODELS = {
     "keyword-spotter": (1, _keyword_spotter),
     "graph-network": (1, _graph_network),
     "gated-experts": (12, _gated_experts),
+    "coupling-flow": (6, _coupling_flow),
 }

@@ -41,6 +41,31 @@ def test_json_has_the_totals_and_advice(cli, model):
     assert report["advice"][0]["predicted_speed_up"] > 1.1
 
 
+@pytest.mark.parametrize(
+    ("middle", "clusters"),
+    [
+        (tf.sin, 1),
+        (lambda y: tf.random.shuffle(y, seed=1), 2),
+        (lambda y: tf.strings.to_number(tf.strings.as_string(y)), 0),
+    ],
+    ids=["whole", "in parts", "refused"],
+)
+def test_advice_on_xla_prices_what_the_pass_would_write(tmp_path, middle, clusters):
+    kernel = tf.Variable(weights(64, 64))
+
+    def serve(x):
+        return tf.tanh(middle(tf.tanh(x @ kernel) * x) @ kernel) + 1
+
+    model = save_model(tmp_path / "model", serve, [32, 64], kernel=kernel)
+    before = graphopt.estimate(model, advice=True)
+    gains = [each.predicted_speed_up for each in before.advice if each.kind == "xla"]
+    graphopt.rewrite(model, "jit-cluster:whole=true", output=tmp_path / "xla", verify=False)
+    after = graphopt.estimate(tmp_path / "xla")
+    assert len({op.cluster for op in after.ops if op.is_compiled}) == clusters
+    gain = before.predicted_seconds / after.predicted_seconds
+    assert gains == pytest.approx([gain] if clusters else [])
+
+
 def test_text_says_what_is_rough_and_assumed(cli, model):
     out = cli("cost", model).out
     for phrase in ("times are rough", "[1,16,16,32]", "--pass depthwise", "compute"):

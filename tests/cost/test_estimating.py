@@ -79,7 +79,6 @@ def test_xla_does_not_store_what_it_fuses(cost):
     assert compiled.flops == plain.flops
     assert compiled.bytes == pytest.approx(plain.bytes / 4, rel=0.01)
     assert {op.is_compiled for op in compiled.ops} == {True}
-    assert cost(lambda: chain(x(MEGA)), compile_all=True).bytes == compiled.bytes
 
 
 @pytest.mark.parametrize("is_gathered", [False, True])
@@ -167,8 +166,13 @@ def test_scopes_leave_out_tensorflows_own(cost):
 
 def test_an_update_without_outputs_in_a_cluster(cost):
     def build():
-        total, y = variable(1000), x(1)
-        with tf.control_dependencies([total.assign_add(x(1000), read_value=False)]):
-            return tf.identity(y)
+        total = variable(1000)
 
-    assert row(cost(build, compile_all=True), "AssignAddVariableOp").flops == 1000
+        @tf.function(jit_compile=True)
+        def update(step, y):
+            total.assign_add(step, read_value=False)
+            return y
+
+        return update(x(1000), x(1))
+
+    assert row(cost(build), "AssignAddVariableOp").flops == 1000

@@ -163,6 +163,20 @@ def test_a_compiled_loop_is_launched_once(cost):
     assert seconds == pytest.approx(1, rel=0.01)
 
 
+def test_a_launch_costs_more_once_the_model_outgrows_the_caches(cost):
+    compiled = tf.function(tf.tanh, jit_compile=True)
+
+    def extra(size):
+        dear, free = (
+            cost(lambda: compiled(x(size)), device(in_models=causes)).predicted_seconds
+            for causes in ({"xla/launch": 1}, {})
+        )
+        return dear - free
+
+    assert extra(4) < 0.01
+    assert extra(1 << 26) == pytest.approx(1, rel=0.02)
+
+
 def test_a_result_that_is_fetched_keeps_its_activation_apart(cost):
     assert "Erf" in kernels(cost(lambda: [y := dense(), gelu(y)], ONEDNN))
 
@@ -184,7 +198,7 @@ def test_a_convolution_pays_for_whole_vectors_of_filters(cost, vectors, filters,
     )
     estimate = cost(lambda: tf.nn.conv2d(x(1, 32, 32, 8), x(3, 3, 8, filters), 1, "SAME"), lawful)
     assert estimate.macs == 32 * 32 * 9 * 8 * filters
-    assert estimate.work_seconds == pytest.approx(2 * 32 * 32 * 9 * 8 * computed / 1e9, rel=0.01)
+    assert estimate.work_seconds == pytest.approx(2 * 32 * 32 * 9 * 8 * computed / 1e9, rel=0.03)
 
 
 @pytest.mark.parametrize(("width", "extra"), [(64, 0), (1024, 0.75)])

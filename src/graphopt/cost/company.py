@@ -54,7 +54,8 @@ def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
 
 def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     op, work = kernel.op, kernel.work
-    overhead = device.xla_launch_seconds * kernel.xla_launches / max(op.repeats, 1)
+    launch = device.xla_launch_seconds + company.coldness * device.extra("xla/launch")
+    overhead = launch * kernel.xla_launches / max(op.repeats, 1)
     if work.kernel.endswith("bookkeeping"):
         overhead += _dispatch(kernel, device, company)
         return Time(overhead * op.repeats, "overhead", _share(kernel, device, 0))

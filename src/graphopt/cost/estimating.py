@@ -39,19 +39,14 @@ def estimate_program(
     train: bool = False,
     time_model: TimeModel = "roofline",
     trips: int | None = None,
-    compile_all: bool = False,
     in_session: bool = False,
 ) -> Estimate:
     """`inputs` holds a shape or an array for each input key. The device defaults to this machine.
 
-    `compile_all` prices the model as if XLA compiled the whole of it, and `in_session` as called
-    in a Session instead of from `tf.saved_model.load`.
+    `in_session` prices it as called in a Session instead of from `tf.saved_model.load`.
     """
     device = device or find_device()
     workload = workload_of(program, signature, inputs, trips, train)
-    if compile_all:
-        for op in workload.ops:
-            op.cluster = "everything#"
     hosts: dict[FlatOp, FlatOp] = {}
     if time_model == "grappler":
         counts = {op: grappler.count(op) for op in workload.ops}

@@ -17,6 +17,7 @@ from graphopt.grouping import grouped
 from graphopt.ir.garbage import collected_rarely
 from graphopt.measure.request import Request
 from graphopt.measure.subject import Subject
+from graphopt.passes.jit_cluster import WHOLE
 from graphopt.passes.no_xla.stablehlo import LOWER_STABLEHLO, opened
 from graphopt.pipelines.catalogue import find_pass, specs_of
 from graphopt.pipelines.plans import moves_for
@@ -50,7 +51,7 @@ class Question:
     trips: int | None
     target: Target = TENSORFLOW
 
-    def answer(self, compile_all: bool = False) -> Estimate:
+    def answer(self) -> Estimate:
         model, program = self.model, self.model.program
         subject = Subject(model.source, "", model, self.request.train, session=self.target.session)
         return estimate_program(
@@ -61,7 +62,6 @@ class Question:
             train=self.request.train,
             time_model=self.time_model,
             trips=self.trips,
-            compile_all=compile_all,
             in_session=subject.in_session,
         )
 
@@ -109,9 +109,9 @@ def _last_that_fits(needed: Callable[[int], int], limit: int) -> int:
 def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], list[str]]:
     """The advice, and the passes that there was no time to try."""
     deadline = time.process_time() + _BUDGET_SECONDS
-    others = _other_advice(question, estimate)
     apply = Applier(question.request, records_regions=False)
     drafts = Drafts(_served_part(question), apply)
+    others = [*_xla_advice(question, estimate, drafts), *_batch_advice(question, estimate)]
     best, advice, untried = drafts.original, [], []
     is_opaque = opened(question.model.program).program is not question.model.program
     for spec in [*specs_of([LOWER_STABLEHLO] * is_opaque), *_candidates(estimate, question.target)]:
@@ -147,17 +147,26 @@ def _candidates(estimate: Estimate, target: Target) -> list[PassSpec]:
     return specs_of(sorted(stakes, key=lambda spec: -stakes[spec]))
 
 
-def _other_advice(question: Question, estimate: Estimate) -> list[Suggestion]:
-    seconds, advice = estimate.predicted_seconds, []
+def _xla_advice(question: Question, estimate: Estimate, drafts: Drafts[Model]) -> list[Suggestion]:
+    """Through the pass, since a model that it has to cut into parts gains far less."""
     is_compiled = all(op.is_compiled for op in estimate.ops if op.macs)
     if question.target.has_xla and not estimate.uncounted and not is_compiled:
-        speed_up = seconds / question.answer(compile_all=True).predicted_seconds
-        advice.append(Suggestion("xla", "XLA on the whole model", "without compile time", speed_up))
-    if question.batched:
-        batch = question.batch * _LARGER_BATCH
-        speed_up = _LARGER_BATCH * seconds / question.at_batch(batch).answer().predicted_seconds
-        advice.append(Suggestion("batch", f"a batch of {batch}", "for each example", speed_up))
-    return advice
+        with contextlib.suppress(GraphoptError):
+            if (trial := drafts.build(specs_of([WHOLE]))) is not drafts.original:
+                after = replace(question, model=trial.model).answer()
+                speed_up = estimate.predicted_seconds / after.predicted_seconds
+                detail = "without compile time"
+                return [Suggestion("xla", "XLA on the whole model", detail, speed_up)]
+    return []
+
+
+def _batch_advice(question: Question, estimate: Estimate) -> list[Suggestion]:
+    if not question.batched:
+        return []
+    batch = question.batch * _LARGER_BATCH
+    each = question.at_batch(batch).answer().predicted_seconds / _LARGER_BATCH
+    speed_up = estimate.predicted_seconds / each
+    return [Suggestion("batch", f"a batch of {batch}", "for each example", speed_up)]
 
 
 def _served_part(question: Question) -> Model:

@@ -46,6 +46,7 @@ _CAUSES = {
     "xla/fixed": (0.1, 0.03),
     "xla/distance": (7e-12, 0.05),
     "xla/step": (1.3e-8, 0.05),
+    "xla/launch": (3e-5, 0.03),
     "xla/cold": (5.5e-6, 0.05),
     "xla/wake": (2e-6, 0.05),
 }

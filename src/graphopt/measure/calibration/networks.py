@@ -162,6 +162,20 @@ def _gated(make: Layers, x: Any, *, layers: int) -> Any:
     return x
 
 
+def _clustered(make: Layers, x: Any, *, layers: int) -> Any:
+    """XLA compiles a part of each layer, as `jit-cluster` often has it."""
+
+    @tf.function(jit_compile=True, autograph=False)  # type: ignore[untyped-decorator]
+    def compiled(x: Any, kernel: Any, scale: Any, offset: Any) -> Any:
+        return x + tf.nn.l2_normalize(tf.tanh(x @ kernel), 1) * scale + offset
+
+    width = x.shape[-1]
+    for _ in range(layers):
+        weights = make.weight(width, width), make.weight(width), make.weight(width)
+        x = make.dense(compiled(x, *weights), width)
+    return x
+
+
 @dataclass(frozen=True)
 class Network:
     build: Callable[..., Any]
@@ -195,6 +209,8 @@ FITTED = [
     Network(partial(_mobile, widths=(24, 32, 64, 96, 160), window=5), (2, 64, 64, 16)),
     Network(partial(_gated, layers=6), (1, 96, 96)),
     Network(partial(_perceptron, widths=(768, 2560) * 5), (1, 768)),
+    Network(partial(_clustered, layers=12), (24, 64)),
+    Network(partial(_clustered, layers=10), (96, 256)),
 ]
 CHECKED = [
     Network(partial(_sequence, units=160, gates=4), (2, 50, 40)),

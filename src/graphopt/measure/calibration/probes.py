@@ -51,12 +51,12 @@ def _vector_products(pairs: Sequence[Dims], prefix: str = "", lead: Dims = ()) -
 
 
 def _products() -> Iterator[OpProbe]:
-    for m, k, n in sizes.matrices(84):
+    for m, k, n in (*sizes.matrices(72), *sizes.projections()):
         yield OpProbe("matmul", ((m, k), (k, n)), tf.matmul)
     for shapes in (((1024, 512), (512, 1024)), ((2048, 1024), (1024, 1024))):
         yield OpProbe("peak", shapes, tf.matmul)
     for frozen, count in ((False, 36), (True, 15)):
-        for m, k, n in sizes.matrices(count):
+        for m, k, n in (*sizes.matrices(count), *sizes.projections(), *sizes.bottlenecks()):
             shapes_ = ((m, k), (k, n), (n,))
             yield OpProbe(f"dense/{frozen}", shapes_, _dense, fused=True, frozen=frozen)
     for index, (m, k, n) in enumerate(sizes.matrices(30)):
@@ -94,7 +94,7 @@ def _depthwise(images: Any, weights: Any, stride: int = 1) -> Any:
 
 
 def _pointwise(count: int, group: str, frozen: bool = False) -> Iterator[OpProbe]:
-    for m, k, n in sizes.matrices(count):
+    for m, k, n in (*sizes.matrices(count), *sizes.bottlenecks()):
         side = math.isqrt(m)
         yield OpProbe(group, ((1, side, m // side, k), (1, 1, k, n)), _conv, frozen=frozen)
 
@@ -120,9 +120,13 @@ def _convolutions() -> Iterator[OpProbe]:
         yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
     for shapes in sizes.grouped_layers():
         yield OpProbe("grouped", shapes, _conv)
+    yield from _volumes("conv/3d")
+
+
+def _volumes(group: str) -> Iterator[OpProbe]:
     for side, depth, filters in [(24, 3, 16), (16, 16, 32), (8, 64, 64)]:
         shapes = ((1, side, side, side, depth), (3, 3, 3, depth, filters))
-        yield OpProbe("conv/3d", shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
+        yield OpProbe(group, shapes, partial(tf.nn.conv3d, strides=[1] * 5, padding="SAME"))
 
 
 def _gradients() -> Iterator[OpProbe]:
@@ -262,7 +266,7 @@ def _gather(table: Any) -> Any:
 
 def _compiled() -> Iterator[OpProbe]:
     def probes() -> Iterator[OpProbe]:
-        for m, k, n in sizes.matrices(24):
+        for m, k, n in (*sizes.matrices(24), *sizes.projections()):
             yield OpProbe("xla/matmul", ((m, k), (k, n)), tf.matmul)
         for shapes in sizes.grouped_layers():
             yield OpProbe("xla/grouped", shapes, _conv)
@@ -273,6 +277,7 @@ def _compiled() -> Iterator[OpProbe]:
         for images, weights, stride in sizes.dense_layers(20, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
         yield from _pointwise(12, "xla/pointwise")
+        yield from _volumes("xla/conv/3d")
         for shapes in sizes.specks():
             yield OpProbe("xla/specks", shapes, _conv)
         for shapes in sizes.ladder((2,)):

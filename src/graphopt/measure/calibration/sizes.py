@@ -59,6 +59,20 @@ def gates() -> Iterator[Dims]:
         yield rows, units, 4 * units
 
 
+def projections() -> Iterator[Dims]:
+    """The products of transformers, which combinations at random seldom have."""
+    for rows, width in ((24, 192), (32, 640), (112, 320), (112, 704), (224, 448), (480, 256)):
+        for depth, columns in ((1, 1), (1, 4), (4, 1)):
+            yield rows, depth * width, columns * width
+
+
+def bottlenecks() -> Iterator[Dims]:
+    """The 1x1 layers of mobile networks. Advice compares their convolutions and products."""
+    for side, width in ((96, 16), (48, 24), (24, 48), (12, 96), (6, 192)):
+        yield side * side, width, 6 * width
+        yield side * side, 6 * width, width
+
+
 def stacks(count: int) -> Iterator[Dims]:
     """Batch, rows, depth and columns."""
     lengths = (8, 16, 32, 64, 128, 256, 1024)

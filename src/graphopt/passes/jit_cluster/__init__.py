@@ -11,6 +11,7 @@ from graphopt.passes.jit_cluster.selection import OpSet, Selection
 from graphopt.rewriting import PassContext, Place, Stake, Try, register_pass
 from graphopt.rewriting.options import compile_pattern
 
+WHOLE = "jit-cluster:whole=true"
 _AS_PRODUCTS = ["conv-to-matmul", "unroll-depthwise", "simplify:share_bodies=true"]
 _XLA_LAYOUT = ["weight-layout:min_size=1000000", "weight-layout:layout=transposed"]
 _XLA_FORMS = ["winograd", *_AS_PRODUCTS, *_XLA_LAYOUT, "store-weights"]

@@ -17,6 +17,7 @@ from graphopt.measure.subject import Subject
 from graphopt.measure.timing.arena import Arena, Entrant
 from graphopt.measure.timing.paired import SAME, SpeedUp
 from graphopt.measure.verification.compare import drift
+from graphopt.passes.jit_cluster import WHOLE
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.advice.results import PLAIN, Advice, Measurement, Setup
 from graphopt.search.drafts import FailedPassError
@@ -29,7 +30,6 @@ from graphopt.tfapi.lazy import tf
 from graphopt.workers import conditions
 
 XLA, CLUSTERED, MIXED, DEPTHWISE = "xla", "clustered", "mixed", "depthwise"
-_WHOLE = "jit-cluster:whole=true"
 _LIGHT_OPS = "jit-cluster:ops=elementwise"
 _AROUND_OBSTACLES = "jit-cluster"
 _PATIENCE = 30
@@ -86,7 +86,7 @@ def measure_setups(subject: Subject, request: Request, budget: float, calls: int
 def _setups(
     subject: Subject, request: Request, precision: str, measured: list[Setup]
 ) -> Iterator[Setup]:
-    yield Setup(XLA, [_WHOLE])
+    yield Setup(XLA, [WHOLE])
     # Where XLA takes the whole model, clusters of all ops would only repeat that row.
     nodes = nodes_run(subject.model.program, subject.signature(request.signature))
     trains_loops = request.train and any(node.op in op_kinds.LOOPS for node in nodes)
@@ -94,14 +94,14 @@ def _setups(
     clusters = _AROUND_OBSTACLES if is_refused and not trains_loops else _LIGHT_OPS
     yield Setup(CLUSTERED, [clusters])
     yield Setup(MIXED, [precision])
-    yield Setup(f"{MIXED}+{XLA}", [precision, _WHOLE])
+    yield Setup(f"{MIXED}+{XLA}", [precision, WHOLE])
     yield Setup(f"{MIXED}+{CLUSTERED}", [precision, clusters])
 
 
 @contextlib.contextmanager
 def _entrant(evaluator: StoredEvaluator, setup: Setup, train: bool) -> Iterator[Entrant]:
     # Forward and backward compile as one program, which a stored model cannot ask for.
-    compiles_step = train and _WHOLE in setup.passes
+    compiles_step = train and WHOLE in setup.passes
     specs = [PassSpec.parse(spec) for spec in setup.passes[: -1 if compiles_step else None]]
     for count, spec in enumerate(specs, 1):
         if report := evaluator.drafts.build(specs[:count]).idle.get(str(spec)):
@@ -130,7 +130,7 @@ def _measurement(
     arena: Arena, entrant: Entrant, setup: Setup, speed_up: SpeedUp, error: float
 ) -> Measurement:
     first, *later = entrant.starts.values()
-    if not first.compilations and {_WHOLE, _LIGHT_OPS, _AROUND_OBSTACLES} & {*setup.passes}:
+    if not first.compilations and {WHOLE, _LIGHT_OPS, _AROUND_OBSTACLES} & {*setup.passes}:
         # An older TensorFlow's profiler does not see the compiler, which runs for each shape.
         first, *later = (start._replace(compilations=1) for start in (first, *later))
     shapes = len(arena.workload.feeds)
