@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import json
 
@@ -64,6 +65,18 @@ def test_advice_on_xla_prices_what_the_pass_would_write(tmp_path, middle, cluste
     assert len({op.cluster for op in after.ops if op.is_compiled}) == clusters
     gain = before.predicted_seconds / after.predicted_seconds
     assert gains == pytest.approx([gain] if clusters else [])
+
+
+@pytest.mark.parametrize(("gain", "advised"), [(1.06, {}), (1.14, {"jit-cluster": 1.14})])
+def test_clusters_are_advised_only_for_a_clear_gain(tmp_path, gain, advised):
+    model = save_model(tmp_path / "model", lambda x: tf.abs(x * x + x) * x - x, [512, 512])
+    free = graphopt.Device("free", "rough", 1e9, [(1, 1e9)], 1e-6, 0, 0)
+    before = graphopt.estimate(model, device=free, advice=True)
+    after = before.predicted_seconds / before.advice[0].predicted_speed_up
+    diluting = (before.predicted_seconds - gain * after) / (gain - 1)
+    diluted = dataclasses.replace(free, call_seconds=diluting)
+    advice = graphopt.estimate(model, device=diluted, advice=True).advice
+    assert {each.action: each.predicted_speed_up for each in advice} == pytest.approx(advised)
 
 
 def test_text_says_what_is_rough_and_assumed(cli, model):

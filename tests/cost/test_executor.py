@@ -169,12 +169,22 @@ def test_a_launch_costs_more_once_the_model_outgrows_the_caches(cost):
     def extra(size):
         dear, free = (
             cost(lambda: compiled(x(size)), device(in_models=causes)).predicted_seconds
-            for causes in ({"xla/launch": 1}, {})
+            for causes in ({"xla/launch/cold": 1}, {})
         )
         return dear - free
 
     assert extra(4) < 0.01
     assert extra(1 << 26) == pytest.approx(1, rel=0.02)
+
+
+def test_a_launch_pays_for_each_tensor_and_variable_but_for_no_constant(cost):
+    def build():
+        kernel = variable(4, 4)
+        compiled = tf.function(lambda a, b: a @ kernel * b + a + 2, jit_compile=True)
+        return compiled(x(4, 4), x(4, 4))
+
+    estimate = cost(build, device(in_models={"xla/operand": 1}))
+    assert estimate.predicted_seconds == pytest.approx(3, rel=0.01)
 
 
 def test_a_result_that_is_fetched_keeps_its_activation_apart(cost):

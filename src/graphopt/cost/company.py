@@ -54,8 +54,7 @@ def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
 
 def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     op, work = kernel.op, kernel.work
-    launch = device.xla_launch_seconds + company.coldness * device.extra("xla/launch")
-    overhead = launch * kernel.xla_launches / max(op.repeats, 1)
+    overhead = _launch(kernel, device, company) * kernel.xla_launches / max(op.repeats, 1)
     if work.kernel.endswith("bookkeeping"):
         overhead += _dispatch(kernel, device, company)
         return Time(overhead * op.repeats, "overhead", _share(kernel, device, 0))
@@ -101,6 +100,13 @@ def _cause(work: Work) -> str:
     if "grouped" in work.kernel:
         return "xla/grouped"
     return "xla/conv" if "conv" in work.kernel else "xla/products" if work.macs else "xla/streams"
+
+
+def _launch(kernel: Kernel, device: Device, company: _Company) -> float:
+    """Unlike its probe, a cluster in a model follows other kernels and takes many operands."""
+    seconds = device.xla_launch_seconds + device.extra("xla/launch")
+    seconds += company.coldness * device.extra("xla/launch/cold")
+    return seconds + kernel.xla_operands * device.extra("xla/operand")
 
 
 def _dispatch(kernel: Kernel, device: Device, company: _Company) -> float:

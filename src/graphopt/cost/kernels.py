@@ -28,6 +28,8 @@ class Kernel:
     """Memory that it allocates, where it cannot overwrite an input."""
     xla_launches: int = 0
     """A cluster's are charged to its first kernel."""
+    xla_operands: int = 0
+    """The tensors and variables that each launch hands over."""
 
 
 def plan(workload: FlatWorkload, onednn: bool) -> list[Kernel]:
@@ -39,6 +41,7 @@ class _Planner:
         self._ops = [op for op in workload.ops if not op.is_folded]
         clusters = grouped(workload.ops, lambda op: op.cluster)
         self._launches = {name: min(op.repeats for op in ops) for name, ops in clusters.items()}
+        self._operands = {name: _operands(ops) for name, ops in clusters.items() if name}
         self._fusions = Fusions(workload, onednn)
         self._readers, self._fetched = self._fusions.readers, self._fusions.fetched
         reading = (op for op in self._ops if op.type not in op_kinds.SHAPE_QUERIES)
@@ -109,6 +112,7 @@ class _Planner:
         for kernel in reversed(kernels.values()):
             self._as_compiled(kernel, kernel.op in host)
             kernel.xla_launches = launches.pop(kernel.op.cluster, 0)
+            kernel.xla_operands = self._operands[str(kernel.op.cluster)]
         return kernels
 
     def _as_compiled(self, kernel: Kernel, is_loop: bool) -> None:
@@ -130,6 +134,12 @@ class _Planner:
         if work.bytes <= _SCALAR_BYTES:
             work = Work("xla/bookkeeping")
         kernel.work, kernel.weight_bytes = work, _weight_bytes(list(read), work)
+
+
+def _operands(cluster: list[FlatOp]) -> int:
+    members = set(cluster)
+    entering = {t for op in cluster for t in op.inputs if t.producer not in members}
+    return sum(tensor.origin is not Origin.CONSTANT for tensor in entering)
 
 
 def _unknown(op: FlatOp) -> Work:

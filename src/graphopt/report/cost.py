@@ -106,7 +106,7 @@ def advice_lines(estimate: Estimate, model: str) -> list[str]:
         command = ["graphopt", "rewrite", model, *(f"--pass={a.action}" for a in passes)]
         lines.insert(len(passes), f"Each pass counts after those above it: {shlex.join(command)}")
     elif estimate.advice:
-        lines.insert(0, "No pass that was tried promises 2% or more.")
+        lines.insert(0, "No pass that was tried promises a clear gain.")
     if estimate.untried:
         lines.append(f"There was no time to try {len(estimate.untried)} less promising passes.")
     return lines

@@ -31,6 +31,8 @@ from graphopt.targets.tensorflow import TENSORFLOW
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
 
 _MIN_GAIN = 1.02
+# Before and after share no kernel here, so the errors of the two predictions do not cancel.
+_MIN_COMPILED_GAIN = 1.1
 _MIN_STAKE = 0.004
 _BUDGET_SECONDS = 4.0
 _LARGER_BATCH = 8
@@ -124,7 +126,8 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
             if (trial := drafts.build([*best.passes, spec])) is not best:
                 after = replace(question, model=trial.model).answer()
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
-                if speed_up >= _MIN_GAIN:
+                compiles = find_pass(spec.name).place.stage == "compile"
+                if speed_up >= (_MIN_COMPILED_GAIN if compiles else _MIN_GAIN):
                     count = trial.reports[-1].applied
                     sites = f"{count} site{'s' * (count != 1)}"
                     advice.append(Suggestion("pass", str(spec), sites, speed_up))

@@ -22,6 +22,8 @@ from graphopt.tfapi.lazy import tf
 _WORKING_SETS = (MIB // 2, 2 * MIB, 8 * MIB, 16 * MIB, 48 * MIB, 192 * MIB)
 # A Session call should last this long, so that its own cost and sleeping threads do not count.
 _RUN_SECONDS = 0.001
+# XLA's first kernel in a call runs on one thread for longer, which no later one does.
+_COMPILED_RUN_SECONDS = 0.004
 _MAX_COPIES = 32
 _MAX_LANES = 16
 _LOOP_TRIPS = 100
@@ -123,10 +125,9 @@ def _copy_on_read(value: Any) -> Any:
 
 def _copies(seconds: float, probe: OpProbe | None = None) -> int:
     least = 3 if probe and probe.chained else 1
-    return min(
-        max(round(_RUN_SECONDS / seconds), least),
-        _MAX_COPIES // 2 if probe and probe.compiled else _MAX_COPIES,
-    )
+    if probe and probe.compiled:
+        return min(max(round(_COMPILED_RUN_SECONDS / seconds), least), _MAX_COPIES // 2)
+    return min(max(round(_RUN_SECONDS / seconds), least), _MAX_COPIES)
 
 
 @cache

@@ -195,6 +195,7 @@ _ALSO_COMPILED = [
     Network(partial(_residual, widths=(16, 24, 32, 48)), (1, 48, 48, 3)),
     Network(partial(_residual, widths=(64, 192, 384, 768)), (1, 192, 192, 3)),
     Network(partial(_branching, widths=(32, 64, 128), windows=(1, 3, 5)), (1, 64, 64, 16)),
+    Network(_towers, (8, 1), inputs=24),
 ]
 FITTED = [
     *_ALSO_COMPILED,
@@ -203,7 +204,6 @@ FITTED = [
     Network(partial(_sequence, units=80, gates=4, directions=2), (6, 50, 64)),
     Network(partial(_sequence, units=192, gates=3), (16, 24, 96)),
     Network(partial(_perceptron, widths=(2048, 2048, 2048, 1024)), (8, 1024)),
-    Network(_towers, (8, 1), inputs=24),
     Network(partial(_encoder, layers=3, heads=8), (1, 24, 640)),
     Network(partial(_mobile, widths=(8, 12, 16, 24, 32), window=3), (1, 24, 24, 8)),
     Network(partial(_mobile, widths=(24, 32, 64, 96, 160), window=5), (2, 64, 64, 16)),
