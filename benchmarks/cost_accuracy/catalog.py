@@ -46,9 +46,6 @@ TUNED = (
     "graph-network",
     "video-cnn",
     "hf-opt",
-)
-# No weight and no probe was chosen on these two groups. A model that prompts one moves up.
-HELD_OUT_SMALL = (
     "seq2seq",
     "crnn",
     "deep-and-cross",
@@ -59,8 +56,6 @@ HELD_OUT_SMALL = (
     "gated-experts",
     "hf-xlm",
     "coupling-flow",
-)
-HELD_OUT_LARGE = (
     "mobilenet-v3-large",
     "super-resolution",
     "inception-resnet-v2",
@@ -71,4 +66,25 @@ HELD_OUT_LARGE = (
     "hf-roformer",
     "signal-resnet",
     "hf-t5",
+)
+# No weight and no probe was chosen on these two groups. A model that prompts one moves up.
+HELD_OUT_SMALL = (
+    "speech-enhancer",
+    "character-tagger",
+    "click-history",
+    "basis-forecaster",
+    "wake-word",
+    "set-encoder",
+    "hf-layoutlm",
+    "hf-openai-gpt",
+)
+HELD_OUT_LARGE = (
+    "detector",
+    "densenet-169",
+    "efficientnet-b2",
+    "resnet-50-v2",
+    "hf-data2vec",
+    "hf-resnet",
+    "hf-rembert",
+    "hf-pegasus",
 )

@@ -55,6 +55,20 @@ _MODELS = {
     "hf-cvt": ("CvtModel", {"image_size": 224}, _PIXELS),
     "hf-roformer": ("RoFormerModel", _widths(448, 5), {"input_ids": (1, 200)}),
     "hf-t5": ("T5EncoderModel", {"num_layers": 4, "vocab_size": 8000}, {"input_ids": (1, 144)}),
+    "hf-layoutlm": ("LayoutLMModel", _widths(128, 6), {"input_ids": (1, 28)}),
+    "hf-openai-gpt": (
+        "OpenAIGPTModel",
+        {"n_embd": 144, "n_layer": 5, "n_head": 4, "vocab_size": 8000},
+        {"input_ids": (1, 12)},
+    ),
+    "hf-data2vec": ("Data2VecVisionModel", _widths(320, 6), _PIXELS),
+    "hf-resnet": ("ResNetModel", {"depths": [2, 2, 2, 2]}, _PIXELS),
+    "hf-rembert": ("RemBertModel", _widths(576, 4) | {"vocab_size": 8000}, {"input_ids": (2, 80)}),
+    "hf-pegasus": (
+        "PegasusModel",
+        {"d_model": 512, "encoder_layers": 2, "decoder_layers": 2, "vocab_size": 8000},
+        {"input_ids": (1, 120), "decoder_input_ids": (1, 40)},
+    ),
     "hf-xlnet": (
         "XLNetModel",
         {"d_model": 384, "n_layer": 4, "n_head": 6, "d_inner": 1536},

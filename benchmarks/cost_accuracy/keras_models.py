@@ -113,6 +113,14 @@ def _signal_resnet() -> keras.Model:
     return keras.Model(leads, layers.Dense(6, "sigmoid")(layers.Flatten()(x)))
 
 
+def _detector() -> keras.Model:
+    body = []
+    for width in (16, 32, 64, 128, 256, 512):
+        body += [layers.Conv2D(width, 3, padding="same", use_bias=False)]
+        body += [layers.BatchNormalization(), layers.LeakyReLU(0.1), layers.MaxPool2D()]
+    return stack((320, 320, 3), *body, layers.Conv2D(75, 1))
+
+
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
@@ -138,6 +146,10 @@ _MODELS = {
     "inception-resnet-v2": (1, lambda: applications.InceptionResNetV2(weights=None)),
     "dilated-segmenter": (1, _dilated_segmenter),
     "signal-resnet": (2, _signal_resnet),
+    "detector": (1, _detector),
+    "densenet-169": (1, lambda: applications.DenseNet169(**_IMAGES)),
+    "efficientnet-b2": (1, lambda: applications.EfficientNetB2(weights=None)),
+    "resnet-50-v2": (2, lambda: applications.ResNet50V2(**_IMAGES)),
     **small_op_models.MODELS,
 }
 

@@ -183,6 +183,68 @@ def _coupling_flow() -> keras.Model:
     return keras.Model(samples, x)
 
 
+def _speech_enhancer() -> keras.Model:
+    spectra = keras.Input((70, 129))
+    x = layers.Dense(88, "tanh")(ops.log1p(spectra))
+    for _ in range(2):
+        x = layers.LayerNormalization()(x + layers.GRU(88, return_sequences=True)(x))
+    return keras.Model(spectra, spectra * layers.Dense(129, "sigmoid")(x))
+
+
+def _character_tagger() -> keras.Model:
+    letters = keras.Input((90,), dtype="int32")
+    x = layers.Embedding(120, 28)(letters)
+    x = layers.Concatenate()([layers.Conv1D(36, n, 1, "same")(x) for n in (2, 3, 4)])
+    x = layers.Bidirectional(layers.LSTM(56, return_sequences=True))(ops.relu(x))
+    return keras.Model(letters, layers.Dense(9, "softmax")(x))
+
+
+def _click_history() -> keras.Model:
+    ids, history = _columns("id", 9, "int32"), keras.Input((30,), dtype="int32", name="history")
+    item, *others = (layers.Embedding(1500, 20)(x) for x in ids.values())
+    seen = layers.Embedding(1500, 20)(history)
+    scores = layers.Concatenate()([seen, seen - item, seen * item])
+    for width in (64, 32, 1):
+        scores = layers.Dense(width, "sigmoid")(scores)
+    x = layers.Concatenate(1)([ops.sum(seen * scores, 1, keepdims=True), item, *others])
+    x = layers.Flatten()(x)
+    for width in (180, 90, 1):
+        x = layers.PReLU()(layers.Dense(width)(x))
+    return keras.Model(ids | {"history": history}, x)
+
+
+def _basis_forecaster() -> keras.Model:
+    rest = series = keras.Input((60,))
+    forecasts = []
+    for _ in range(9):
+        x = rest
+        for _ in range(4):
+            x = layers.Dense(104, "relu")(x)
+        rest = rest - layers.Dense(60)(x)
+        forecasts.append(layers.Dense(12)(x))
+    return keras.Model(series, layers.Add()(forecasts))
+
+
+def _wake_word() -> keras.Model:
+    frames = keras.Input((98, 40))
+    x = layers.Conv1D(20, 3, padding="same")(frames)
+    for width in (28, 36, 52):
+        y = layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(width, 9, 2, "same")(x)))
+        y = layers.BatchNormalization()(layers.Conv1D(width, 9, 1, "same")(y))
+        x = layers.ReLU()(y + layers.Conv1D(width, 1, 2)(x))
+    return keras.Model(frames, layers.Dense(12)(layers.GlobalAveragePooling1D()(x)))
+
+
+def _set_encoder() -> keras.Model:
+    points = keras.Input((22, 6))
+    x = layers.Dense(72)(points)
+    for _ in range(5):
+        y = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(3, 24)(y, y)
+        x = x + _feed_forward(x, "relu")
+    return keras.Model(points, layers.Dense(7)(ops.max(x, 1)))
+
+
 MODELS = {
     "bilstm": (4, _bilstm),
     "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
@@ -202,4 +264,10 @@ MODELS = {
     "graph-network": (1, _graph_network),
     "gated-experts": (12, _gated_experts),
     "coupling-flow": (6, _coupling_flow),
+    "speech-enhancer": (1, _speech_enhancer),
+    "character-tagger": (3, _character_tagger),
+    "click-history": (20, _click_history),
+    "basis-forecaster": (4, _basis_forecaster),
+    "wake-word": (1, _wake_word),
+    "set-encoder": (2, _set_encoder),
 }

@@ -67,6 +67,19 @@ def test_advice_on_xla_prices_what_the_pass_would_write(tmp_path, middle, cluste
     assert gains == pytest.approx([gain] if clusters else [])
 
 
+@pytest.mark.parametrize("train", [False, True])
+def test_xla_is_not_priced_for_a_loop_that_it_could_not_train(tmp_path, train):
+    kernel = tf.Variable(weights(8, 8))
+
+    def serve(x):
+        return tf.while_loop(lambda i, _: i < 5, lambda i, y: (i + 1, y @ kernel), [0, x])[1]
+
+    model = save_model(tmp_path / "model", serve, [4, 8], kernel=kernel)
+    estimate = graphopt.estimate(model, train=train, advice=True)
+    assert estimate.uncounted == []
+    assert ("xla" in {each.kind for each in estimate.advice}) != train
+
+
 @pytest.mark.parametrize(("gain", "advised"), [(1.06, {}), (1.14, {"jit-cluster": 1.14})])
 def test_clusters_are_advised_only_for_a_clear_gain(tmp_path, gain, advised):
     model = save_model(tmp_path / "model", lambda x: tf.abs(x * x + x) * x - x, [512, 512])

@@ -177,14 +177,58 @@ def test_a_launch_costs_more_once_the_model_outgrows_the_caches(cost):
     assert extra(1 << 26) == pytest.approx(1, rel=0.02)
 
 
-def test_a_launch_pays_for_each_tensor_and_variable_but_for_no_constant(cost):
+def test_a_launch_pays_once_and_for_each_tensor_and_variable(cost):
     def build():
         kernel = variable(4, 4)
         compiled = tf.function(lambda a, b: a @ kernel * b + a + 2, jit_compile=True)
         return compiled(x(4, 4), x(4, 4))
 
-    estimate = cost(build, device(in_models={"xla/operand": 1}))
-    assert estimate.predicted_seconds == pytest.approx(3, rel=0.01)
+    estimate = cost(build, device(in_models={"xla/launch": 10, "xla/operand": 1}))
+    assert estimate.predicted_seconds == pytest.approx(13, rel=0.01)
+
+
+@pytest.mark.parametrize(("wakes", "product", "stream"), [(0, 1, 1000), (2, 210, 21_000)])
+def test_a_cold_kernel_pays_by_its_kind_and_its_threads(cost, wakes, product, stream):
+    kinds = ("matmul", "softmax")
+    causes = {"cold/serial": 1, "cold/products": 10, "wake/products": 100}
+    cold = device(
+        efficiencies={kind: [[1]] for kind in kinds},
+        wakes={kind: [[1 + wakes]] for kind in kinds},
+        in_models=causes | {"cold/streams": 1000, "wake/streams": 10_000},
+    )
+    estimate = cost(lambda: tf.nn.softmax(x(1 << 23, 8) @ x(8, 8)), cold)
+    first, second = (op.predicted_seconds for op in estimate.ops)
+    free = cost(
+        lambda: tf.nn.softmax(x(1 << 23, 8) @ x(8, 8)), dataclasses.replace(cold, in_models={})
+    )
+    assert first - free.ops[0].predicted_seconds == pytest.approx(product, rel=0.02)
+    assert second - free.ops[1].predicted_seconds == pytest.approx(stream, rel=0.02)
+
+
+@pytest.mark.parametrize(("mebibytes", "count", "refaulted"), [(2, 8, 0), (8, 16, 32), (32, 4, 0)])
+def test_only_a_large_heap_of_small_tensors_is_faulted_in_again(cost, mebibytes, count, refaulted):
+    def seconds(rate):
+        def build():
+            return [tf.fill([mebibytes << 18], x()) for _ in range(count)]
+
+        return cost(build, device(refault_seconds_per_byte=rate)).predicted_seconds
+
+    assert seconds(2**-20) - seconds(0) == pytest.approx(refaulted, abs=0.01)
+
+
+def test_the_backward_pass_waits_for_the_activations_that_were_kept(cost):
+    def build():
+        y = x(1 << 16) * variable()
+        for _ in range(32):
+            y = tf.tanh(y)
+        return y
+
+    near, far = (
+        {g.name: g.predicted_seconds for g in cost(build, each, train=True).by_type()}
+        for each in (PLAIN, device(bandwidths=[(1 << 20, 4e9), (1 << 22, 4e7)]))
+    )
+    assert far["Tanh"] == pytest.approx(near["Tanh"])
+    assert far["TanhGrad"] > 10 * near["TanhGrad"]
 
 
 def test_a_result_that_is_fetched_keeps_its_activation_apart(cost):

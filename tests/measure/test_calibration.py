@@ -37,7 +37,7 @@ def measurements(**more):
     sides = [*range(16, 256, 5), 256, 512, 1024]
     samples = [KernelSample(product(side), "float32", law(side)) for side in sides]
     samples.append(KernelSample(product(256), "float16", 5 * law(256)))
-    basics = Basics(1e-6, 5e-6, 0, [(1e6, 5e10), (1e8, 2e10)])
+    basics = Basics(1e-6, 5e-6, 0, 3e-10, [(1e6, 5e10), (1e8, 2e10)])
     stalled = basics._replace(bandwidths=[(1e6, 5e10), (1e8, 2e8)])
     return Measurements([*[basics] * 6, stalled], samples, BARE_CALLS, **more)
 

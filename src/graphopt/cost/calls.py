@@ -11,7 +11,7 @@ from graphopt.cost.roofline import Time
 from graphopt.cost.schedule import Schedule
 from graphopt.limits import MIB
 
-# Between calls the allocator returns none, some or all of the activations' memory to the system.
+# Between calls, the allocator returns none, some or all of a large heap to the system.
 _REFAULTED_SHARE = 1 / 3
 _BRIEF_BYTES, _BRIEF_FLOPS = 4 * MIB, 1e7
 
@@ -25,6 +25,10 @@ class Call:
         self.schedule = Schedule(workload, {k.op for k in self.kernels if _is_brief(k.work)})
         unstored = {op for k in self.kernels for op in k.fused if op.cluster is not None}
         self.live_bytes = live_memory(workload, unstored)
+        mapped = [k for k in self.kernels if k.new_bytes >= FRESH_PAGES_BYTES]
+        apart = {op for kernel in mapped for op in (kernel.op, *kernel.fused)}
+        heap = live_memory(workload, unstored | apart) if apart else self.live_bytes
+        self._refaulted = max(max(heap.values()) - FRESH_PAGES_BYTES, 0) * _REFAULTED_SHARE
 
     def fixed_seconds(self, device: Device) -> float:
         workload = self.workload
@@ -36,15 +40,14 @@ class Call:
             (call, variable, tensor), copied = device.session_seconds, 0
         call += variables * variable + len(workload.passed) * tensor
         live = max(self.live_bytes.values())
-        refaulted = min(live, FRESH_PAGES_BYTES) * _REFAULTED_SHARE
         # A model that outgrows the caches pushes the runtime's own code out of them.
         footprint = live + sum(kernel.weight_bytes for kernel in self.kernels)
-        evicted = 1 - device.bandwidth(footprint) / device.bandwidth(0)
+        evicted = max(1 - device.bandwidth(footprint) / device.bandwidth(0), 0)
         return (
             call * device.factor("call")
             + evicted * device.extra("call/cold")
             + copied / device.bandwidth(copied) * device.factor("copies")
-            + refaulted * device.fault_seconds_per_byte * device.factor("faults")
+            + self._refaulted * device.refault_seconds_per_byte
         )
 
     def times(self, device: Device) -> dict[FlatOp, Time]:

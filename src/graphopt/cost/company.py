@@ -123,8 +123,13 @@ def _disturbance(work: Work, device: Device, company: _Company) -> float:
     wakes = device.wake_ups(known_kind(work, device), work.size)
     if work.family == "xla":
         return company.coldness * device.extra("xla/cold") + wakes * device.extra("xla/wake")
-    cold = device.extra("cold/products" if work.macs else "cold/streams")
-    cold += wakes * device.extra("wake/cold")
+    if work.macs:
+        # A product that stays on one thread runs far less code.
+        pooled = min(wakes, 1)
+        cold = pooled * device.extra("cold/products") + (1 - pooled) * device.extra("cold/serial")
+        cold += wakes * device.extra("wake/products")
+    else:
+        cold = device.extra("cold/streams") + wakes * device.extra("wake/streams")
     return company.coldness * cold + wakes * device.extra("wake")
 
 

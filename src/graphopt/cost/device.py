@@ -68,6 +68,8 @@ class Device:
     """By dtype, where that is neither `peak_flops` nor, for 16 bits, `half_peak_flops`."""
     tensor_seconds: float = 0.0
     """For each input and output, in each call."""
+    refault_seconds_per_byte: float = 0.0
+    """For a heap that grows again, in small pages."""
     session_seconds: Sequence[float] = ()
     """In a Session, what takes the place of the seconds for a call, a variable and a tensor."""
     laws: Mapping[str, Sequence[float]] = field(default_factory=dict)

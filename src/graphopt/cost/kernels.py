@@ -1,5 +1,6 @@
 """The kernels that TensorFlow launches for a workload, after its own fusions and XLA's."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from graphopt.analysis import op_kinds
@@ -73,7 +74,7 @@ class _Planner:
         kernel = Kernel(op, work, xla_launches=op.repeats * op.type.startswith("XlaDynamic"))
         if work is BOOKKEEPING:
             return kernel
-        kernel.weight_bytes = _weight_bytes(op.inputs, work)
+        kernel.weight_bytes = _weight_bytes(op, op.inputs, work)
         if not self._overwrites_input(op, work):
             kernel.new_bytes = total_bytes(t for t in op.outputs if op.type != "TensorListSetItem")
         if work.family != "grouped":
@@ -133,22 +134,26 @@ class _Planner:
             work = replace(work, kernel=f"xla/{work.kernel}")
         if work.bytes <= _SCALAR_BYTES:
             work = Work("xla/bookkeeping")
-        kernel.work, kernel.weight_bytes = work, _weight_bytes(list(read), work)
+        kernel.work, kernel.weight_bytes = work, _weight_bytes(op, read, work)
 
 
 def _operands(cluster: list[FlatOp]) -> int:
     members = set(cluster)
-    entering = {t for op in cluster for t in op.inputs if t.producer not in members}
-    return sum(tensor.origin is not Origin.CONSTANT for tensor in entering)
+    return len({t for op in cluster for t in op.inputs if t.producer not in members})
 
 
 def _unknown(op: FlatOp) -> Work:
     return Work("move/copy", (max(traffic(op) // 8, 1),), bytes=traffic(op))
 
 
-def _weight_bytes(inputs: list[Tensor], work: Work) -> int:
-    stored = total_bytes(tensor for tensor in inputs if tensor.origin is not Origin.INPUT)
-    return min(stored, work.bytes)
+def _weight_bytes(op: FlatOp, inputs: Iterable[Tensor], work: Work) -> int:
+    """An activation that was kept for the backward pass has waited as long as a weight."""
+
+    def has_waited(tensor: Tensor) -> bool:
+        is_kept = op.is_backward and not (tensor.producer and tensor.producer.is_backward)
+        return is_kept or tensor.origin is not Origin.INPUT
+
+    return min(total_bytes(filter(has_waited, inputs)), work.bytes)
 
 
 def _variant(kernel: Kernel) -> str:

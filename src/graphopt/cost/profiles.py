@@ -31,6 +31,7 @@ _MAY_BE_ZERO = (
     "launch_seconds",
     "xla_launch_seconds",
     "fault_seconds_per_byte",
+    "refault_seconds_per_byte",
 )
 
 

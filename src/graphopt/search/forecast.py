@@ -31,7 +31,7 @@ from graphopt.targets.tensorflow import TENSORFLOW
 Inputs = Mapping[str, tuple[int, ...] | np.ndarray]
 
 _MIN_GAIN = 1.02
-# Before and after share no kernel here, so the errors of the two predictions do not cancel.
+# XLA brings its own kernels, so the errors of the predictions before and after do not cancel.
 _MIN_COMPILED_GAIN = 1.1
 _MIN_STAKE = 0.004
 _BUDGET_SECONDS = 4.0
@@ -110,10 +110,10 @@ def _last_that_fits(needed: Callable[[int], int], limit: int) -> int:
 @collected_rarely()
 def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], list[str]]:
     """The advice, and the passes that there was no time to try."""
-    deadline = time.process_time() + _BUDGET_SECONDS
     apply = Applier(question.request, records_regions=False)
     drafts = Drafts(_served_part(question), apply)
     others = [*_xla_advice(question, estimate, drafts), *_batch_advice(question, estimate)]
+    deadline = time.process_time() + _BUDGET_SECONDS
     best, advice, untried = drafts.original, [], []
     is_opaque = opened(question.model.program).program is not question.model.program
     for spec in [*specs_of([LOWER_STABLEHLO] * is_opaque), *_candidates(estimate, question.target)]:
@@ -155,10 +155,12 @@ def _xla_advice(question: Question, estimate: Estimate, drafts: Drafts[Model]) -
     is_compiled = all(op.is_compiled for op in estimate.ops if op.macs)
     if question.target.has_xla and not estimate.uncounted and not is_compiled:
         with contextlib.suppress(GraphoptError):
-            if (trial := drafts.build(specs_of([WHOLE]))) is not drafts.original:
+            trial = drafts.build(specs_of([WHOLE]))
+            caveats = {caveat.kind for report in trial.reports for caveat in report.caveats}
+            if trial.passes and not (estimate.train and "no-gradient" in caveats):
                 after = replace(question, model=trial.model).answer()
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
-                detail = "without compile time"
+                detail = f"as {WHOLE} compiles it, without compile time"
                 return [Suggestion("xla", "XLA on the whole model", detail, speed_up)]
     return []
 

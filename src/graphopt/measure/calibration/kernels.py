@@ -1,6 +1,7 @@
 """Times kernels on their own, in a worker."""
 
 import contextlib
+import mmap
 import random
 from dataclasses import replace
 from functools import cache
@@ -15,7 +16,7 @@ from graphopt.cost.roofline import warm_seconds
 from graphopt.limits import MIB
 from graphopt.measure.calibration.probes import OpProbe, catalogue
 from graphopt.measure.calibration.sessions import prepared, work_of_probe
-from graphopt.measure.calibration.timing import in_turns
+from graphopt.measure.calibration.timing import in_turns, turn
 from graphopt.tfapi import onednn
 from graphopt.tfapi.lazy import tf
 
@@ -47,6 +48,7 @@ class Basics(NamedTuple):
     dispatch_seconds: float
     xla_launch_seconds: float
     fault_seconds_per_byte: float
+    refault_seconds_per_byte: float
     bandwidths: list[tuple[float, float]]
 
 
@@ -67,6 +69,7 @@ def measure_basics() -> Basics:
         loop / (_LOOP_TRIPS * _LOOP_OPS),
         launch,
         fault_seconds_per_byte=max(fresh / large - reused / small, 0),
+        refault_seconds_per_byte=turn(_touch_small_pages, 10 * _RUN_SECONDS) / MIB,
         bandwidths=[(size, size / read) for size, read in zip(_WORKING_SETS, reads, strict=True)],
     )
 
@@ -101,6 +104,12 @@ def _each(plans: list[tuple[OpProbe, int]], lanes: int) -> list[tuple[float, flo
         copies, sleeps = plans[index][1], max(alone.sleeps - idle.sleeps, 0)
         found[index] = one / copies, min(max(many / one, 1), lanes) / lanes, sleeps / copies
     return [found.get(index) for index in range(len(plans))]
+
+
+def _touch_small_pages() -> None:
+    """Like a heap's growth, this is too little for the system to use a huge page."""
+    with mmap.mmap(-1, MIB, access=mmap.ACCESS_COPY) as memory:
+        memory[:: mmap.PAGESIZE] = bytes(MIB // mmap.PAGESIZE)
 
 
 def _small_loop(state: Any, other: Any) -> Any:
