@@ -216,6 +216,14 @@ def test_only_a_large_heap_of_small_tensors_is_faulted_in_again(cost, mebibytes,
     assert seconds(2**-20) - seconds(0) == pytest.approx(refaulted, abs=0.01)
 
 
+def test_a_large_tensor_that_is_overwritten_in_place_is_no_part_of_the_heap(cost):
+    def seconds(rate):
+        refaulting = device(refault_seconds_per_byte=rate)
+        return cost(lambda: tf.tanh(-tf.fill([1 << 24], x())), refaulting).predicted_seconds
+
+    assert seconds(1) == seconds(0)
+
+
 def test_the_backward_pass_waits_for_the_activations_that_were_kept(cost):
     def build():
         y = x(1 << 16) * variable()
