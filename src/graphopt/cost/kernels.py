@@ -40,9 +40,7 @@ def plan(workload: FlatWorkload, onednn: bool) -> list[Kernel]:
 class _Planner:
     def __init__(self, workload: FlatWorkload, onednn: bool) -> None:
         self._ops = [op for op in workload.ops if not op.is_folded]
-        clusters = grouped(workload.ops, lambda op: op.cluster)
-        self._launches = {name: min(op.repeats for op in ops) for name, ops in clusters.items()}
-        self._operands = {name: _operands(ops) for name, ops in clusters.items() if name}
+        self._clusters = grouped(workload.ops, lambda op: op.cluster)
         self._fusions = Fusions(workload, onednn)
         self._readers, self._fetched = self._fusions.readers, self._fusions.fetched
         reading = (op for op in self._ops if op.type not in op_kinds.SHAPE_QUERIES)
@@ -109,11 +107,12 @@ class _Planner:
                 kernels[op] = Kernel(op, work)
                 if work.family in _XLA_FUSES - {"bookkeeping"} or work.family == "reduce":
                     host[op] = kernels[op]
-        launches = dict(self._launches)
+        uncharged = dict(self._clusters)
         for kernel in reversed(kernels.values()):
             self._as_compiled(kernel, kernel.op in host)
-            kernel.xla_launches = launches.pop(kernel.op.cluster, 0)
-            kernel.xla_operands = self._operands[str(kernel.op.cluster)]
+            if cluster := uncharged.pop(kernel.op.cluster, None):
+                kernel.xla_launches = min(op.repeats for op in cluster)
+                kernel.xla_operands = _operands(cluster)
         return kernels
 
     def _as_compiled(self, kernel: Kernel, is_loop: bool) -> None:

@@ -134,9 +134,10 @@ def _copy_on_read(value: Any) -> Any:
 
 def _copies(seconds: float, probe: OpProbe | None = None) -> int:
     least = 3 if probe and probe.chained else 1
+    run, most = _RUN_SECONDS, _MAX_COPIES
     if probe and probe.compiled:
-        return min(max(round(_COMPILED_RUN_SECONDS / seconds), least), _MAX_COPIES // 2)
-    return min(max(round(_RUN_SECONDS / seconds), least), _MAX_COPIES)
+        run, most = _COMPILED_RUN_SECONDS, _MAX_COPIES // 2
+    return min(max(round(run / seconds), least), most)
 
 
 @cache
