@@ -1,6 +1,7 @@
 """Sets the cost model's predictions beside the clock."""
 
 import contextlib
+import math
 import statistics
 import tempfile
 import time
@@ -137,7 +138,9 @@ def advice(groups: tuple[str, ...], folder: Path, device: str | None, seconds: f
         estimate = graphopt.estimate(path, inputs=inputs_of(path), device=device, advice=True)
         for suggestion, gain in measured_gains(path, inputs_of(path), estimate.advice, seconds):
             predicted, verdict = suggestion.predicted_speed_up, ""
-            if max(gain, 1 / gain) > _CLEAR_CHANGE:
+            if gain is None:
+                gain, verdict = math.nan, "**does not run**"
+            elif max(gain, 1 / gain) > _CLEAR_CHANGE:
                 agreed.append((gain > 1) == (predicted > 1))
                 verdict = "agrees" if agreed[-1] else "**wrong**"
             cells = f"{name} | {suggestion.action} | {predicted:.2f} | {gain:.2f} | {verdict}"

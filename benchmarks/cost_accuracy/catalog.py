@@ -66,6 +66,8 @@ TUNED = (
     "hf-roformer",
     "signal-resnet",
     "hf-t5",
+    "wake-word",
+    "resnet-50-v2",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
 HELD_OUT_SMALL = (
@@ -73,7 +75,7 @@ HELD_OUT_SMALL = (
     "character-tagger",
     "click-history",
     "basis-forecaster",
-    "wake-word",
+    "gesture-reader",
     "set-encoder",
     "hf-layoutlm",
     "hf-openai-gpt",
@@ -82,7 +84,7 @@ HELD_OUT_LARGE = (
     "detector",
     "densenet-169",
     "efficientnet-b2",
-    "resnet-50-v2",
+    "resnet-101",
     "hf-data2vec",
     "hf-resnet",
     "hf-rembert",

@@ -150,6 +150,7 @@ _MODELS = {
     "densenet-169": (1, lambda: applications.DenseNet169(**_IMAGES)),
     "efficientnet-b2": (1, lambda: applications.EfficientNetB2(weights=None)),
     "resnet-50-v2": (2, lambda: applications.ResNet50V2(**_IMAGES)),
+    "resnet-101": (2, lambda: applications.ResNet101(**_IMAGES)),
     **small_op_models.MODELS,
 }
 

@@ -245,6 +245,15 @@ def _set_encoder() -> keras.Model:
     return keras.Model(points, layers.Dense(7)(ops.max(x, 1)))
 
 
+def _gesture_reader() -> keras.Model:
+    x = motion = keras.Input((128, 9))
+    for width in (24, 44, 44, 68):
+        x = layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(width, 7, 1, "same")(x)))
+        gate = layers.Dense(width, "sigmoid")(layers.Dense(10, "relu")(ops.mean(x, 1)))
+        x = layers.AveragePooling1D()(x * gate[:, None])
+    return keras.Model(motion, layers.Dense(6, "softmax")(layers.Flatten()(x)))
+
+
 MODELS = {
     "bilstm": (4, _bilstm),
     "small-gru": (1, lambda: stack((100, 40), layers.GRU(64), layers.Dense(12))),
@@ -270,4 +279,5 @@ MODELS = {
     "basis-forecaster": (4, _basis_forecaster),
     "wake-word": (1, _wake_word),
     "set-encoder": (2, _set_encoder),
+    "gesture-reader": (2, _gesture_reader),
 }
