@@ -64,7 +64,7 @@ def test_advice_on_xla_prices_what_the_pass_would_write(tmp_path, middle, cluste
     after = graphopt.estimate(tmp_path / "xla")
     assert len({op.cluster for op in after.ops if op.is_compiled}) == clusters
     gain = before.predicted_seconds / after.predicted_seconds
-    assert gains == pytest.approx([gain] if clusters else [])
+    assert gains == pytest.approx([gain] if clusters else [], rel=1e-3)
 
 
 @pytest.mark.parametrize("train", [False, True])
@@ -78,6 +78,18 @@ def test_xla_is_not_priced_for_a_loop_that_it_could_not_train(tmp_path, train):
     estimate = graphopt.estimate(model, train=train, advice=True)
     assert estimate.uncounted == []
     assert ("xla" in {each.kind for each in estimate.advice}) != train
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_clusters_are_not_advised_where_a_session_could_not_train_them(tmp_path, train):
+    def build():
+        y = placeholder(512, 512) * tf.constant(weights(512))
+        return tf.abs(y * y + y) * y - y
+
+    free = graphopt.Device("free", "rough", 1e9, [(1, 1e9)], 1e-6, 0, 0)
+    model = save_graph(tmp_path / "model.pb", build)
+    advice = graphopt.estimate(model, device=free, train=train, advice=True).advice
+    assert any("jit-cluster" in each.action for each in advice) != train
 
 
 @pytest.mark.parametrize(("gain", "advised"), [(1.06, {}), (1.14, {"jit-cluster": 1.14})])

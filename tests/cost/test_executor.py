@@ -205,6 +205,28 @@ def test_a_cold_kernel_pays_by_its_kind_and_its_threads(cost, wakes, product, st
     assert second - free.ops[1].predicted_seconds == pytest.approx(stream, rel=0.02)
 
 
+@pytest.mark.parametrize("looped", [False, True])
+@pytest.mark.parametrize("pause", [False, True])
+def test_the_thread_pool_is_slow_to_wake_only_after_a_pause(cost, pause, looped):
+    def build():
+        kernel = x(8, 8)
+
+        def step(y):
+            return tf.tanh(y @ kernel) if pause else y @ kernel
+
+        if not looped:
+            return step(step(step(step(x(1 << 23, 8)))))
+        start = [0, x(1 << 23, 8)]
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, step(y)), start)[1]
+
+    pooled = {"efficiencies": {"matmul": [[1]]}, "wakes": {"matmul": [[2]]}}
+    slow, prompt = (
+        cost(build, device(in_models=causes, **pooled)).predicted_seconds
+        for causes in ({"wake/idle": 1}, {})
+    )
+    assert slow - prompt == pytest.approx(3 * pause, abs=0.3)
+
+
 @pytest.mark.parametrize(("mebibytes", "count", "refaulted"), [(2, 8, 0), (8, 16, 32), (32, 4, 0)])
 def test_only_a_large_heap_of_small_tensors_is_faulted_in_again(cost, mebibytes, count, refaulted):
     def seconds(rate):
@@ -222,6 +244,21 @@ def test_a_large_tensor_that_is_overwritten_in_place_is_no_part_of_the_heap(cost
         return cost(lambda: tf.tanh(-tf.fill([1 << 24], x())), refaulting).predicted_seconds
 
     assert seconds(1) == seconds(0)
+
+
+def test_a_large_input_is_no_part_of_the_heap(cost):
+    def seconds(rate):
+        refaulting = device(refault_seconds_per_byte=rate)
+        return cost(lambda: tf.reduce_sum(x(1 << 25)), refaulting).predicted_seconds
+
+    assert seconds(1) == seconds(0)
+
+
+def test_a_profile_without_a_rate_for_the_heap_uses_that_for_new_pages(cost):
+    def seconds(**rates):
+        return cost(lambda: [-x(1 << 21) for _ in range(8)], device(**rates)).predicted_seconds
+
+    assert seconds(fault_seconds_per_byte=1e-6) == seconds(refault_seconds_per_byte=1e-6) > 1
 
 
 def test_the_backward_pass_waits_for_the_activations_that_were_kept(cost):

@@ -61,6 +61,13 @@ def test_the_reference_profiles_have_each_kind_that_is_probed():
     assert [reference_device(onednn).has_onednn for onednn in (False, True)] == [False, True]
 
 
+def test_no_probe_of_a_depthwise_or_grouped_layer_times_a_dense_one():
+    sparse = [group for group in catalogue() if re.search("depthwise|grouped", group[0].group)]
+    kinds = {work_of_probe(probe).kernel for group in sparse for probe in group[::3]}
+    assert {"depthwise", "grouped", "xla/grouped"} <= kinds
+    assert [kind for kind in kinds if not re.search("depthwise|grouped", kind)] == []
+
+
 def test_a_fit_predicts_a_machine_whose_law_is_known():
     device = fit(measurements(), "law")
     assert device.peak_flops == pytest.approx(9.1e10, rel=0.01)

@@ -6,7 +6,7 @@ from graphopt.cost.formulas import Work
 from graphopt.cost.formulas.work import total_bytes
 from graphopt.cost.kernels import plan
 from graphopt.cost.memory import live_memory
-from graphopt.cost.ops import FlatOp, FlatWorkload, Tensor
+from graphopt.cost.ops import FlatOp, FlatWorkload
 from graphopt.cost.roofline import Time
 from graphopt.cost.schedule import Schedule
 from graphopt.limits import MIB
@@ -25,8 +25,8 @@ class Call:
         self.schedule = Schedule(workload, {k.op for k in self.kernels if _is_brief(k.work)})
         unstored = {op for k in self.kernels for op in k.fused if op.cluster is not None}
         self.live_bytes = live_memory(workload, unstored)
-        mapped = {op for op in workload.ops if any(map(_has_own_pages, op.outputs))}
-        heap = live_memory(workload, unstored | mapped) if mapped else self.live_bytes
+        is_small = max(self.live_bytes.values()) <= FRESH_PAGES_BYTES
+        heap = self.live_bytes if is_small else live_memory(workload, unstored, FRESH_PAGES_BYTES)
         self._refaulted = max(max(heap.values()) - FRESH_PAGES_BYTES, 0) * _REFAULTED_SHARE
 
     def fixed_seconds(self, device: Device) -> float:
@@ -46,7 +46,7 @@ class Call:
             call * device.factor("call")
             + evicted * device.extra("call/cold")
             + copied / device.bandwidth(copied) * device.factor("copies")
-            + self._refaulted * device.refault_seconds_per_byte
+            + self._refaulted * (device.refault_seconds_per_byte or device.fault_seconds_per_byte)
         )
 
     def times(self, device: Device) -> dict[FlatOp, Time]:
@@ -54,10 +54,6 @@ class Call:
 
     def seconds(self, device: Device) -> float:
         return self.fixed_seconds(device) + self.schedule.latency(self.times(device), device.cores)
-
-
-def _has_own_pages(tensor: Tensor) -> bool:
-    return tensor.bytes >= FRESH_PAGES_BYTES
 
 
 def _is_brief(work: Work) -> bool:

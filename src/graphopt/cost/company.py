@@ -18,6 +18,8 @@ FRESH_PAGES_BYTES = 32 * MIB
 _NARROW_SECONDS = 25e-6
 # Below this, the executor runs a kernel on the thread that made it ready, and wakes no other.
 _INLINE_SECONDS = 3e-6
+# A core is slower to wake the longer it has idled, up to about this long.
+_DOZING_SECONDS = 200e-6
 # What a kernel's code and bookkeeping take of the caches.
 _KERNEL_STATE_BYTES = 8192
 _OWN_CACHE_BYTES = 2 * MIB
@@ -43,16 +45,22 @@ def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
     def place(kernel: Kernel) -> tuple[str | None, bool]:
         return kernel.op.loop, kernel.op.is_backward
 
-    companies = {}
-    for (loop, is_backward), inside in grouped(kernels, place).items():
+    times = {}
+    for (loop, _), inside in grouped(kernels, place).items():
         group = kernels if loop is None else inside
         touched = sum(kernel.work.bytes + _KERNEL_STATE_BYTES for kernel in group)
         weights = sum(kernel.weight_bytes for kernel in group)
-        companies[loop, is_backward] = _Company(weights, touched / (touched + _HALF_COLD_BYTES))
-    return {kernel.op: _time(kernel, device, companies[place(kernel)]) for kernel in kernels}
+        company, idle = _Company(weights, touched / (touched + _HALF_COLD_BYTES)), 0.0
+        # A loop's step finds the thread pool as the step before has left it.
+        for kernel in inside if loop is None else inside * 2:
+            wakes = device.wake_ups(known_kind(kernel.work, device), kernel.work.size)
+            time = times[kernel.op] = _time(kernel, device, company, wakes, idle)
+            idle = (idle + time.seconds / max(kernel.op.repeats, 1)) * (1 - min(wakes, 1))
+    return {kernel.op: times[kernel.op] for kernel in kernels}
 
 
-def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
+def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle: float) -> Time:
+    """`idle` is how long the thread pool has had nothing to do."""
     op, work = kernel.op, kernel.work
     overhead = _launch(kernel, device, company) * kernel.xla_launches / max(op.repeats, 1)
     if work.kernel.endswith("bookkeeping"):
@@ -66,7 +74,8 @@ def _time(kernel: Kernel, device: Device, company: _Company) -> Time:
     waiting = _waiting(kernel, device, company, running) + _allocating(kernel, device)
     if work.family == "xla" and _cause(work) != "xla/conv":
         fixed *= device.factor("xla/fixed")  # Its probe cannot tell this from the launch.
-    overhead += device.launch_seconds + alone * fixed + _disturbance(work, device, company)
+    overhead += device.launch_seconds + alone * fixed
+    overhead += _disturbance(work, device, company, wakes, idle)
     seconds = overhead + running + waiting
 
     family = work.kernel.removeprefix("xla/").partition("/")[0]
@@ -118,18 +127,18 @@ def _dispatch(kernel: Kernel, device: Device, company: _Company) -> float:
     return warm + company.coldness * device.extra("cold")
 
 
-def _disturbance(work: Work, device: Device, company: _Company) -> float:
+def _disturbance(work: Work, device: Device, company: _Company, wakes: float, idle: float) -> float:
     """Unlike a probe, a kernel in a model finds its code cold and the other threads asleep."""
-    wakes = device.wake_ups(known_kind(work, device), work.size)
     if work.family == "xla":
         return company.coldness * device.extra("xla/cold") + wakes * device.extra("xla/wake")
+    pooled = min(wakes, 1)
     if work.macs:
         # A product that stays on one thread runs far less code.
-        pooled = min(wakes, 1)
         cold = pooled * device.extra("cold/products") + (1 - pooled) * device.extra("cold/serial")
         cold += wakes * device.extra("wake/products")
     else:
         cold = device.extra("cold/streams") + wakes * device.extra("wake/streams")
+    cold += pooled * -math.expm1(-idle / _DOZING_SECONDS) * device.extra("wake/idle")
     return company.coldness * cold + wakes * device.extra("wake")
 
 

@@ -69,7 +69,7 @@ class Device:
     tensor_seconds: float = 0.0
     """For each input and output, in each call."""
     refault_seconds_per_byte: float = 0.0
-    """For a heap that grows again, in small pages."""
+    """For a heap that grows again, in small pages. At 0, the rate for new pages applies."""
     session_seconds: Sequence[float] = ()
     """In a Session, what takes the place of the seconds for a call, a variable and a tensor."""
     laws: Mapping[str, Sequence[float]] = field(default_factory=dict)

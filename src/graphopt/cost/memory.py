@@ -1,5 +1,6 @@
 """The weights that a call reads, and the memory that is alive at each of its ops."""
 
+import math
 from collections import Counter
 from itertools import accumulate
 
@@ -26,8 +27,13 @@ def weights(workload: FlatWorkload) -> list[Tensor]:
     return [op.output for op in unique.values()]
 
 
-def live_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> dict[FlatOp | None, int]:
-    """The bytes of inputs and activations alive at each op, one at a time. None is the start."""
+def live_memory(
+    workload: FlatWorkload, unstored: set[FlatOp], below: float = math.inf
+) -> dict[FlatOp | None, int]:
+    """The bytes of inputs and activations alive at each op, one at a time. None is the start.
+
+    Only the tensors of fewer bytes than `below` count.
+    """
     ops = _weights_just_in_time(workload.ops)
     last_read: dict[Tensor, int] = {}
     copies: dict[Tensor, int] = {}
@@ -47,7 +53,7 @@ def live_memory(workload: FlatWorkload, unstored: set[FlatOp]) -> dict[FlatOp | 
         is_stored = buffer.origin is Origin.CONSTANT or (
             source and source.type in op_kinds.VARIABLES
         )
-        if not is_stored and source not in unstored:
+        if not is_stored and source not in unstored and buffer.bytes < below:
             size = buffer.bytes * copies.get(buffer, 1)
             change[born.get(buffer, -1)] += size
             change[end + 1] -= size

@@ -24,7 +24,7 @@ from graphopt.pipelines.plans import moves_for
 from graphopt.rewriting.cleanup import keep_only
 from graphopt.rewriting.options import PassSpec
 from graphopt.search.applying import Applier
-from graphopt.search.drafts import Drafts
+from graphopt.search.drafts import Draft, Drafts
 from graphopt.targets import Target
 from graphopt.targets.tensorflow import TENSORFLOW
 
@@ -123,7 +123,8 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
         question.request.progress(f"Trying {spec}")
         # A pass that cannot handle this model is no advice, and no reason to lose the report.
         with contextlib.suppress(GraphoptError):
-            if (trial := drafts.build([*best.passes, spec])) is not best:
+            trial = drafts.build([*best.passes, spec])
+            if trial is not best and _can_serve(question, trial):
                 after = replace(question, model=trial.model).answer()
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
                 compiles = find_pass(spec.name).place.stage == "compile"
@@ -134,6 +135,11 @@ def advise(question: Question, estimate: Estimate) -> tuple[list[Suggestion], li
                     best, estimate = trial, after
         drafts.keep_only([best])
     return [*advice, *others], untried
+
+
+def _can_serve(question: Question, trial: Draft[Model]) -> bool:
+    caveats = {caveat.kind for report in trial.reports for caveat in report.caveats}
+    return not (question.request.train and "no-gradient" in caveats)
 
 
 def _candidates(estimate: Estimate, target: Target) -> list[PassSpec]:
@@ -156,8 +162,7 @@ def _xla_advice(question: Question, estimate: Estimate, drafts: Drafts[Model]) -
     if question.target.has_xla and not estimate.uncounted and not is_compiled:
         with contextlib.suppress(GraphoptError):
             trial = drafts.build(specs_of([WHOLE]))
-            caveats = {caveat.kind for report in trial.reports for caveat in report.caveats}
-            if trial.passes and not (estimate.train and "no-gradient" in caveats):
+            if trial.passes and _can_serve(question, trial):
                 after = replace(question, model=trial.model).answer()
                 speed_up = estimate.predicted_seconds / after.predicted_seconds
                 detail = f"as {WHOLE} compiles it, without compile time"

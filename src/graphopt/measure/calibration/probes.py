@@ -112,15 +112,22 @@ def _convolutions() -> Iterator[OpProbe]:
         yield OpProbe("specks", shapes, _conv)
     for shapes in sizes.thin_layers():
         yield OpProbe("thin", shapes, _conv)
-    for shapes in sizes.temporal_layers():
+    for shapes in (*sizes.temporal_layers(), *sizes.signal_layers()):
         yield OpProbe("temporal", shapes, _conv)
+    yield from _stems("stem")
     for shapes in sizes.ladder((1, 2)):
         yield OpProbe(f"ladder/{shapes[1][0]}", shapes, _conv)
-    for k, n in sizes.VECTOR_PRODUCTS[:8]:
+    for k, n in (*sizes.VECTOR_PRODUCTS[:8], *sizes.excitations()):
         yield OpProbe("matvec/conv", ((1, 1, 1, k), (1, 1, k, n)), _conv)
     for shapes in sizes.grouped_layers():
         yield OpProbe("grouped", shapes, _conv)
     yield from _volumes("conv/3d")
+
+
+def _stems(group: str) -> Iterator[OpProbe]:
+    for side, window, filters, stride in [(256, 3, 32, 2), (160, 3, 32, 1), (192, 7, 64, 2)]:
+        shapes = ((1, side, side, 3), (window, window, 3, filters))
+        yield OpProbe(group, shapes, partial(_conv, stride=stride))
 
 
 def _volumes(group: str) -> Iterator[OpProbe]:
@@ -212,21 +219,19 @@ def _batch_norm(images: Any, scale: Any, training: bool, layout: str = "NHWC") -
     )[0]
 
 
+def _pools(prefix: str = "") -> Iterator[OpProbe]:
+    for images, window, stride in sizes.pooling_layers():
+        for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d):
+            build = partial(pool, ksize=window, strides=stride, padding="SAME")
+            yield OpProbe(prefix + pool.__name__, (images,), build)
+
+
 def _windows() -> Iterator[OpProbe]:
-    for side, channels, window in [
-        (112, 64, 3),
-        (56, 128, 2),
-        (28, 256, 3),
-        (14, 32, 2),
-        (64, 16, 2),
-    ]:
-        images = (1, side, side, channels)
-        how = {"ksize": window, "strides": 1 if side == 28 else 2, "padding": "SAME"}
-        yield OpProbe("max", (images,), partial(tf.nn.max_pool2d, **how))
-        yield OpProbe("average", (images,), partial(tf.nn.avg_pool2d, **how))
+    yield from _pools()
+    for images, *_ in sizes.pooling_layers():
         for training in (False, True):
             build = partial(_batch_norm, training=training)
-            yield OpProbe(f"normalise/{training}", (images, (channels,)), build, chained=True)
+            yield OpProbe(f"normalise/{training}", (images, images[-1:]), build, chained=True)
     for rows, width in [(8, 48), (40, 192), (160, 640), (3000, 100)]:
         build = partial(_batch_norm, training=True, layout="NCHW")
         yield OpProbe("normalise/rows", ((1, rows, width, 1), (rows,)), build, chained=True)
@@ -273,23 +278,23 @@ def _compiled() -> Iterator[OpProbe]:
         for images, weights in list(sizes.grouped_layers())[:-3]:
             yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
         for index, shapes in enumerate(sizes.depthwise_layers(8, 1e7)):
-            yield OpProbe("xla/grouped", shapes, partial(_conv, stride=1 + index % 2))
+            yield OpProbe("xla/depthwise", shapes, partial(_depthwise, stride=1 + index % 2))
         for images, weights, stride in sizes.dense_layers(20, 6e8):
             yield OpProbe("xla/conv", (images, weights), partial(_conv, stride=stride))
         yield from _pointwise(12, "xla/pointwise")
         yield from _volumes("xla/conv/3d")
         for shapes in sizes.specks():
             yield OpProbe("xla/specks", shapes, _conv)
-        for shapes in sizes.ladder((2,)):
+        for shapes in sizes.signal_layers():
+            yield OpProbe("xla/signal", shapes, _conv)
+        yield from _stems("xla/stem")
+        for shapes in sizes.ladder((1, 2)):
             yield OpProbe(f"xla/ladder/{shapes[1][0]}", shapes, _conv)
         yield from _dense_gradients("xla/conv", 4)
         yield from _vector_products(sizes.VECTOR_PRODUCTS[1:11:2], "xla/")
         for b, m, k, n in sizes.stacks(8):
             yield OpProbe("xla/batched", ((b, m, k), (b, k, n)), tf.matmul)
-        for images in [(1, 14, 14, 32), (1, 96, 96, 64)]:
-            for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d):
-                build = partial(pool, ksize=3, strides=2, padding="SAME")
-                yield OpProbe(f"xla/{pool.__name__}", (images,), build)
+        yield from _pools("xla/")
         for table in [(32, 64), (300, 128), (800, 384), (4000, 512)]:
             yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.nn.relu(x * y + y))
             yield OpProbe("xla/loop", (table, table[1:]), lambda x, y: tf.tanh(x * y + y) * x)

@@ -51,6 +51,12 @@ def matrices(count: int) -> Iterator[Dims]:
             yield m, k, n
 
 
+def excitations() -> Iterator[Dims]:
+    """The two products of squeeze-and-excite blocks, the smaller of which stay on one thread."""
+    for wide, narrow in [(64, 6), (200, 12), (600, 32)]:
+        yield from ((wide, narrow), (narrow, wide))
+
+
 def gates() -> Iterator[Dims]:
     """The products of recurrent cells, which lie on either side of the step to several threads."""
     for units, count in itertools.product((48, 64, 96, 128, 192, 256, 384), (3, 4)):
@@ -135,6 +141,12 @@ def temporal_layers() -> Iterator[tuple[Dims, Dims]]:
         yield (batch, 1, length, width), (1, window, width, width)
 
 
+def signal_layers() -> Iterator[tuple[Dims, Dims]]:
+    """Conv1D with long windows, which are contiguous in memory as square ones are not."""
+    for length, width, window in [(200, 32, 5), (3000, 48, 11), (600, 160, 7), (100, 320, 13)]:
+        yield (1, 1, length, width), (1, window, width, width)
+
+
 def pyramid(windows: Sequence[int]) -> Iterator[tuple[Dims, Dims]]:
     """Depthwise layers that halve the side and double the channels, as backbones do."""
     for side, channels in [(64, 72), (32, 144), (16, 320), (8, 640), (4, 128)]:
@@ -146,6 +158,14 @@ def grouped_layers() -> Iterator[tuple[Dims, Dims]]:
     yield from pyramid((3, 7))
     for side, channels, depth in [(14, 32, 4), (28, 128, 16), (14, 256, 8), (14, 512, 64)]:
         yield (1, side, side, channels), (3, 3, depth, channels)
+
+
+def pooling_layers() -> Iterator[tuple[Dims, int, int]]:
+    """Images, window and stride."""
+    for side, channels, window, stride in [
+        (112, 64, 3, 2), (56, 128, 2, 2), (28, 256, 3, 1), (14, 32, 2, 2), (64, 16, 2, 2),
+    ]:  # fmt: skip
+        yield (1, side, side, channels), window, stride
 
 
 def tables() -> Iterator[Dims]:
