@@ -250,7 +250,7 @@ def _gesture_reader() -> keras.Model:
     for width in (24, 44, 44, 68):
         x = layers.ReLU()(layers.BatchNormalization()(layers.Conv1D(width, 7, 1, "same")(x)))
         gate = layers.Dense(width, "sigmoid")(layers.Dense(10, "relu")(ops.mean(x, 1)))
-        x = layers.AveragePooling1D()(x * gate[:, None])
+        x = layers.AveragePooling1D(2)(x * gate[:, None])
     return keras.Model(motion, layers.Dense(6, "softmax")(layers.Flatten()(x)))
 
 
