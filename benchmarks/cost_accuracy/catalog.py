@@ -68,6 +68,8 @@ TUNED = (
     "hf-t5",
     "wake-word",
     "resnet-50-v2",
+    "detector",
+    "resnet-101",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
 HELD_OUT_SMALL = (
@@ -81,10 +83,10 @@ HELD_OUT_SMALL = (
     "hf-openai-gpt",
 )
 HELD_OUT_LARGE = (
-    "detector",
+    "pose-estimator",
     "densenet-169",
     "efficientnet-b2",
-    "resnet-101",
+    "resnet-152-v2",
     "hf-data2vec",
     "hf-resnet",
     "hf-rembert",

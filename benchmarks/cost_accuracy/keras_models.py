@@ -121,6 +121,15 @@ def _detector() -> keras.Model:
     return stack((320, 320, 3), *body, layers.Conv2D(75, 1))
 
 
+def _pose_estimator() -> keras.Model:
+    body = []
+    for width, stride in ((40, 2), (80, 2), (80, 1), (160, 2), (160, 1), (320, 2)):
+        body += [layers.Conv2D(width, 3, stride, "same"), layers.BatchNormalization()]
+        body += [layers.ReLU()]
+    head = [layers.Conv2DTranspose(96, 4, 2, "same", activation="relu") for _ in range(2)]
+    return stack((256, 192, 3), *body, *head, layers.Conv2D(17, 1))
+
+
 _IMAGES = {"weights": None, "input_shape": (224, 224, 3)}
 _MODELS = {
     "mobilenet-v3-small": (1, lambda: applications.MobileNetV3Small(**_IMAGES)),
@@ -151,6 +160,8 @@ _MODELS = {
     "efficientnet-b2": (1, lambda: applications.EfficientNetB2(weights=None)),
     "resnet-50-v2": (2, lambda: applications.ResNet50V2(**_IMAGES)),
     "resnet-101": (2, lambda: applications.ResNet101(**_IMAGES)),
+    "pose-estimator": (1, _pose_estimator),
+    "resnet-152-v2": (1, lambda: applications.ResNet152V2(**_IMAGES)),
     **small_op_models.MODELS,
 }
 

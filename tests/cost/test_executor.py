@@ -139,6 +139,30 @@ def test_a_grouped_convolutions_gradients_are_not_priced_as_dense_ones(cost):
     assert times["Conv2DBackpropFilter"] == pytest.approx(100 * times["Conv2D"], rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("depth", "way", "law", "growth"),
+    [(1, "masked", [0, 1, 0], 16), (4, "stacked", [0, 0, 1], 16), (1, "", [0, 1, 0], 4)],
+)
+def test_xlas_grouped_filter_gradient_grows_with_the_square_of_the_groups_where_that_was_measured(
+    cost, depth, way, law, growth
+):
+    kind = f"xla/grouped/filter-gradient/{way}".rstrip("/")
+    measured = device(efficiencies={kind: [[1]]}, laws={kind: law})
+
+    def seconds(channels):
+        grouped = tf.function(lambda y, w: tf.nn.conv2d(y, w, 1, "SAME"), jit_compile=True)
+        step = cost(
+            lambda: grouped(x(1, 16, 16, channels), variable(3, 3, depth, channels)),
+            measured,
+            train=True,
+        )
+        (gradient,) = (op for op in step.ops if op.op == "Conv2DBackpropFilter")
+        assert gradient.macs == 16 * 16 * 9 * depth * channels
+        return gradient.predicted_seconds
+
+    assert seconds(256) == pytest.approx(growth * seconds(64), rel=0.02)
+
+
 def test_each_loop_has_the_caches_to_itself(cost):
     def loops(counts):
         y = x(1, 256)

@@ -57,8 +57,21 @@ def calls(tmp_path_factory):
 def test_the_reference_profiles_have_each_kind_that_is_probed():
     probed = {work_of_probe(probe).kernel for group in catalogue() for probe in group[::7]}
     for device in map(reference_device, (False, True)):
-        assert probed <= device.laws.keys() == device.shares.keys() == device.wakes.keys()
+        assert device.laws.keys() == device.shares.keys() == device.wakes.keys()
+        # The oneDNN profile has one law for both ways in which XLA expands this gradient.
+        shared = "xla/grouped/filter-gradient"
+        lacking = probed - device.laws.keys()
+        assert lacking <= (
+            {f"{shared}/masked", f"{shared}/stacked"} if device.has_onednn else set()
+        )
+        assert not lacking or shared in device.laws
     assert [reference_device(onednn).has_onednn for onednn in (False, True)] == [False, True]
+
+
+def test_one_wild_network_makes_a_calibration_poor():
+    check = {"median_error": 0.05, "worst_error": 3.0, "clock_spread": 0, "other_load": 0}
+    device = dataclasses.replace(reference_device(), check=check)
+    assert "poor: one test network was off by 300%." in device.caveat
 
 
 def test_no_probe_of_a_depthwise_or_grouped_layer_times_a_dense_one():

@@ -22,10 +22,11 @@ _UNCHECKED = "This profile was not checked on whole networks. Run `graphopt cali
 # For each figure of the check, from where on the calibration is poor, and why.
 _POOR = {
     "median_error": (0.15, "its test networks were off by {:.0%}"),
+    "worst_error": (1.0, "one test network was off by {:.0%}"),
     "clock_spread": (0.25, "the machine's speed varied by {:.0%}"),
     "other_load": (0.2, "other programs used {:.0%} of the CPUs"),
 }
-CHECKED_FIGURES = (*_POOR, "worst_error")
+CHECKED_FIGURES = tuple(_POOR)
 # A few small networks err less than real models do, however well they were predicted.
 _LEAST_MARGIN = 0.2
 _ROUGH_MARGIN = 2.0

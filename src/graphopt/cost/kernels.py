@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from graphopt.analysis import op_kinds
 from graphopt.cost.formulas import Work, movement, work_of
+from graphopt.cost.formulas.convolutions import expanded_gradient
 from graphopt.cost.formulas.work import BOOKKEEPING, total_bytes, traffic
 from graphopt.cost.fusions import Fusions, is_neutral
 from graphopt.cost.ops import FlatOp, FlatWorkload, Origin, Tensor
@@ -131,6 +132,8 @@ class _Planner:
             work = replace(work, kernel=name, size=(*work.size, 1))
         else:
             work = replace(work, kernel=f"xla/{work.kernel}")
+        if work.kernel.startswith("xla/grouped/filter-gradient"):
+            work = expanded_gradient(op, work)
         if work.bytes <= _SCALAR_BYTES:
             work = Work("xla/bookkeeping")
         kernel.work, kernel.weight_bytes = work, _weight_bytes(op, read, work)

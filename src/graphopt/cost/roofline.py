@@ -1,12 +1,14 @@
 """The time of a kernel on its own: its kind's law, over its efficiency at that shape."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from graphopt.cost.device import Device
 from graphopt.cost.formulas import Work
 
 Bound: TypeAlias = Literal["compute", "memory", "overhead"]
+Terms: TypeAlias = tuple[float, float, float]
 
 _UNKNOWN_EFFICIENCY = 0.5
 # Which of a kind's sizes is its output channels.
@@ -21,14 +23,16 @@ class Time(NamedTuple):
     """Of the machine, while it runs. Other kernels may use the rest."""
 
 
-def roofs(work: Work, dtype: str, device: Device) -> tuple[float, float, float]:
+def roofs(work: Work, dtype: str, device: Device) -> Terms:
     """The seconds of its dispatch, of its arithmetic at the peak rate, and of its traffic."""
     moving = work.bytes / device.bandwidth(work.bytes)
     return device.dispatch_seconds, work.flops / device.peak(dtype), moving
 
 
-def law_terms(work: Work, dtype: str, device: Device) -> tuple[tuple[float, float, float], float]:
+def law_terms(work: Work, kind: str, dtype: str, device: Device) -> tuple[Terms, float]:
     """What a law weighs, and what it leaves: a slow kernel waits no longer for memory."""
+    if any(work.waste) and kind == work.kernel:
+        work = replace(work, flops=work.flops + work.waste[0], bytes=work.bytes + work.waste[1])
     dispatch, compute, memory = roofs(work, dtype, device)
     cached = work.bytes / device.bandwidth(0)
     return (dispatch, compute / _filled(work, device.lanes), cached), memory - cached
@@ -47,7 +51,7 @@ def lawful_seconds(work: Work, kind: str, dtype: str, device: Device) -> float:
     if kind not in device.laws:
         dispatch, compute, memory = roofs(work, dtype, device)
         return dispatch + max(compute, memory)
-    terms, rest = law_terms(work, dtype, device)
+    terms, rest = law_terms(work, kind, dtype, device)
     weighted = zip(terms, device.laws[kind], strict=True)
     return sum(term * weight for term, weight in weighted) + max(rest, 0)
 

@@ -74,6 +74,19 @@ def _depthwise(op: FlatOp) -> Work:
     return Work(f"depthwise{variant}", size, 2 * macs, traffic(op), macs)
 
 
+def expanded_gradient(op: FlatOp, work: Work) -> Work:
+    """XLA has no CPU kernel for a grouped filter's gradient, and makes a larger dense one of it."""
+    pixels, filters, _, depth = map(int, work.size)
+    groups = _channels(op, op.inputs[0]) // depth
+    if groups == filters and depth == 1:
+        # It computes every pair of channels, and masks all but the diagonal.
+        way, waste = "masked", (work.flops * (groups - 1), op.output.bytes * groups)
+    else:
+        # The groups become one more axis, and it gathers patches for every pair of them.
+        way, waste = "stacked", (0, op.output.bytes // filters * pixels * groups**2)
+    return replace(work, kernel=f"xla/grouped/filter-gradient/{way}", waste=waste)
+
+
 @formula(
     "MaxPool MaxPoolV2 MaxPool3D MaxPoolWithArgmax AvgPool AvgPool3D QuantizedMaxPool "
     "QuantizedAvgPool MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad AvgPoolGrad AvgPool3DGrad"

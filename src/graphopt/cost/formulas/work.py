@@ -16,6 +16,8 @@ class Work:
     flops: int = 0
     bytes: int = 0
     macs: int = 0
+    waste: tuple[int, int] = (0, 0)
+    """The flops and bytes that this kind adds on a CPU. They count where it was calibrated."""
 
     @property
     def family(self) -> str:

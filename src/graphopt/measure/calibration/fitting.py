@@ -134,7 +134,7 @@ def _with_kernels(device: Device, samples: list[KernelSample]) -> Device:
         if kind.startswith("xla/"):
             times = np.maximum(times - device.xla_launch_seconds, times / 4)
         times = np.maximum(times, device.dispatch_seconds)
-        parts = zip(*(law_terms(sample.work, "float32", device) for sample in group), strict=True)
+        parts = zip(*(law_terms(s.work, kind, "float32", device) for s in group), strict=True)
         terms, rest = map(np.array, parts)
         start = np.array(laws.get(kind, (1.0, 1.0, 1.0)))
         if 2 * len(group) < len(points.get(kind, ())):

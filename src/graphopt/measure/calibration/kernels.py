@@ -53,23 +53,21 @@ class Basics(NamedTuple):
 
 
 def measure_basics() -> Basics:
-    small, large = FRESH_PAGES_BYTES // 2, 3 * FRESH_PAGES_BYTES
     plans = [
         (OpProbe("loop", ((16,), (16,)), _small_loop), 1),
         (replace(_TINY, compiled=True), _MAX_COPIES // 2),
-        (OpProbe("copy", ((small // 4,),), lambda x: tf.raw_ops.DeepCopy(x=x)), 1),
-        (OpProbe("fresh", ((large // 4,),), _copy_on_read), 1),
     ]
     plans += [
         (OpProbe("read", ((size // 4,),), tf.reduce_sum), _copies(size / 5e10))
         for size in _WORKING_SETS
     ]
-    loop, launch, reused, fresh, *reads = (each[0] if each else 1.0 for each in _each(plans, 1))
+    loop, launch, *reads = (each[0] if each else 1.0 for each in _each(plans, 1))
     return Basics(
         loop / (_LOOP_TRIPS * _LOOP_OPS),
         launch,
-        fault_seconds_per_byte=max(fresh / large - reused / small, 0),
-        refault_seconds_per_byte=turn(_touch_small_pages, 10 * _RUN_SECONDS) / MIB,
+        fault_seconds_per_byte=_fault_seconds_per_byte(FRESH_PAGES_BYTES),
+        # Like a heap's growth, this is too little for the system to use a huge page.
+        refault_seconds_per_byte=_fault_seconds_per_byte(MIB),
         bandwidths=[(size, size / read) for size, read in zip(_WORKING_SETS, reads, strict=True)],
     )
 
@@ -106,10 +104,14 @@ def _each(plans: list[tuple[OpProbe, int]], lanes: int) -> list[tuple[float, flo
     return [found.get(index) for index in range(len(plans))]
 
 
-def _touch_small_pages() -> None:
-    """Like a heap's growth, this is too little for the system to use a huge page."""
-    with mmap.mmap(-1, MIB, access=mmap.ACCESS_COPY) as memory:
-        memory[:: mmap.PAGESIZE] = bytes(MIB // mmap.PAGESIZE)
+def _fault_seconds_per_byte(size: int) -> float:
+    """One byte of each page is written, since a kernel's own traffic is priced with the kernel."""
+
+    def touch() -> None:
+        with mmap.mmap(-1, size, access=mmap.ACCESS_COPY) as memory:
+            memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+    return turn(touch, 20 * _RUN_SECONDS) / size
 
 
 def _small_loop(state: Any, other: Any) -> Any:
@@ -122,14 +124,6 @@ def _small_loop(state: Any, other: Any) -> Any:
         return index + 1, x
 
     return tf.while_loop(lambda index, _: index < _LOOP_TRIPS, step, [0, state])[1]
-
-
-def _copy_on_read(value: Any) -> Any:
-    """One thread copies a whole variable, since a gather has touched it."""
-    handle = value.op.inputs[0]
-    gather = tf.raw_ops.ResourceGather(resource=handle, indices=[0], dtype=value.dtype)
-    with tf.control_dependencies([gather]):
-        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=value.dtype)
 
 
 def _copies(seconds: float, probe: OpProbe | None = None) -> int:

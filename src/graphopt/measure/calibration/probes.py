@@ -275,7 +275,7 @@ def _compiled() -> Iterator[OpProbe]:
             yield OpProbe("xla/matmul", ((m, k), (k, n)), tf.matmul)
         for shapes in sizes.grouped_layers():
             yield OpProbe("xla/grouped", shapes, _conv)
-        for images, weights in list(sizes.grouped_layers())[:-3]:
+        for images, weights in sizes.trained_grouped_layers():
             yield from _backprops("xla/grouped", "conv2d", images, weights, images, 1)
         for index, shapes in enumerate(sizes.depthwise_layers(8, 1e7)):
             yield OpProbe("xla/depthwise", shapes, partial(_depthwise, stride=1 + index % 2))

@@ -160,6 +160,14 @@ def grouped_layers() -> Iterator[tuple[Dims, Dims]]:
         yield (1, side, side, channels), (3, 3, depth, channels)
 
 
+def trained_grouped_layers() -> Iterator[tuple[Dims, Dims]]:
+    """With several channels in a group they are small, since XLA's gradient of those crawls."""
+    yield from pyramid((3, 7))
+    yield (1, 12, 12, 448), (7, 7, 1, 448)  # Its scratch memory just needs fresh pages.
+    for side, channels, depth in [(14, 32, 4), (7, 128, 4), (20, 64, 16), (7, 256, 32), (9, 96, 8)]:
+        yield (1, side, side, channels), (3, 3, depth, channels)
+
+
 def pooling_layers() -> Iterator[tuple[Dims, int, int]]:
     """Images, window and stride."""
     for side, channels, window, stride in [
