@@ -70,11 +70,13 @@ TUNED = (
     "resnet-50-v2",
     "detector",
     "resnet-101",
+    "speech-enhancer",
+    "character-tagger",
 )
 # No weight and no probe was chosen on these two groups. A model that prompts one moves up.
 HELD_OUT_SMALL = (
-    "speech-enhancer",
-    "character-tagger",
+    "sensor-autoencoder",
+    "intent-classifier",
     "click-history",
     "basis-forecaster",
     "gesture-reader",

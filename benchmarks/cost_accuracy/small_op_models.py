@@ -199,6 +199,21 @@ def _character_tagger() -> keras.Model:
     return keras.Model(letters, layers.Dense(9, "softmax")(x))
 
 
+def _sensor_autoencoder() -> keras.Model:
+    readings = keras.Input((64, 22))
+    code = layers.Dense(36, "tanh")(layers.LSTM(136)(readings))
+    x = layers.LSTM(136, return_sequences=True)(layers.RepeatVector(64)(code))
+    return keras.Model(readings, ops.mean(ops.square(layers.Dense(22)(x) - readings), (1, 2)))
+
+
+def _intent_classifier() -> keras.Model:
+    words = keras.Input((44,), dtype="int32")
+    x = layers.Embedding(5000, 72)(words)
+    x = layers.Bidirectional(layers.GRU(76, return_sequences=True))(x)
+    x = layers.Concatenate()([layers.GlobalMaxPool1D()(x), layers.GlobalAveragePooling1D()(x)])
+    return keras.Model(words, layers.Dense(24, "softmax")(layers.Dense(96, "relu")(x)))
+
+
 def _click_history() -> keras.Model:
     ids, history = _columns("id", 9, "int32"), keras.Input((30,), dtype="int32", name="history")
     item, *others = (layers.Embedding(1500, 20)(x) for x in ids.values())
@@ -275,6 +290,8 @@ MODELS = {
     "coupling-flow": (6, _coupling_flow),
     "speech-enhancer": (1, _speech_enhancer),
     "character-tagger": (3, _character_tagger),
+    "sensor-autoencoder": (1, _sensor_autoencoder),
+    "intent-classifier": (4, _intent_classifier),
     "click-history": (20, _click_history),
     "basis-forecaster": (4, _basis_forecaster),
     "wake-word": (1, _wake_word),

@@ -139,6 +139,33 @@ def test_a_grouped_convolutions_gradients_are_not_priced_as_dense_ones(cost):
     assert times["Conv2DBackpropFilter"] == pytest.approx(100 * times["Conv2D"], rel=0.01)
 
 
+def recurrence(units):
+    weights = variable(units, units)
+
+    def step(index, y):
+        return index + 1, tf.tanh(y @ weights)
+
+    return tf.while_loop(lambda index, _: index < 100, step, [0, x(1, units)])[1]
+
+
+@pytest.mark.parametrize(("wakes", "paid"), [(0, 0), (0.5, 50), (2, 100)])
+def test_a_product_that_uses_the_pool_wakes_it_in_each_step_of_a_loop(cost, wakes, paid):
+    def added(build):
+        pooled = {"efficiencies": {"matvec": [[1]]}, "wakes": {"matvec": [[1 + wakes]]}}
+        sleepy = cost(build, device(in_models={"wake/loop": 1e-3}, **pooled))
+        return sleepy.work_seconds - cost(build, device(**pooled)).work_seconds
+
+    assert added(lambda: recurrence(64)) == pytest.approx(paid * 1e-3)
+    assert added(lambda: x(1, 64) @ variable(64, 64)) == 0
+
+
+@pytest.mark.parametrize(("units", "overlap"), [(4, 1), (64, 2)])
+def test_two_loops_overlap_only_if_a_larger_kernel_parts_them(cost, units, overlap):
+    parting = device(in_models={"inline share": 2, "parted": 0.5})
+    both = cost(lambda: [recurrence(units), recurrence(units)], parting)
+    assert both.work_seconds / both.predicted_seconds == pytest.approx(overlap, rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("depth", "way", "law", "growth"),
     [(1, "masked", [0, 1, 0], 16), (4, "stacked", [0, 0, 1], 16), (1, "", [0, 1, 0], 4)],

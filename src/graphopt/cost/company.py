@@ -39,6 +39,8 @@ class _Company(NamedTuple):
     weight_bytes: int
     coldness: float
     """From 0, where all of it stays in a core's own cache, to 1."""
+    changes_threads: bool
+    """Whether it is a loop with a kernel that the executor hands to another thread."""
 
 
 def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
@@ -50,7 +52,8 @@ def kernel_times(kernels: list[Kernel], device: Device) -> dict[FlatOp, Time]:
         group = kernels if loop is None else inside
         touched = sum(kernel.work.bytes + _KERNEL_STATE_BYTES for kernel in group)
         weights = sum(kernel.weight_bytes for kernel in group)
-        company, idle = _Company(weights, touched / (touched + _HALF_COLD_BYTES)), 0.0
+        changes = loop is not None and any(_is_handed_over(kernel, device) for kernel in inside)
+        company, idle = _Company(weights, touched / (touched + _HALF_COLD_BYTES), changes), 0.0
         # A loop's step finds the thread pool as the step before has left it.
         for kernel in inside if loop is None else inside * 2:
             wakes = device.wake_ups(known_kind(kernel.work, device), kernel.work.size)
@@ -65,7 +68,7 @@ def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle:
     overhead = _launch(kernel, device, company) * kernel.xla_launches / max(op.repeats, 1)
     if work.kernel.endswith("bookkeeping"):
         overhead += _dispatch(kernel, device, company)
-        return Time(overhead * op.repeats, "overhead", _share(kernel, device, 0))
+        return Time(overhead * op.repeats, "overhead", _share(kernel, device, company, 0))
     dtype = op.output.dtype if op.outputs else "float32"
     alone, kind = warm_seconds(work, dtype, device), known_kind(work, device)
     dispatch, compute, memory = roofs(work, dtype, device)
@@ -76,6 +79,9 @@ def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle:
         fixed *= device.factor("xla/fixed")  # Its probe cannot tell this from the launch.
     overhead += device.launch_seconds + alone * fixed
     overhead += _disturbance(work, device, company, wakes, idle)
+    if op.loop is not None and work.family != "xla":
+        # The pool stays awake between a probe's copies, but not over the rest of a loop's step.
+        overhead += min(wakes, 1) * device.extra("wake/loop")
     seconds = overhead + running + waiting
 
     family = work.kernel.removeprefix("xla/").partition("/")[0]
@@ -85,14 +91,22 @@ def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle:
     elif compute > memory + waiting or (family in _COMPUTES and running > 4 * (memory + waiting)):
         bound = "compute"
     # While a kernel sets itself up, the other cores are free for another branch.
-    share = _share(kernel, device, alone)
+    share = _share(kernel, device, company, alone)
     share -= max(share - 1 / device.cores, 0) * overhead / seconds
     return Time(seconds * op.repeats, bound, share)
 
 
-def _share(kernel: Kernel, device: Device, alone: float) -> float:
+def _is_handed_over(kernel: Kernel, device: Device) -> bool:
+    work = kernel.work
+    is_stock = work.family not in ("xla", "bookkeeping")
+    return is_stock and warm_seconds(work, "float32", device) >= _INLINE_SECONDS
+
+
+def _share(kernel: Kernel, device: Device, company: _Company, alone: float) -> float:
     if alone < _INLINE_SECONDS:
-        return min(device.factor("inline share") / device.cores, 1)
+        # Loops of inline kernels stay on one thread, unless a larger kernel parts them.
+        parted = device.factor("parted") if company.changes_threads else 1
+        return min(device.factor("inline share") * parted / device.cores, 1)
     measured = device.share(known_kind(kernel.work, device), kernel.work.size)
     if measured is None or kernel.op.type == "ReadVariableOp":
         return 1 / device.cores if _is_serial(kernel) or alone < _NARROW_SECONDS else 1

@@ -201,6 +201,8 @@ FITTED = [
     *_ALSO_COMPILED,
     *(replace(network, compiled=True) for network in _ALSO_COMPILED),
     Network(partial(_sequence, units=96, gates=3), (1, 60, 48)),
+    Network(partial(_sequence, units=176, gates=4), (1, 50, 112)),
+    Network(partial(_sequence, units=40, gates=4, directions=2), (2, 60, 48)),
     Network(partial(_sequence, units=80, gates=4, directions=2), (6, 50, 64)),
     Network(partial(_sequence, units=192, gates=3), (16, 24, 96)),
     Network(partial(_perceptron, widths=(2048, 2048, 2048, 1024)), (8, 1024)),
