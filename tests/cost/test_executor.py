@@ -139,13 +139,13 @@ def test_a_grouped_convolutions_gradients_are_not_priced_as_dense_ones(cost):
     assert times["Conv2DBackpropFilter"] == pytest.approx(100 * times["Conv2D"], rel=0.01)
 
 
-def recurrence(units):
-    weights = variable(units, units)
+def recurrence(units, dtype="float32"):
+    weights = tf.Variable(tf.ones([units, units], dtype))
 
     def step(index, y):
         return index + 1, tf.tanh(y @ weights)
 
-    return tf.while_loop(lambda index, _: index < 100, step, [0, x(1, units)])[1]
+    return tf.while_loop(lambda index, _: index < 100, step, [0, x(1, units, dtype=dtype)])[1]
 
 
 @pytest.mark.parametrize(("wakes", "paid"), [(0, 0), (0.5, 50), (2, 100)])
@@ -159,10 +159,14 @@ def test_a_product_that_uses_the_pool_wakes_it_in_each_step_of_a_loop(cost, wake
     assert added(lambda: x(1, 64) @ variable(64, 64)) == 0
 
 
-@pytest.mark.parametrize(("units", "overlap"), [(4, 1), (64, 2)])
-def test_two_loops_overlap_only_if_a_larger_kernel_parts_them(cost, units, overlap):
-    parting = device(in_models={"inline share": 2, "parted": 0.5})
-    both = cost(lambda: [recurrence(units), recurrence(units)], parting)
+@pytest.mark.parametrize(
+    ("units", "dtype", "overlap"), [(4, "float32", 1), (64, "float32", 2), (4, "float16", 2)]
+)
+def test_two_loops_overlap_only_if_a_longer_kernel_parts_them(cost, units, dtype, overlap):
+    parting = device(
+        in_models={"inline share": 2, "parted": 0.5}, efficiencies={"float16/products": [[0.25]]}
+    )
+    both = cost(lambda: [recurrence(units, dtype), recurrence(units, dtype)], parting)
     assert both.work_seconds / both.predicted_seconds == pytest.approx(overlap, rel=0.1)
 
 

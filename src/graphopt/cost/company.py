@@ -69,7 +69,7 @@ def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle:
     if work.kernel.endswith("bookkeeping"):
         overhead += _dispatch(kernel, device, company)
         return Time(overhead * op.repeats, "overhead", _share(kernel, device, company, 0))
-    dtype = op.output.dtype if op.outputs else "float32"
+    dtype = _dtype(kernel)
     alone, kind = warm_seconds(work, dtype, device), known_kind(work, device)
     dispatch, compute, memory = roofs(work, dtype, device)
     fixed = dispatch * device.laws.get(kind, [1])[0] / lawful_seconds(work, kind, dtype, device)
@@ -96,10 +96,14 @@ def _time(kernel: Kernel, device: Device, company: _Company, wakes: float, idle:
     return Time(seconds * op.repeats, bound, share)
 
 
+def _dtype(kernel: Kernel) -> str:
+    return kernel.op.output.dtype if kernel.op.outputs else "float32"
+
+
 def _is_handed_over(kernel: Kernel, device: Device) -> bool:
     work = kernel.work
     is_stock = work.family not in ("xla", "bookkeeping")
-    return is_stock and warm_seconds(work, "float32", device) >= _INLINE_SECONDS
+    return is_stock and warm_seconds(work, _dtype(kernel), device) >= _INLINE_SECONDS
 
 
 def _share(kernel: Kernel, device: Device, company: _Company, alone: float) -> float:
