@@ -67,7 +67,7 @@ def profile_text(
         yield text.line("")
         yield text.table([title, *columns], map(row, kernels[:top]))
     if whole < _MOSTLY_SEEN * profile.latency_seconds:
-        why = "the rest is the call's own cost, and kernels too short for the profiler"
+        why = "the rest is the cost of the call, and of going from kernel to kernel"
     else:
         why = "some may overlap, and the profiler slows all"
     yield text.line(f"\nThe kernels add up to {text.duration(whole)}: {why}.")

@@ -28,6 +28,16 @@ class KernelEvent(NamedTuple):
     seconds: float
 
 
+class _Level:
+    """A number without a truth value. TensorFlow 2.22 takes an int for a bool, and drops it."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def __index__(self) -> int:
+        return self._level
+
+
 def record(run: Callable[[], object]) -> list[KernelEvent]:
     """The kernels that ran on the host, in order. The first starts at 0."""
 
@@ -50,7 +60,7 @@ def count_compilations(run: Callable[[], T]) -> tuple[T, int]:
 
 
 def _profiled(run: Callable[[], T], **levels: int) -> tuple[T, list[Proto]]:
-    options = tf.profiler.experimental.ProfilerOptions(**levels)
+    options = tf.profiler.experimental.ProfilerOptions(**{k: _Level(n) for k, n in levels.items()})
     with Folder() as folder:
         with tf.profiler.experimental.Profile(str(folder), options):
             result = run()

@@ -166,3 +166,17 @@ def test_a_loop_keeps_only_the_time_that_its_kernels_leave():
 def test_a_gradients_kernel_belongs_to_its_layer():
     name = "gradients/StatefulPartitionedCall_grad/gradients/block/conv/convolution_grad/Shape"
     assert scope_of(plain(name)) == "block/conv"
+
+
+def test_a_loop_of_cheap_kernels_is_recorded_whole_and_in_its_own_scope(tmp_path):
+    def step(index, y):
+        return index + 1, in_scope("cell", tf.tanh, y)
+
+    def serve(x):
+        # After about a hundred runs, TensorFlow has learned that a kernel is cheap.
+        return tf.while_loop(lambda index, _: index < 500, step, (0, x), name="rnn")[1]
+
+    profile = profiled(save_model(tmp_path / "model", serve, [4]))
+    assert {k.name: k.runs for k in profile.kernels if k.op == "Tanh"} == {"rnn/cell/Tanh": 500}
+    assert {k.name for k in profile.kernels if k.op in ("Switch", "Merge")} == {"rnn/(wiring)"}
+    assert {group.name for group in profile.by_scope()} - {"(top level)"} == {"rnn", "rnn/cell"}

@@ -12,7 +12,15 @@ from graphopt.cost import Estimate, OpCost
 from graphopt.cost.estimating import workload_of
 from graphopt.grouping import grouped
 from graphopt.ir import Program, Signature
-from graphopt.measure.timing.kernel_names import inside, is_fused, kind_of, origins, plain
+from graphopt.measure.timing.kernel_names import (
+    inside,
+    is_fused,
+    kind_of,
+    origins,
+    plain,
+    scopes_around,
+    wired_scopes,
+)
 from graphopt.targets.runner import Arrays
 from graphopt.tfapi.profiler import KernelEvent
 
@@ -20,7 +28,7 @@ COMPILED = "(XLA cluster)"
 Kernel: TypeAlias = tuple[str, str]
 """Its name and its type."""
 
-_CLUSTER, _CALL = "xla", "(call)"
+_CLUSTER, _CALL, _WIRING = "xla", "(call)", "(wiring)"
 _XLA_KERNELS = ("_XlaRun", "XlaLaunch")
 # No fusion reaches further back than this many ops, or through one of these kinds.
 _LONGEST_FUSION = 12
@@ -79,6 +87,7 @@ class _Names:
     def __init__(self, ops: Mapping[str, object], clusters: Mapping[str, object]) -> None:
         self._ops, self._clusters = ops, clusters
         self._by_plain = {plain(name): name for name in ops}
+        self._scopes = {scope for name in ops for scope in scopes_around(name)}
         self._found: dict[tuple[str, str], str | None] = {}
 
     def located(self, events: Sequence[KernelEvent]) -> Iterator[KernelEvent]:
@@ -117,7 +126,9 @@ class _Names:
             # A frozen graph's own names may hold those of calls, which alone tell two apart.
             exact = [kernel] if kernel in self._ops and not scope else []
             found = (self._by_plain.get(inside(scope, plain(name))) for name in origins(kernel))
-            self._found[scope, kernel] = next(filter(None, chain(exact, found)), None)
+            around = (inside(scope, each) for each in wired_scopes(kernel))
+            wiring = (each + _WIRING for each in around if each in self._scopes)
+            self._found[scope, kernel] = next(filter(None, chain(exact, found, wiring)), None)
         return self._found[scope, kernel]
 
 

@@ -7,6 +7,8 @@ from graphopt.analysis.calls import without_calls
 
 # TensorFlow puts this in front of the names of the nodes of a loop or a branch that it lowers.
 _LOWERED = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/")
+# And this is how it names the Switches, Merges and Identities that it adds for them, and for calls.
+_WIRING = re.compile(r"(?:Func/)*(.+)/_\d+")
 _GRADIENT = re.compile(r"(?:.*/)?gradients/(.+)_grad/(.+)")
 # Grappler's ways to name a node after the one that it replaces.
 _REWRITTEN = re.compile(r"(.*?)(?<![^/])ArithmeticOptimizer/(.+)")
@@ -32,6 +34,17 @@ def plain(name: str) -> str:
 def inside(prefix: str, name: str) -> str:
     """The nodes of a loop's body usually repeat the loop's name."""
     return name if name.startswith(prefix) else prefix + name
+
+
+def wired_scopes(name: str) -> list[str]:
+    """Those that a kernel may only hand values on for, the innermost first. Others have none."""
+    wiring = _WIRING.fullmatch(name)
+    return scopes_around(plain(wiring[1])) if wiring else []
+
+
+def scopes_around(name: str) -> list[str]:
+    """Each ends in a slash, but for the top level, which is last."""
+    return [name[: slash.end()] for slash in re.finditer("/", name)][::-1] + [""]
 
 
 def origins(name: str) -> Iterator[str]:
