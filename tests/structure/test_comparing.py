@@ -176,3 +176,113 @@ def test_a_nan_in_both_weights_is_no_difference(graph_diff):
         return lambda: tf.multiply(placeholder(2), [np.nan, last], "y")
 
     assert graph_diff(scaled(1.0), scaled(3.0)).weights[0].max_difference == 2
+
+
+def test_texts_that_print_alike_differ(graph_diff):
+    def joined(separator):
+        return lambda: tf.strings.reduce_join(placeholder(2, dtype=tf.string), 0, False, separator)
+
+    assert not graph_diff(joined("\n"), joined("\\n")).same
+
+
+def test_a_constant_in_the_other_v1_branch(graph_diff):
+    def build(taken):
+        ports = tf.raw_ops.Switch(data=(flag := placeholder(dtype=tf.bool)), pred=flag)
+        pivots, values = [tf.identity(port) for port in ports], []
+        for value, pivot in zip((1.0, 2.0), pivots[::taken], strict=True):
+            with tf.control_dependencies([pivot]):
+                values.append(tf.constant(value))
+        tf.raw_ops.Merge(inputs=values)
+
+    assert graph_diff(lambda: build(1), lambda: build(1)).same
+    assert not graph_diff(lambda: build(1), lambda: build(-1)).same
+
+
+def test_what_a_tf1_loader_assigns(tmp_path):
+    def saved(name, value):
+        v1 = tf.compat.v1
+        with tf.Graph().as_default(), v1.Session() as session:
+            scale, x = v1.Variable(1.0), placeholder(2)
+            session.run(scale.initializer)
+            signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * scale})
+            builder = v1.saved_model.Builder(str(tmp_path / name))
+            builder.add_meta_graph_and_variables(
+                session, ["serve"], {"serving_default": signature}, main_op=scale.assign(value).op
+            )
+            builder.save()
+        return tmp_path / name
+
+    first = saved("a", 2.0)
+    assert graphopt.diff(first, saved("b", 2.0)).same
+    assert graphopt.diff(first, saved("c", 3.0)).other_graphs == ["(loading)"]
+
+
+def test_a_table_filled_from_the_same_constants_by_other_ops(tmp_path):
+    def saved(name, combine):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            values = combine(tf.constant([5, 7]), tf.constant([1, 2]))
+            table = tf.lookup.StaticHashTable(
+                tf.lookup.KeyValueTensorInitializer(["a", "b"], values), 0
+            )
+            x, filling = placeholder(1, dtype=tf.string), tf.compat.v1.tables_initializer()
+            tf.compat.v1.saved_model.simple_save(
+                session, str(tmp_path / name), {"x": x}, {"y": table[x]}, filling
+            )
+        return tmp_path / name
+
+    first = saved("a", tf.subtract)
+    others = [saved("b", tf.subtract), saved("c", tf.add), saved("d", lambda a, b: b - a)]
+    assert [graphopt.diff(first, other).same for other in others] == [True, False, False]
+
+
+def test_assets_that_changed_places(tmp_path):
+    def saved(name, files):
+        for file in files:
+            (tmp_path / file).write_text(file)
+        assets = [tf.saved_model.Asset(tmp_path / file) for file in files]
+        return save_model(
+            tmp_path / name, lambda x: [x, *map(tf.io.read_file, assets)], [1], assets=assets
+        )
+
+    first = saved("a", ["one", "two"])
+    assert graphopt.diff(first, saved("b", ["one", "two"])).same
+    assert not graphopt.diff(first, saved("c", ["two", "one"])).same
+
+
+def test_equal_variables_that_signatures_share_otherwise(tmp_path):
+    def saved(name, read):
+        module, spec = tf.Module(), [tf.TensorSpec([])]
+        module.state = state = [tf.Variable(0.0), tf.Variable(0.0)]
+        module.add = tf.function(lambda x: state[0].assign_add(x), input_signature=spec)
+        module.get = tf.function(lambda x: state[read] + x, input_signature=spec)
+        tf.saved_model.save(module, str(tmp_path / name), {"add": module.add, "get": module.get})
+        return tmp_path / name
+
+    first = saved("a", 0)
+    assert graphopt.diff(first, saved("b", 0)).same
+    assert graphopt.diff(first, saved("c", 1)).other_graphs == ["get"]
+
+
+def test_a_saved_function_outside_the_signatures(tmp_path):
+    def saved(name, op):
+        inner = tf.Module()
+        inner.embed = tf.function(lambda x: op(x), input_signature=[tf.TensorSpec([2])])
+        return save_model(tmp_path / name, lambda x: x + 1, [2], encoder=inner)
+
+    first = saved("a", tf.sin)
+    assert graphopt.diff(first, saved("b", tf.sin)).same
+    assert graphopt.diff(first, saved("c", tf.cos)).other_graphs == ["encoder.embed()"]
+
+
+def test_a_resave_with_tables_and_assets_is_the_same(tmp_path):
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    initializers = [
+        tf.lookup.KeyValueTensorInitializer(["a"], [1]),
+        tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1),
+    ]
+    tables = [tf.lookup.StaticHashTable(each, -1) for each in initializers]
+    spec = tf.TensorSpec([1], tf.string)
+    first = save_model(tmp_path / "a", lambda x: [t.lookup(x) for t in tables], spec, t=tables)
+    loaded = tf.saved_model.load(str(first))
+    tf.saved_model.save(loaded, str(tmp_path / "b"), signatures=dict(loaded.signatures))
+    assert graphopt.diff(first, tmp_path / "b").same

@@ -100,7 +100,7 @@ def test_unknown_ops_and_bytes_that_xml_refuses(tmp_path):
     (tmp_path / "g.pb").write_bytes(graph_def.SerializeToString())
     nx.write_graphml(graphopt.to_networkx(tmp_path / "g.pb"), tmp_path / "g.graphml")
     graph = nx.read_graphml(tmp_path / "g.graphml")
-    assert graph.nodes["a\\x1b"]["attr:mode"] == "\\x00\\udcff"
+    assert graph.nodes["a\\x1b"]["attr:mode"].startswith("\\x00\\udcff #")
     assert graph["a\\x1b"]["b"]["port"] == 2
 
 

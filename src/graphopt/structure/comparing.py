@@ -16,11 +16,11 @@ from graphopt.formats.model import Model
 from graphopt.grouping import grouped
 from graphopt.ir import Program, Signature, types
 from graphopt.ir.weights import OBJECT_GRAPH_KEY
-from graphopt.structure.condensing import condensed
+from graphopt.structure.condensing import condensed, writes_of
 from graphopt.structure.copying import PSEUDO_OPS, plain_copy
-from graphopt.structure.describing import ATTR, digest, tensor_value
-from graphopt.structure.matching import VALUE, NodeChange, node_changes
-from graphopt.structure.tables import table_contents
+from graphopt.structure.describing import digest, tensor_value
+from graphopt.structure.fingerprints import loaded_values, saved_functions
+from graphopt.structure.matching import LOADED, VALUE, NodeChange, node_changes
 
 LOADING = "(loading)"
 _CHUNK = 1 << 20
@@ -73,7 +73,7 @@ class Diff(Displayed):
     weights: list[WeightChange]
     layers: list[LayerChange]
     other_graphs: list[str]
-    """The other signatures whose ops differ, and `(loading)` for the values that fill tables."""
+    """The other signatures that differ, `(loading)`, and saved functions, such as `__call__()`."""
     assets: list[str]
 
     @property
@@ -86,29 +86,36 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     programs = [model.program for model in models]
     chosen = [select_signature(program, name) for program in programs]
     digests = [_digests(program) for program in programs]
-    tables = [table_contents(program) for program in programs]
+    loaded = list(map(loaded_values, programs, digests))
     if not all(program.signatures for program in programs):
-        tables = [{}, {}]  # A bare graph is compared whole, with what fills its tables.
+        loaded = [{}, {}]  # A bare graph is compared whole, with what fills its tables.
+    partners: list[dict[str, str]] = []
+    written: set[str] = set()
 
     def changes_of(signatures: list[Signature]) -> tuple[list[nx.MultiDiGraph], list[NodeChange]]:
         pairs = zip(programs, signatures, strict=True)
         graphs = [condensed(plain_copy(program, each, None)) for program, each in pairs]
-        for graph, contents in zip(graphs, tables, strict=True):
-            nx.set_node_attributes(graph, contents, ATTR + VALUE)
-        return graphs, node_changes(graphs, digests)
+        for graph, values in zip(graphs, loaded, strict=True):
+            nx.set_node_attributes(graph, values, LOADED)
+        changes, paired = node_changes(graphs, digests)
+        partners.append(paired)
+        written.update(n for n in writes_of(graphs[0]) if not graphs[0].nodes[n]["function"])
+        return graphs, changes
 
     graphs, changes = changes_of(chosen)
     first, second = (program.signatures for program in programs)
     shared = [] if name else [key for key in first if key in second and key != chosen[0].name]
-    others = [key for key in shared if changes_of([first[key], second[key]])[1]]
-    if Counter(tables[0].values()) != Counter(tables[1].values()):
+    differing = {key for key in shared if changes_of([first[key], second[key]])[1]}
+    differing.update(shared[index - 1] for index in _sharing_otherwise(partners, written))
+    others = [key for key in shared if key in differing]
+    if Counter(loaded[0].values()) != Counter(loaded[1].values()):
         others.append(LOADING)
 
     def layer_of(change: NodeChange) -> str:
         data = graphs[1].nodes[change.after] if change.after else graphs[0].nodes[change.before]
         return str(data["layer"])
 
-    return Diff(
+    found = Diff(
         signature=chosen[0].name,
         signatures=list(_signature_changes(programs, chosen)),
         ops=_op_changes(graphs),
@@ -117,6 +124,21 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
         other_graphs=others,
         assets=_asset_changes(models),
     )
+    # They repeat each layer many times over, so they are read only to rule out a difference.
+    if found.same and name is None and all(program.object_graph for program in programs):
+        old, new = map(saved_functions, programs, digests)
+        calls = [f"{path}()" for path in old | new if old.get(path) != new.get(path)]
+        return dataclasses.replace(found, other_graphs=calls)
+    return found
+
+
+def _sharing_otherwise(partners: list[dict[str, str]], written: set[str]) -> Iterator[int]:
+    """The signatures that pair a variable or table otherwise than an earlier one did."""
+    agreed: dict[str, str] = {}
+    for index, paired in enumerate(partners):
+        for holder in written.intersection(paired):
+            if agreed.setdefault(holder, paired[holder]) != paired[holder]:
+                yield index
 
 
 def _spec(dtype: str, shape: types.Shape) -> str:

@@ -13,7 +13,17 @@ from graphopt.analysis.facts import Facts, Scope
 from graphopt.cost.scopes import TOP_LEVEL, scope_of
 from graphopt.display import printable
 from graphopt.errors import InputError
-from graphopt.ir import CONTROL_RESULT, RESULT, Graph, Node, Program, Shape, Signature, Value
+from graphopt.ir import (
+    ARGUMENT,
+    CONTROL_RESULT,
+    RESULT,
+    Graph,
+    Node,
+    Program,
+    Shape,
+    Signature,
+    Value,
+)
 from graphopt.ir.attrs import function_names
 from graphopt.ir.garbage import collected_rarely
 from graphopt.ir.graph import CONTROL
@@ -81,6 +91,18 @@ def plain_copy(
     _move_to_readers(graph)
     graph.graph["signature"] = printable(signature.name)
     return graph
+
+
+def function_copy(facts: Facts, function: Graph, labels: Sequence[str]) -> nx.MultiDiGraph:
+    """Flattened, and without shapes. Each argument has its label as its `input`."""
+    _check_size(facts, list(function))
+    copier = _Copier(facts, flatten=True)
+    given = [(copier.add("input", op=ARGUMENT, input=label), 0) for label in labels]
+    with collected_rarely():
+        results, _ = copier.body(function, given, _Site(None, enclosing=(function,)))
+    for place, port in enumerate(results):
+        copier.connect([port], copier.add("output", op=OUTPUT, output=str(place)))
+    return copier.graph
 
 
 def _shown_nodes(facts: Facts, signature: Signature) -> list[Node]:
@@ -156,7 +178,7 @@ class _Copier:
             inputs = [ports.get(value) for value in node.inputs]
             if function := self._dissolved(node, site):
                 inner = replace(self._inside(node, function, site), waits=tuple(waits))
-                results, ends[node] = self._body(function, inputs, inner)
+                results, ends[node] = self.body(function, inputs, inner)
                 ports.update((Value(node, i), port) for i, port in enumerate(results) if port)
                 continue
             from_bodies = self._bodies(node, inputs, site) if self._flattens else None
@@ -209,7 +231,7 @@ class _Copier:
         is_compiled = site.is_compiled or calls.must_compile(self._facts.program, node)
         return _Site(scope, name and f"{name}/", is_compiled, (), (*site.enclosing, function))
 
-    def _body(
+    def body(
         self, function: Graph, inputs: Sequence[_Port | None], site: _Site
     ) -> tuple[list[_Port | None], list[str]]:
         """Its results, and what it has done once it is finished."""
@@ -237,7 +259,7 @@ class _Copier:
         else:
             sources, passed = inputs[:1], inputs[1:]
         for function in functions:
-            sources += self._body(function, passed, self._inside(node, function, site))[0]
+            sources += self.body(function, passed, self._inside(node, function, site))[0]
         return sources
 
     def _loop_variables(

@@ -84,8 +84,10 @@ def _attr_text(attr: Proto) -> str:
         text = " ".join(map(types.format_shape, shapes))
     else:
         text = str(np.float32(attr.f) if attr.HasField("f") else attrs.decode(attr))
-    if len(text) > _LONGEST_TEXT:
-        text = f"{text[:_LONGEST_TEXT]}... #{digest(np.array(text, object))}"
+    # Cut short or spelled out, two texts may look alike.
+    if len(text) > _LONGEST_TEXT or not text.isprintable():
+        cut = "..." * (len(text) > _LONGEST_TEXT)
+        text = f"{text[:_LONGEST_TEXT]}{cut} #{digest(np.array(text, object))}"
     return printable(text)
 
 

@@ -13,6 +13,8 @@ from graphopt.structure.copying import STORED
 from graphopt.structure.describing import ATTR
 
 VALUE = "value"
+LOADED = "loaded"
+"""On a node: what stands for the value that a loader gives it."""
 # They only name things, and each export makes them up anew.
 _NAMING = {
     ATTR + name
@@ -31,12 +33,33 @@ class NodeChange:
     """For a changed node, what differs."""
 
 
+def content_of(graph: nx.MultiDiGraph, name: str, digests: Mapping[str, str]) -> dict[str, Any]:
+    """What a node does, whatever it is called and whatever it reads."""
+    data = graph.nodes[name]
+    content = {
+        key.removeprefix(ATTR): value
+        for key, value in data.items()
+        if key.startswith(ATTR) and key not in _NAMING
+    }
+    holders = [data]
+    if data["op"] == "ReadVariableOp":
+        holders = [graph.nodes[source] for source, _ in inputs_of(graph, name).values()]
+    for holder in holders:
+        if "variable" in holder or LOADED in holder:
+            content[VALUE] = digests.get(holder.get("variable", "")), holder.get(LOADED)
+    # The names of an op's own attributes have no spaces.
+    content |= {f"the {k}": data[k] for k in ("op", "device", "input", "output") if k in data}
+    if data["op"] not in STORED:
+        content["compiled by XLA"] = data.get("compiled", False)
+    return content
+
+
 class _Side:
     def __init__(self, graph: nx.MultiDiGraph, digests: Mapping[str, str]) -> None:
         self.graph = graph
         self.nodes: dict[str, dict[str, Any]] = dict(graph.nodes(data=True))
         self.inputs = {name: inputs_of(graph, name) for name in graph}
-        self.content = {name: self._content(name, digests) for name in graph}
+        self.content = {name: content_of(graph, name, digests) for name in graph}
         self.partners: dict[str, str] = {}
         # Those that depend on an input, and those that the graph alone decides.
         self.computed: set[str] = set()
@@ -49,24 +72,6 @@ class _Side:
                 sources and "state" not in data and self.constant.issuperset(sources)
             ):
                 self.constant.add(name)
-
-    def _content(self, name: str, digests: Mapping[str, str]) -> dict[str, Any]:
-        data = self.nodes[name]
-        content = {
-            key.removeprefix(ATTR): value
-            for key, value in data.items()
-            if key.startswith(ATTR) and key not in _NAMING
-        }
-        holders = [name]
-        if data["op"] == "ReadVariableOp":
-            holders = [source for source, _ in self.inputs[name].values()]
-        for key in filter(None, (self.nodes[holder].get("variable") for holder in holders)):
-            content[VALUE] = digests.get(key)
-        # The names of an op's own attributes have no spaces.
-        content |= {f"the {k}": data[k] for k in ("op", "device", "input", "output") if k in data}
-        if data["op"] not in STORED:
-            content["compiled by XLA"] = data.get("compiled", False)
-        return content
 
     def histories(self, numbers: dict[Hashable, int], with_values: bool) -> dict[str, int]:
         """A number for each node, which stands for it and all that it is computed from."""
@@ -94,8 +99,8 @@ class _Side:
 
 def node_changes(
     graphs: Iterable[nx.MultiDiGraph], digests: Iterable[Mapping[str, str]]
-) -> list[NodeChange]:
-    """`digests` has each model's weights by their `variable`."""
+) -> tuple[list[NodeChange], dict[str, str]]:
+    """Also the first's nodes' partners. `digests` has each model's weights by their `variable`."""
     first, second = map(_Side, graphs, digests)
     numbers: dict[Hashable, int] = {}
     exact = {side: side.histories(numbers, with_values=True) for side in (first, second)}
@@ -131,7 +136,8 @@ def node_changes(
         ):
             changes.append(NodeChange("changed", data["op"], before, after, details))
     gone = (name for name in first.nodes if name not in first.partners)
-    return changes + [NodeChange("removed", first.nodes[n]["op"], n, None) for n in gone]
+    changes += [NodeChange("removed", first.nodes[n]["op"], n, None) for n in gone]
+    return changes, first.partners
 
 
 def _join(first: _Side, second: _Side, pairs: Iterable[tuple[str, str]]) -> list[str]:
@@ -194,6 +200,7 @@ def _other_wiring(
         is_same = old_port == new_port and (is_equal or first.partners.get(was) == now)
         if not is_same and was in first.partners and now in second.partners:
             yield f"input {slot}: {was}:{old_port} -> {now}:{new_port}"
-    waited = {first.partners[n] for n in waits_of(first.graph, before) if n in first.partners}
-    if waited != {n for n in waits_of(second.graph, after) if n in second.partners}:
+    waited, waits = waits_of(first.graph, before), waits_of(second.graph, after)
+    expected = {first.partners[n]: port for n, port in waited.items() if n in first.partners}
+    if expected != {n: port for n, port in waits.items() if n in second.partners}:
         yield "waits for other ops"
