@@ -31,6 +31,10 @@ class InputError(GraphoptError):
     """A model, a feed, an option or a path that graphopt cannot use."""
 
 
+class UnrunnableError(InputError):
+    """graphopt will not start the model, though it may rewrite it unchecked."""
+
+
 class RunError(InputError):
     """A runtime could not load or run a model."""
 

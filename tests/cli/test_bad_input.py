@@ -208,3 +208,16 @@ def test_corrupt_bytes_give_a_model_or_a_refusal(pristine, tmp_path_factory, cha
 def test_a_negative_budget_is_refused_in_json_too(cli, model, command):
     code, out, _ = cli(command, model, "--budget", -1, "--json")
     assert code == 2 and "budget is -1" in json.loads(out)["error"]
+
+
+def test_only_a_command_that_can_skip_the_run_offers_it(cli, tmp_path):
+    def build():
+        with tf.control_dependencies([tf.io.write_file(str(tmp_path / "note"), "text")]):
+            tf.sin(tf.identity(placeholder(2)) + 0, "y")
+
+    model = save_graph(tmp_path / "g.pb", build)
+    rewriting = cli("rewrite", model, "-p", "simplify", "-o", tmp_path / "out.pb")
+    profiling = cli("profile", model)
+    for outcome in (rewriting, profiling):
+        assert outcome.code == 2 and "--allow-side-effects" in outcome.err
+    assert "--no-verify" in rewriting.err and "--no-verify" not in profiling.err

@@ -117,7 +117,9 @@ def test_a_checked_profile_gives_a_range(cli, model, tmp_path):
     low, high = report["range_seconds"]
     assert 0.5 * report["predicted_seconds"] < low < report["predicted_seconds"] < high
     assert report["device"]["check"] == reference_device().check
-    assert "likely" in cli("cost", model, "--no-advice", "--device", file).out.splitlines()[0]
+    out = cli("cost", model, "--no-advice", "--device", file, "--html", tmp_path / "page.html").out
+    assert "(likely " in out.splitlines()[0]
+    assert "(likely " in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert graphopt.estimate(model, device="t4").range_seconds is None
 
 
@@ -208,6 +210,12 @@ def test_profile_pairs_kernels_with_predictions(cli, model, tmp_path):
     slices = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
     assert sum(event["name"].endswith("Conv2D") for event in slices) == 2
     assert "mixing/Conv2D" in page.read_text()
+
+
+def test_a_trace_and_a_page_cannot_share_a_file(cli, model, tmp_path):
+    outcome = cli("profile", model, "--trace", tmp_path / "out", "--html", tmp_path / "out")
+    assert (outcome.code, list(tmp_path.glob("out"))) == (2, [])
+    assert "a file of its own" in outcome.err
 
 
 def test_the_page_of_a_rewrite_draws_the_site(cli, model, tmp_path):

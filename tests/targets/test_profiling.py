@@ -98,3 +98,16 @@ def test_what_cannot_be_done_has_a_next_step(searching, monkeypatch):
     monkeypatch.setattr("graphopt.targets.tflite.Tflite.record", Target.record)
     with pytest.raises(graphopt.InputError, match=r"no profiler for tflite.*`bench`"):
         graphopt.profile(searching)
+
+
+def test_a_signature_that_the_file_lacks_is_not_replaced_by_another(tmp_path):
+    module, spec = tf.Module(), [tf.TensorSpec([4])]
+    module.sine, module.cosine = (tf.function(f, input_signature=spec) for f in (tf.sin, tf.cos))
+    signatures = {"sine": module.sine, "cosine": module.cosine}
+    tf.saved_model.save(module, str(tmp_path / "model"), signatures)
+    path = tmp_path / "model.tflite"
+    path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "model")).convert())
+    (kernel,) = graphopt.profile(path, signature="sine").kernels
+    assert kernel.op.lower().startswith(("sin", "unary"))
+    with pytest.raises(graphopt.InputError, match=r"no signature named tangent\. Choose from"):
+        graphopt.profile(path, signature="tangent")

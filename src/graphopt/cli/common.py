@@ -18,6 +18,7 @@ from graphopt.errors import (
     GraphoptError,
     InputError,
     PassError,
+    UnrunnableError,
     as_bug,
     summarise,
 )
@@ -120,7 +121,7 @@ def _report(ui: Terminal, error: Exception, verbose: bool) -> int:
         traceback.print_exception(error)
     message = str(error)
     if isinstance(error, MemoryError):
-        message = "The machine ran out of memory. Use smaller inputs, or --no-verify."
+        message = "The machine ran out of memory. Use smaller inputs."
     elif isinstance(error, OSError):
         message = f"{error}. Check the path, its permissions and the free space."
     elif isinstance(error, ImportError):
@@ -134,6 +135,9 @@ def _report(ui: Terminal, error: Exception, verbose: bool) -> int:
         message = f"{message}. {_REPORT_IT}"
     elif not isinstance(error, GraphoptError):
         message = f"{_whose_bug(error)}. {_REPORT_IT}"
+    flags = [flag for option in click.get_current_context().command.params for flag in option.opts]
+    if isinstance(error, UnrunnableError | MemoryError) and "--no-verify" in flags:
+        message += " Or skip the run with --no-verify."
     ui.fail(message)
     ui.emit({"ok": False, "error": message})
     return CHECK_FAILED if isinstance(error, CheckError) else BAD_INPUT

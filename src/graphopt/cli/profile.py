@@ -11,6 +11,7 @@ import graphopt
 from graphopt.cli import common
 from graphopt.cli.cost import device_option, listing_options
 from graphopt.cli.suggesting import graphopt_command
+from graphopt.errors import InputError
 
 
 @click.command()
@@ -48,6 +49,8 @@ def profile(
 
     for page in (trace, html):
         common.check_page(page, [model])
+    if trace and html and trace.resolve() == html.resolve():
+        raise InputError(f"--trace and --html both name {html}. Give each a file of its own.")
     result = graphopt.profile(model, advice=not no_advice, **how, **call)
     ui.show(profile_text(result, top, depth))
     if trace is not None:

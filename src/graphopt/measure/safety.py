@@ -7,7 +7,7 @@ from graphopt.analysis import op_kinds
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.effects import Effect, Effects
 from graphopt.analysis.platforms import CALL_MODULE, is_foreign
-from graphopt.errors import InputError
+from graphopt.errors import InputError, UnrunnableError
 from graphopt.ir import Node, Program, Signature, attrs
 from graphopt.ir.node import INTERFACE_OPS
 from graphopt.ir.traversal import ancestors
@@ -25,7 +25,6 @@ _OUTSIDE_EFFECTS = op_kinds.ops(
 )
 _BLOCKING = ("QueueDequeue", "ReaderRead", "BarrierTakeMany", "Unstage")
 _CHECKS = op_kinds.ops("Assert CheckNumerics CheckNumericsV2 Print PrintV2")
-_SKIP = "or skip the run with --no-verify"
 
 
 def nodes_run(program: Program, signature: Signature) -> Iterator[Node]:
@@ -52,7 +51,7 @@ def nodes_run(program: Program, signature: Signature) -> Iterator[Node]:
 
 def check_runnable(program: Program, signature: Signature, allow_side_effects: bool) -> None:
     if not signature.outputs:
-        raise InputError(f"The graph has no output to fetch. Name one with --outputs, {_SKIP}.")
+        raise UnrunnableError("The graph has no output to fetch. Name one with --outputs.")
     for node in nodes_run(program, signature):
         if node.op == CALL_MODULE and is_foreign(node, device()):
             raise InputError(
@@ -60,21 +59,21 @@ def check_runnable(program: Program, signature: Signature, allow_side_effects: b
                 "does not run here. Translate it first, with `graphopt rewrite --pass no-xla`."
             )
         if not allow_side_effects and acts_outside(node):
-            raise InputError(
+            raise UnrunnableError(
                 f"Running the model would run {node.op} ({node.name}), which writes files or "
-                f"calls Python. Permit that with --allow-side-effects, {_SKIP}."
+                "calls Python. Permit that with --allow-side-effects."
             )
         if node.op.startswith(_BLOCKING):
-            raise InputError(
+            raise UnrunnableError(
                 f"{node.name} ({node.op}) would wait for ever on an empty queue. Feed its outputs "
-                f"with --inputs, {_SKIP}."
+                "with --inputs."
             )
         if node.op == "Const" and "value" in node.attrs:
             size = attrs.tensor_bytes(node.attrs["value"].tensor)
             if size > MAX_CONSTANT_BYTES:
-                raise InputError(
+                raise UnrunnableError(
                     f"The constant {node.name} expands to {size // MIB} MiB, over the limit of "
-                    f"{MAX_CONSTANT_BYTES // MIB} MiB. Store it as a variable, {_SKIP}."
+                    f"{MAX_CONSTANT_BYTES // MIB} MiB. Store it as a variable."
                 )
     _check_registered(program)
 
@@ -101,7 +100,7 @@ def _check_registered(program: Program) -> None:
     for graph in program.graphs if program.object_graph is not None else [program.main]:
         for op in graph.op_types:
             if op not in known and registered_op(op) is None:
-                raise InputError(
+                raise UnrunnableError(
                     f"The op {op} is not registered, so the model cannot run. Register it with "
-                    f"--load-library FILE or --import MODULE, {_SKIP}."
+                    "--load-library FILE or --import MODULE."
                 )

@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.analysis.fact import merged_shape
 from graphopt.analysis.facts import Facts
 from graphopt.analysis.input_uses import demanded_shape, index_limit
-from graphopt.errors import HungError, InputError, RunError
+from graphopt.errors import HungError, InputError, RunError, UnrunnableError
 from graphopt.ir import Program, Shape, Signature, TensorRef, Value, types
 from graphopt.ir.signature import find_input
 from graphopt.limits import MAX_CONSTANT_BYTES, MIB
@@ -204,7 +204,9 @@ def random_array(
 ) -> np.ndarray:
     """Integers stay below `limit`, and are 0 or 1 without one, as a mask's are."""
     if dtype in types.HANDLES or dtype == "invalid":
-        raise InputError(f"An input of type {dtype} cannot be generated. Use --no-verify.")
+        raise UnrunnableError(
+            f"An input of type {dtype} cannot be generated. Name later tensors with --inputs."
+        )
     if dtype == "string":
         words = np.array([b""] if tame else _WORDS, object)
         return np.asarray(words[random.integers(len(words), size=shape)], object)

@@ -44,7 +44,7 @@ def wired_scopes(name: str) -> list[str]:
 
 def scopes_around(name: str) -> list[str]:
     """Each ends in a slash, but for the top level, which is last."""
-    return [name[: slash.end()] for slash in re.finditer("/", name)][::-1] + [""]
+    return [*reversed([name[: slash.end()] for slash in re.finditer("/", name)]), ""]
 
 
 def origins(name: str) -> Iterator[str]:

@@ -61,7 +61,9 @@ def cost_page(labelled: cost.Labelled, depth: int | None = None) -> str:
     if advice := cost.advice_lines(last, label):
         sections.insert(1, Section(_ADVICE, advice))
     title = "Cost of " + " and ".join(label for label, _ in labelled)
-    return _page(title, cost.heading(last), cost.warnings(last), sections)
+    predictions = ", then ".join(cost.prediction(estimate) for _, estimate in labelled)
+    lead = f"{cost.heading(last)}. Predicted {predictions}."
+    return _page(title, lead, cost.warnings(last), sections)
 
 
 def profile_page(label: str, profile: Profile, depth: int | None = None) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.analysis.entry_points import DEFAULT_SIGNATURE
-from graphopt.errors import reported
+from graphopt.errors import InputError, reported
 from graphopt.ir import Signature, TensorRef
 from graphopt.limits import usable_cores
 from graphopt.targets.runner import Arrays, Loader, by_key
@@ -23,13 +23,16 @@ class TfliteRunner:
         self._scalings: dict[str, list[dict[str, _Scaling]]] = {}
 
     def entry(self, name: str) -> Any:
-        """The signature of that name; without one, what the file offers by default."""
+        """The signature of that name. A lone one answers to any, as converters rename it."""
+        if self._names[1:] and name not in ("", DEFAULT_SIGNATURE, *self._names):
+            choices = ", ".join(self._names)
+            raise InputError(f"The model has no signature named {name}. Choose from: {choices}.")
         if name not in self._entries:
-            choices = [n for n in (name, DEFAULT_SIGNATURE, *self._names) if n in self._names]
+            known = [n for n in (name, DEFAULT_SIGNATURE, *self._names) if n in self._names]
             with reported("LiteRT cannot load the model"):
                 self._entries[name] = (
-                    self._interpreter.get_signature_runner(choices[0])
-                    if choices
+                    self._interpreter.get_signature_runner(known[0])
+                    if known
                     else _Unsigned(self._interpreter)
                 )
         return self._entries[name]
