@@ -286,3 +286,15 @@ def test_a_resave_with_tables_and_assets_is_the_same(tmp_path):
     loaded = tf.saved_model.load(str(first))
     tf.saved_model.save(loaded, str(tmp_path / "b"), signatures=dict(loaded.signatures))
     assert graphopt.diff(first, tmp_path / "b").same
+
+
+def test_equal_variables_that_only_changed_names(tmp_path):
+    def saved(name, names):
+        state = [tf.Variable(0.0, name=each) for each in names]
+
+        def step(x):
+            return state[0].assign_add(x) * state[1].assign_sub(tf.sin(x))
+
+        return save_model(tmp_path / name, step, [], state=state)
+
+    assert graphopt.diff(saved("a", ["h", "c"]), saved("b", ["c", "h"])).same

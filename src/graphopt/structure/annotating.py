@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import networkx as nx
 
@@ -17,7 +16,7 @@ from graphopt.ir.types import format_shape
 from graphopt.measure.timing.profiling import Profile
 from graphopt.porting.blockers import Blocker
 from graphopt.structure.condensing import SCAFFOLDING
-from graphopt.structure.copying import STORED
+from graphopt.structure.copying import STORED, origin_of
 
 _TOTALS = ("predicted_seconds", "macs", "flops", "bytes", "runs")
 _ADDITIVE = (*_TOTALS, "measured_seconds")
@@ -47,16 +46,16 @@ def add_costs(graph: nx.MultiDiGraph, costs: Estimate | Profile) -> None:
 def carry_costs(flat: nx.MultiDiGraph, graph: nx.MultiDiGraph) -> None:
     """To a copy that has each function once. Its nodes get the totals over all their calls."""
     graph.graph.update(flat.graph)
-    stored = {_origin(data): data for _, data in graph.nodes(data=True)}
+    stored = {origin_of(data): data for _, data in graph.nodes(data=True)}
     for _, data in flat.nodes(data=True):
         for total in (key for key in _ADDITIVE if key in data):
-            own = stored[_origin(data)]
+            own = stored[origin_of(data)]
             own[total] = own.get(total, 0) + data[total]
 
 
 def add_blockers(graph: nx.MultiDiGraph, program: Program, blockers: Iterable[Blocker]) -> None:
     nodes, call_graph = [data for _, data in graph.nodes(data=True)], CallGraph(program)
-    by_origin = grouped(nodes, _origin)
+    by_origin = grouped(nodes, origin_of)
     by_function = grouped(nodes, lambda data: data.get("function"))
     by_name = grouped(nodes, lambda data: (data["op"], data["name"]))
     by_node = grouped(nodes, lambda data: (data["op"], data.get("node")))
@@ -75,10 +74,6 @@ def add_blockers(graph: nx.MultiDiGraph, program: Program, blockers: Iterable[Bl
                 data.pop("remedy", None)
                 data["blocker"] = printable(blocker.reason)
                 data.update({"remedy": blocker.remedy} if blocker.remedy else {})
-
-
-def _origin(data: dict[str, Any]) -> tuple[str | None, str | None]:
-    return data.get("function"), data.get("node")
 
 
 def _plain(name: str) -> str:

@@ -14,10 +14,10 @@ from graphopt.analysis.variables import Variables
 from graphopt.display import Displayed, printable
 from graphopt.formats.model import Model
 from graphopt.grouping import grouped
-from graphopt.ir import Program, Signature, types
+from graphopt.ir import Node, Program, Signature, types
 from graphopt.ir.weights import OBJECT_GRAPH_KEY
 from graphopt.structure.condensing import condensed, writes_of
-from graphopt.structure.copying import PSEUDO_OPS, plain_copy
+from graphopt.structure.copying import PSEUDO_OPS, Origin, origin_of, plain_copy
 from graphopt.structure.describing import digest, tensor_value
 from graphopt.structure.fingerprints import loaded_values, saved_functions
 from graphopt.structure.matching import LOADED, VALUE, NodeChange, node_changes
@@ -89,17 +89,20 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     loaded = list(map(loaded_values, programs, digests))
     if not all(program.signatures for program in programs):
         loaded = [{}, {}]  # A bare graph is compared whole, with what fills its tables.
-    partners: list[dict[str, str]] = []
-    written: set[str] = set()
+    partners: list[dict[Origin, Origin]] = []
+    written: set[Origin] = set()
 
     def changes_of(signatures: list[Signature]) -> tuple[list[nx.MultiDiGraph], list[NodeChange]]:
         pairs = zip(programs, signatures, strict=True)
         graphs = [condensed(plain_copy(program, each, None)) for program, each in pairs]
         for graph, values in zip(graphs, loaded, strict=True):
-            nx.set_node_attributes(graph, values, LOADED)
+            for _, data in graph.nodes(data=True):
+                if value := values.get(origin_of(data)):
+                    data[LOADED] = value
         changes, paired = node_changes(graphs, digests)
-        partners.append(paired)
-        written.update(n for n in writes_of(graphs[0]) if not graphs[0].nodes[n]["function"])
+        old, new = ({n: origin_of(data) for n, data in g.nodes(data=True)} for g in graphs)
+        partners.append({old[before]: new[after] for before, after in paired.items()})
+        written.update(old[holder] for holder in writes_of(graphs[0]))
         return graphs, changes
 
     graphs, changes = changes_of(chosen)
@@ -108,7 +111,7 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     differing = {key for key in shared if changes_of([first[key], second[key]])[1]}
     differing.update(shared[index - 1] for index in _sharing_otherwise(partners, written))
     others = [key for key in shared if key in differing]
-    if Counter(loaded[0].values()) != Counter(loaded[1].values()):
+    if set(loaded[0].values()) != set(loaded[1].values()):
         others.append(LOADING)
 
     def layer_of(change: NodeChange) -> str:
@@ -132,9 +135,9 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     return found
 
 
-def _sharing_otherwise(partners: list[dict[str, str]], written: set[str]) -> Iterator[int]:
+def _sharing_otherwise(partners: list[dict[Origin, Origin]], written: set[Origin]) -> Iterator[int]:
     """The signatures that pair a variable or table otherwise than an earlier one did."""
-    agreed: dict[str, str] = {}
+    agreed: dict[Origin, Origin] = {}
     for index, paired in enumerate(partners):
         for holder in written.intersection(paired):
             if agreed.setdefault(holder, paired[holder]) != paired[holder]:
@@ -218,14 +221,14 @@ def _constants(
     programs: list[Program], graphs: list[nx.MultiDiGraph], changes: list[NodeChange]
 ) -> Iterator[WeightChange]:
     """A frozen graph's weights are constants."""
-    stored = [
+    stored: list[dict[Origin, Node]] = [
         {(printable(g.name), printable(n.name)): n for g in p.graphs for n in g.find("Const")}
         for p in programs
     ]
     for change in changes:
         if change.op == "Const" and VALUE in change.details:
             ends = graphs[0].nodes[change.before], graphs[1].nodes[change.after]
-            nodes = (s[end["function"], end["node"]] for s, end in zip(stored, ends, strict=True))
+            nodes = (s[origin_of(end)] for s, end in zip(stored, ends, strict=True))
             old, new = (tensor_value(node.attrs[VALUE].tensor) for node in nodes)
             if old is not None and new is not None:
                 yield _weight_change(ends[1]["name"], old, new)

@@ -38,6 +38,7 @@ PSEUDO_OPS = INTERFACE_OPS | {OUTPUT, LOOP_VARIABLE}
 STORED = op_kinds.VARIABLES | {"Const", "ReadVariableOp"}
 """They hold a value, or only fetch one."""
 
+Origin: TypeAlias = tuple[str | None, str | None]
 _Port: TypeAlias = tuple[str, int]
 
 
@@ -103,6 +104,11 @@ def function_copy(facts: Facts, function: Graph, labels: Sequence[str]) -> nx.Mu
     for place, port in enumerate(results):
         copier.connect([port], copier.add("output", op=OUTPUT, output=str(place)))
     return copier.graph
+
+
+def origin_of(data: Mapping[str, Any]) -> Origin:
+    """Where a node is stored. Unlike its key, that is the same in every copy."""
+    return data.get("function"), data.get("node")
 
 
 def _shown_nodes(facts: Facts, signature: Signature) -> list[Node]:

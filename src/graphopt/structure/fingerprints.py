@@ -9,21 +9,21 @@ from graphopt.analysis.facts import Facts
 from graphopt.display import printable
 from graphopt.ir import Graph, Program, Signature
 from graphopt.structure.condensing import condensed, inputs_of, writes_of
-from graphopt.structure.copying import function_copy, plain_copy
+from graphopt.structure.copying import Origin, function_copy, origin_of, plain_copy
 from graphopt.structure.describing import ATTR, described, digest
 from graphopt.structure.matching import VALUE, content_of
 
 
-def loaded_values(program: Program, digests: Mapping[str, str]) -> dict[str, str]:
-    """What a loader puts in each table, variable and asset's path, by its node in a plain copy."""
+def loaded_values(program: Program, digests: Mapping[str, str]) -> dict[Origin, str]:
+    """What a loader puts in each table, variable and asset's path."""
     setup = Signature("", {}, {}, (tuple(node.name for node in program.init_nodes),))
     graph = condensed(plain_copy(program, setup, None))
     assets = {name.partition(":")[0]: file for name, file in program.asset_tensors.items()}
     histories = _histories(graph, digests, assets)
-    return assets | {
-        holder: _digest(sorted(histories[writer] for writer in writers))
-        for holder, writers in writes_of(graph).items()
-    }
+    values: dict[Origin, str] = {("", printable(name)): file for name, file in assets.items()}
+    for holder, writers in writes_of(graph).items():
+        values[origin_of(graph.nodes[holder])] = _digest(sorted(histories[w] for w in writers))
+    return values
 
 
 def saved_functions(program: Program, digests: Mapping[str, str]) -> dict[str, frozenset[str]]:

@@ -109,9 +109,12 @@ def node_changes(
     def named(side: _Side, name: str) -> str:
         return str(side.nodes[name]["name"])
 
-    # Names are renumbered between exports, so what a node computes counts first. Constants look
-    # alike and have names like Const_3, so the nodes that read them pair them.
-    _pair(first, second, lambda s, n: (exact[s][n], named(s, n)), only_computed=False)
+    def untouched(side: _Side, name: str) -> Hashable:
+        return side if "variable" in side.nodes[name] else (exact[side][name], named(side, name))
+
+    # Names are renumbered between exports, so what a node computes counts first. Constants and
+    # variables look alike and have names like Const_3, so the nodes that read them pair them.
+    _pair(first, second, untouched, only_computed=False)
     for key in (
         lambda s, n: (loose[s][n], named(s, n)),
         lambda s, n: exact[s][n],
