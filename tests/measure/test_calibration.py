@@ -58,13 +58,7 @@ def test_the_reference_profiles_have_each_kind_that_is_probed():
     probed = {work_of_probe(probe).kernel for group in catalogue() for probe in group[::7]}
     for device in map(reference_device, (False, True)):
         assert device.laws.keys() == device.shares.keys() == device.wakes.keys()
-        # The oneDNN profile has one law for both ways in which XLA expands this gradient.
-        shared = "xla/grouped/filter-gradient"
-        lacking = probed - device.laws.keys()
-        assert lacking <= (
-            {f"{shared}/masked", f"{shared}/stacked"} if device.has_onednn else set()
-        )
-        assert not lacking or shared in device.laws
+        assert probed <= device.laws.keys()
     assert [reference_device(onednn).has_onednn for onednn in (False, True)] == [False, True]
 
 
