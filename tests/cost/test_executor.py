@@ -316,6 +316,16 @@ def test_a_profile_without_a_rate_for_the_heap_uses_that_for_new_pages(cost):
     assert seconds(fault_seconds_per_byte=1e-6) == seconds(refault_seconds_per_byte=1e-6) > 1
 
 
+@pytest.mark.parametrize(("elements", "count"), [(1 << 24, 1), (1 << 21, 16)])
+@pytest.mark.parametrize(("onednn", "faults"), [("off", True), ("on", False)])
+def test_the_pool_of_onednn_needs_no_new_pages(cost, elements, count, onednn, faults):
+    def seconds(rate):
+        faulting = device(fault_seconds_per_byte=rate, machine={"onednn": onednn})
+        return cost(lambda: [tf.fill([elements], x()) for _ in range(count)], faulting)
+
+    assert (seconds(1).predicted_seconds > seconds(0).predicted_seconds) == faults
+
+
 def test_the_backward_pass_waits_for_the_activations_that_were_kept(cost):
     def build():
         y = x(1 << 16) * variable()

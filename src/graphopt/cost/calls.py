@@ -42,11 +42,12 @@ class Call:
         # A model that outgrows the caches pushes the runtime's own code out of them.
         footprint = live + sum(kernel.weight_bytes for kernel in self.kernels)
         evicted = max(1 - device.bandwidth(footprint) / device.bandwidth(0), 0)
+        refaulted = self._refaulted * device.returns_pages
         return (
             call * device.factor("call")
             + evicted * device.extra("call/cold")
             + copied / device.bandwidth(copied) * device.factor("copies")
-            + self._refaulted * (device.refault_seconds_per_byte or device.fault_seconds_per_byte)
+            + refaulted * (device.refault_seconds_per_byte or device.fault_seconds_per_byte)
         )
 
     def times(self, device: Device) -> dict[FlatOp, Time]:

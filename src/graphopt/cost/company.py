@@ -174,7 +174,7 @@ def _waiting(kernel: Kernel, device: Device, company: _Company, running: float) 
 
 def _allocating(kernel: Kernel, device: Device) -> float:
     seconds, new = 0.0, kernel.new_bytes
-    if new >= FRESH_PAGES_BYTES:
+    if new >= FRESH_PAGES_BYTES and device.returns_pages:
         threads = 1 if _is_serial(kernel) else min(device.cores, _FAULTING_THREADS)
         seconds += new * device.fault_seconds_per_byte / threads
     if new and kernel.work.kernel.startswith(_MEASURED_IN_PLACE):
