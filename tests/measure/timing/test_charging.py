@@ -135,6 +135,11 @@ def test_an_activation_of_several_ops_counts_whole(charged):
     assert found["/main"] == ["bias", "gate", "main", "sum", "swish"]
 
 
+def test_a_product_fuses_past_an_op_that_was_moved_aside(charged):
+    found = charged("scaled:Mul", "masked:_MklFusedBatchMatMulV2")
+    assert found == {"/scaled": ["scaled"], "/scores": ["masked", "scores"]}
+
+
 def test_a_fusion_that_did_not_happen_takes_nothing(charged):
     assert charged("main:Conv2D", "bias:BiasAdd") == {"/main": ["main"], "/bias": ["bias"]}
 

@@ -1,7 +1,7 @@
 """Charges each of TensorFlow's kernels to the op of the stored graph that does its work."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -152,9 +152,11 @@ class _Fusions:
             members = [last]
         elif kind in _HEAVY:
             # A plain convolution too takes the name of a scale that is folded into its filter.
-            members = self._back_to(last, kind) or [last]
+            # And reordering a sum may have moved an op that lay between to a side branch.
+            found = self._back_to(last, kind, self._free) or self._back_to(last, kind, self._ops)
+            members = found or [last]
         elif is_fused(kernel):
-            members = self._back_to(last, kind) or self._feeding(last)
+            members = self._back_to(last, kind, self._free) or self._feeding(last)
         else:
             return [last]
         worker = members[0]
@@ -164,16 +166,18 @@ class _Fusions:
             members += self._free_among(self._flow.successors(worker), "Relu")
         return members + self._absorbed.get(worker, [])
 
-    def _back_to(self, last: str, kind: str) -> list[str]:
-        """The nearest op of that kind, and all that lies between it and the last."""
+    def _back_to(self, last: str, kind: str, through: Container[str]) -> list[str]:
+        """The nearest free op of that kind, the last, and the free ones between them."""
         region, rim = {last: None}, [last]
         for _ in range(_LONGEST_FUSION):
             sources = (source for name in rim for source in self._flow.predecessors(name))
-            found = dict.fromkeys(s for s in sources if s in self._free and s not in region)
+            found = dict.fromkeys(s for s in sources if s in through and s not in region)
             region |= found
             rim = [name for name in found if self._kind(name) not in _HEAVY]
-        worker = next((name for name in region if self._kind(name) == kind), None)
-        return [worker, *nx.descendants(self._flow.subgraph(region), worker)] if worker else []
+        for worker in self._free_among(iter(region), kind):
+            behind = nx.descendants(self._flow.subgraph(region), worker)
+            return [worker, *(name for name in behind if name in self._free or name == last)]
+        return []
 
     def _feeding(self, last: str) -> list[str]:
         """For a kernel that is no op's kind, as Swish's: what only it reads, the dearest first."""
