@@ -326,6 +326,20 @@ def test_the_pool_of_onednn_needs_no_new_pages(cost, elements, count, onednn, fa
     assert (seconds(1).predicted_seconds > seconds(0).predicted_seconds) == faults
 
 
+@pytest.mark.parametrize(("window", "channels", "faults"), [(7, 768, 1), (7, 96, 0), (3, 4096, 0)])
+def test_onednn_pads_a_wide_depthwise_gradient_into_new_pages(cost, window, channels, faults):
+    def build():
+        images, weights = x(1, 7, 7, channels), (window, window, channels, 1)
+        return tf.nn.depthwise_conv2d_backprop_filter(images, weights, images, [1] * 4, "SAME")
+
+    def seconds(rate):
+        machine = {"onednn": "on", "vectors": "avx512f"}
+        return cost(build, device(fault_seconds_per_byte=rate, machine=machine, cores=1))
+
+    added = seconds(1).predicted_seconds - seconds(0).predicted_seconds
+    assert added == pytest.approx(faults * 4 * window**2 * channels * 16 * 16)
+
+
 def test_the_backward_pass_waits_for_the_activations_that_were_kept(cost):
     def build():
         y = x(1 << 16) * variable()

@@ -15,7 +15,7 @@ from graphopt.measure.calibration.kernels import Basics, KernelSample, measure_k
 from graphopt.measure.calibration.networks import CHECKED, FITTED
 from graphopt.measure.calibration.probes import catalogue
 from graphopt.measure.calibration.running import Measurements
-from graphopt.measure.calibration.sessions import work_of_probe
+from graphopt.measure.calibration.sessions import prepared, work_of_probe
 from graphopt.measure.calibration.timing import typical
 
 BARE_CALLS = {
@@ -60,6 +60,15 @@ def test_the_reference_profiles_have_each_kind_that_is_probed():
         assert device.laws.keys() == device.shares.keys() == device.wakes.keys()
         assert probed <= device.laws.keys()
     assert [reference_device(onednn).has_onednn for onednn in (False, True)] == [False, True]
+
+
+def test_the_first_probe_of_each_gradient_runs():
+    """A calibration passes over a probe that fails, as some CPUs lack some kernels."""
+    firsts = [group[0] for group in catalogue() if re.search("transposed|gradient", group[0].group)]
+    assert len(firsts) >= 4
+    for probe in firsts:
+        with prepared(probe, 1) as (run, _):
+            run()
 
 
 def test_one_wild_network_makes_a_calibration_poor():

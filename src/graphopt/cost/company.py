@@ -173,10 +173,11 @@ def _waiting(kernel: Kernel, device: Device, company: _Company, running: float) 
 
 
 def _allocating(kernel: Kernel, device: Device) -> float:
-    seconds, new = 0.0, kernel.new_bytes
-    if new >= FRESH_PAGES_BYTES and device.returns_pages:
-        threads = 1 if _is_serial(kernel) else min(device.cores, _FAULTING_THREADS)
-        seconds += new * device.fault_seconds_per_byte / threads
+    new = kernel.new_bytes
+    seconds = _faulting(new, kernel, device) if device.returns_pages else 0.0
+    if device.has_onednn and kernel.work.kernel == "depthwise/filter-gradient/wide":
+        # It pads each weight to a square of vectors, in memory from outside the pool.
+        seconds += _faulting(new * device.lanes**2, kernel, device)
     if new and kernel.work.kernel.startswith(_MEASURED_IN_PLACE):
         apart, in_place = (
             warm_seconds(Work(kind, (new / 4,), new // 4, 2 * new), "float32", device)
@@ -184,3 +185,8 @@ def _allocating(kernel: Kernel, device: Device) -> float:
         )
         seconds += max(apart - in_place, 0)
     return seconds
+
+
+def _faulting(size: int, kernel: Kernel, device: Device) -> float:
+    threads = 1 if _is_serial(kernel) else min(device.cores, _FAULTING_THREADS)
+    return size * device.fault_seconds_per_byte / threads if size >= FRESH_PAGES_BYTES else 0.0

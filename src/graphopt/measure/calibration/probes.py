@@ -138,7 +138,8 @@ def _volumes(group: str) -> Iterator[OpProbe]:
 
 def _gradients() -> Iterator[OpProbe]:
     yield from _dense_gradients("conv", 20)
-    for images, weights in (*sizes.pyramid((3, 5, 7)), *sizes.depthwise_layers(6, 1e7)):
+    stages = [(images, (*each[:2], images[-1], 1)) for images, each in sizes.pyramid((3, 5, 7))]
+    for images, weights in (*stages, *sizes.depthwise_layers(6, 1e7)):
         yield from _backprops("depthwise", "depthwise_conv2d_native", images, weights, images, 1)
 
 
