@@ -42,7 +42,7 @@ class Call:
         # A model that outgrows the caches pushes the runtime's own code out of them.
         footprint = live + sum(kernel.weight_bytes for kernel in self.kernels)
         evicted = max(1 - device.bandwidth(footprint) / device.bandwidth(0), 0)
-        refaulted = self._refaulted * device.returns_pages
+        refaulted = 0 if device.has_onednn else self._refaulted  # Its pool keeps what it has.
         return (
             call * device.factor("call")
             + evicted * device.extra("call/cold")

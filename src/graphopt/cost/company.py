@@ -173,11 +173,10 @@ def _waiting(kernel: Kernel, device: Device, company: _Company, running: float) 
 
 
 def _allocating(kernel: Kernel, device: Device) -> float:
-    new = kernel.new_bytes
-    seconds = _faulting(new, kernel, device) if device.returns_pages else 0.0
-    if device.has_onednn and kernel.work.kernel == "depthwise/filter-gradient/wide":
-        # It pads each weight to a square of vectors, in memory from outside the pool.
-        seconds += _faulting(new * device.lanes**2, kernel, device)
+    seconds, new = 0.0, kernel.new_bytes
+    if (mapped := _from_the_system(kernel, device)) >= FRESH_PAGES_BYTES:
+        threads = 1 if _is_serial(kernel) else min(device.cores, _FAULTING_THREADS)
+        seconds += mapped * device.fault_seconds_per_byte / threads
     if new and kernel.work.kernel.startswith(_MEASURED_IN_PLACE):
         apart, in_place = (
             warm_seconds(Work(kind, (new / 4,), new // 4, 2 * new), "float32", device)
@@ -187,6 +186,10 @@ def _allocating(kernel: Kernel, device: Device) -> float:
     return seconds
 
 
-def _faulting(size: int, kernel: Kernel, device: Device) -> float:
-    threads = 1 if _is_serial(kernel) else min(device.cores, _FAULTING_THREADS)
-    return size * device.fault_seconds_per_byte / threads if size >= FRESH_PAGES_BYTES else 0.0
+def _from_the_system(kernel: Kernel, device: Device) -> int:
+    """The bytes that it asks glibc for. With oneDNN, tensors come from a pool instead."""
+    if not device.has_onednn:
+        return kernel.new_bytes
+    # This one pads each weight to a square of vectors, in a buffer of its own.
+    is_padded = kernel.work.kernel == "depthwise/filter-gradient/wide"
+    return kernel.new_bytes * device.lanes**2 if is_padded else 0

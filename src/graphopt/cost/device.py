@@ -112,11 +112,6 @@ class Device:
         return self.machine.get("onednn") == "on"
 
     @property
-    def returns_pages(self) -> bool:
-        """With oneDNN, TensorFlow takes tensors from a pool, which gives nothing back."""
-        return not self.has_onednn
-
-    @property
     def lanes(self) -> int:
         """The float32 values in a vector register."""
         return _LANES.get(self.machine.get("vectors", ""), 4)

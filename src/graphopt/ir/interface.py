@@ -263,3 +263,9 @@ def _free_name(function: Graph, wanted: str) -> str:
     while name in taken or name in function:
         name += "_0"
     return name
+
+
+def traces_of(saved: Proto) -> list[str]:
+    """The names of the functions that an entry of the object graph stands for."""
+    names = *saved.function.concrete_functions, saved.bare_concrete_function.concrete_function_name
+    return list(filter(None, names))

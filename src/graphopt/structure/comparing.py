@@ -3,8 +3,9 @@
 import dataclasses
 import filecmp
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -82,35 +83,34 @@ class Diff(Displayed):
         return not any(lists)
 
 
+class _Pairing(NamedTuple):
+    """Of one signature's nodes in the two models."""
+
+    graphs: list[nx.MultiDiGraph]
+    changes: list[NodeChange]
+    partners: dict[str, str]
+
+
 def compare(models: Sequence[Model], name: str | None) -> Diff:
     programs = [model.program for model in models]
     chosen = [select_signature(program, name) for program in programs]
     digests = [_digests(program) for program in programs]
-    loaded = list(map(loaded_values, programs, digests))
-    if not all(program.signatures for program in programs):
-        loaded = [{}, {}]  # A bare graph is compared whole, with what fills its tables.
-    partners: list[dict[Origin, Origin]] = []
-    written: set[Origin] = set()
+    loaded: list[dict[Origin, str]] = [{}, {}]
+    # A bare graph is compared whole, with what fills its tables.
+    if all(program.signatures for program in programs):
+        loaded = list(map(loaded_values, programs, digests))
 
-    def changes_of(signatures: list[Signature]) -> tuple[list[nx.MultiDiGraph], list[NodeChange]]:
-        pairs = zip(programs, signatures, strict=True)
-        graphs = [condensed(plain_copy(program, each, None)) for program, each in pairs]
-        for graph, values in zip(graphs, loaded, strict=True):
-            for _, data in graph.nodes(data=True):
-                if value := values.get(origin_of(data)):
-                    data[LOADED] = value
-        changes, paired = node_changes(graphs, digests)
-        old, new = ({n: origin_of(data) for n, data in g.nodes(data=True)} for g in graphs)
-        partners.append({old[before]: new[after] for before, after in paired.items()})
-        written.update(old[holder] for holder in writes_of(graphs[0]))
-        return graphs, changes
+    def paired(signatures: list[Signature]) -> _Pairing:
+        graphs = list(map(_loaded_copy, programs, signatures, loaded))
+        return _Pairing(graphs, *node_changes(graphs, digests))
 
-    graphs, changes = changes_of(chosen)
     first, second = (program.signatures for program in programs)
     shared = [] if name else [key for key in first if key in second and key != chosen[0].name]
-    differing = {key for key in shared if changes_of([first[key], second[key]])[1]}
-    differing.update(shared[index - 1] for index in _sharing_otherwise(partners, written))
-    others = [key for key in shared if key in differing]
+    pairings = {chosen[0].name: paired(chosen)}
+    pairings |= {key: paired([first[key], second[key]]) for key in shared}
+    graphs, changes, _ = pairings[chosen[0].name]
+    reshared = set(_sharing_otherwise(pairings))
+    others = [key for key in shared if pairings[key].changes or key in reshared]
     if set(loaded[0].values()) != set(loaded[1].values()):
         others.append(LOADING)
 
@@ -135,13 +135,26 @@ def compare(models: Sequence[Model], name: str | None) -> Diff:
     return found
 
 
-def _sharing_otherwise(partners: list[dict[Origin, Origin]], written: set[Origin]) -> Iterator[int]:
-    """The signatures that pair a variable or table otherwise than an earlier one did."""
+def _loaded_copy(
+    program: Program, signature: Signature, loaded: Mapping[Origin, str]
+) -> nx.MultiDiGraph:
+    graph = condensed(plain_copy(program, signature, None))
+    for _, data in graph.nodes(data=True):
+        if value := loaded.get(origin_of(data)):
+            data[LOADED] = value
+    return graph
+
+
+def _sharing_otherwise(pairings: Mapping[str, _Pairing]) -> Iterator[str]:
+    """The signatures that pair a written variable or table otherwise than an earlier one did."""
+    originals = (pairing.graphs[0] for pairing in pairings.values())
+    written = {origin_of(graph.nodes[holder]) for graph in originals for holder in writes_of(graph)}
     agreed: dict[Origin, Origin] = {}
-    for index, paired in enumerate(partners):
-        for holder in written.intersection(paired):
-            if agreed.setdefault(holder, paired[holder]) != paired[holder]:
-                yield index
+    for key, ((old, new), _, partners) in pairings.items():
+        for before, after in partners.items():
+            holder, partner = origin_of(old.nodes[before]), origin_of(new.nodes[after])
+            if holder in written and agreed.setdefault(holder, partner) != partner:
+                yield key
 
 
 def _spec(dtype: str, shape: types.Shape) -> str:

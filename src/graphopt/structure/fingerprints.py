@@ -8,6 +8,7 @@ import numpy as np
 from graphopt.analysis.facts import Facts
 from graphopt.display import printable
 from graphopt.ir import Graph, Program, Signature
+from graphopt.ir.interface import traces_of
 from graphopt.structure.condensing import condensed, inputs_of, writes_of
 from graphopt.structure.copying import Origin, function_copy, origin_of, plain_copy
 from graphopt.structure.describing import ATTR, described, digest
@@ -51,9 +52,7 @@ def saved_functions(program: Program, digests: Mapping[str, str]) -> dict[str, f
         return _digest(sorted(_histories(graph, digests, {}).values()))
 
     def traces(index: int) -> Iterator[str]:
-        saved = objects[index]
-        bare = saved.bare_concrete_function.concrete_function_name
-        names = (*saved.function.concrete_functions, bare)
+        names = traces_of(objects[index])
         return (trace(program.functions[name]) for name in names if name in program.functions)
 
     return {path: found for index, path in paths.items() if (found := frozenset(traces(index)))}

@@ -95,7 +95,9 @@ def keep_only_signatures(program: Program) -> None:
 
     def used_by(index: int) -> list[int]:
         saved, exported = objects[index], program.meta.object_graph_def.concrete_functions
-        found = [each for name in _functions_of(saved) for each in exported[name].bound_inputs]
+        found = [
+            each for name in interface.traces_of(saved) for each in exported[name].bound_inputs
+        ]
         children = saved.children if saved.HasField("resource") or saved.registered_name else ()
         found += [reference.node_id for reference in (*children, *saved.dependencies)]
         for saveable in saved.saveable_objects.values():
@@ -124,13 +126,8 @@ def remove(program: Program, gone: Collection[int]) -> None:
 
 def forget_unreferenced(program: Program) -> None:
     objects = program.meta.object_graph_def
-    named = {name for saved in objects.nodes for name in _functions_of(saved)}
+    named = {name for saved in objects.nodes for name in interface.traces_of(saved)}
     named |= {saved.captured_tensor.concrete_function for saved in objects.nodes}
     named |= {function.name for function in registered_gradients(program).values()}
     for name in set(objects.concrete_functions) - named:
         del objects.concrete_functions[name]
-
-
-def _functions_of(saved: Proto) -> list[str]:
-    names = *saved.function.concrete_functions, saved.bare_concrete_function.concrete_function_name
-    return list(filter(None, names))
